@@ -1,0 +1,40 @@
+#include "core/context.h"
+
+void record_error(clamp_context *ctx, clamp_status status, const char *format, ...)
+{
+    if (!clamp_ok(ctx))
+        return;
+    ctx->status = status;
+    if (ctx->activity)
+        text_add(&ctx->message, "%s: ", ctx->activity);
+
+    va_list args;
+    va_start(args, format);
+    text_add_list(&ctx->message, format, args);
+    va_end(args);
+    log_message(ctx, CLAMP_LOG_ERROR, "%s", ctx->message.chars);
+}
+
+bool clamp_ok(const clamp_context *ctx)
+{
+    return ctx && ctx->status == CLAMP_OK;
+}
+
+clamp_status clamp_error(const clamp_context *ctx)
+{
+    return ctx ? ctx->status : CLAMP_ERROR_MEMORY;
+}
+
+const char *clamp_error_message(const clamp_context *ctx)
+{
+    return ctx ? ctx->message.chars : "no context: the host ran out of memory in clamp_open";
+}
+
+bool clamp_clear_error(clamp_context *ctx)
+{
+    if (!ctx || !ctx->device || ctx->status == CLAMP_ERROR_DEVICE)
+        return false;
+    ctx->status = CLAMP_OK;
+    ctx->message = (struct text){0};
+    return true;
+}

@@ -1,0 +1,19 @@
+#include "core/text.h"
+
+#include <stdio.h>
+
+void text_add_list(struct text *text, const char *format, va_list args)
+{
+    size_t room = sizeof text->chars - text->length;
+    int wanted = vsnprintf(text->chars + text->length, room, format, args);
+    if (wanted > 0)
+        text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
+}
+
+void text_add(struct text *text, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    text_add_list(text, format, args);
+    va_end(args);
+}

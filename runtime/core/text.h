@@ -1,0 +1,19 @@
+/* Building messages without allocating. */
+#ifndef CORE_TEXT_H
+#define CORE_TEXT_H
+
+#include "core/util.h"
+
+#include <stdarg.h>
+
+/* Start from {0}. Text that does not fit is cut off. */
+struct text {
+    size_t length;
+    char chars[4096];
+};
+
+void text_add(struct text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_add_list(struct text *text, const char *format, va_list args)
+    __attribute__((format(printf, 2, 0)));
+
+#endif

@@ -1,0 +1,14 @@
+/* Small files under $XDG_CACHE_HOME/libclamp. An entry that is missing, damaged or cannot be
+ * written is only a miss, never an error. */
+#ifndef DEVICE_CACHE_H
+#define DEVICE_CACHE_H
+
+#include <stddef.h>
+
+/* The bytes stored under exactly this key, to be freed by the caller; NULL on a miss. */
+void *cache_load(const char *key, size_t *size);
+
+/* Atomic, so processes may share the folder. */
+void cache_store(const char *key, const void *data, size_t size);
+
+#endif

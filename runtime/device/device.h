@@ -1,0 +1,44 @@
+/* The open device. Only this folder calls OpenCL; blas/ hands the queue to CLBlast. */
+#ifndef DEVICE_DEVICE_H
+#define DEVICE_DEVICE_H
+
+#include "core/context.h"
+
+#include <clamp/opencl.h>
+
+/* How kernels divide their work. Either shape gives right results on any device. */
+struct kernel_shape {
+    bool for_cpu;
+    int width; /* elements in a vector */
+    int lanes; /* work-items in a work-group */
+    int span;  /* consecutive vectors that one work-item streams through */
+};
+
+struct device {
+    clamp_device_list *list; /* owns `info` */
+    const clamp_device_info *info;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue queue;
+
+    struct kernel_shape shape;
+    int native_float_width;
+    bool exact_division;
+    bool program_cache;
+
+    struct pool *pool;
+    struct programs *programs;
+    struct fences *fences;
+    struct faults *faults;
+    struct profile *profile; /* NULL unless profiling */
+};
+
+/* Turns a failed OpenCL status into an error that says "OpenCL could not <action>". */
+bool device_check(clamp_context *ctx, cl_int status, const char *action);
+
+/* Whether the status means that memory ran out. */
+bool device_out_of_memory(cl_int status);
+
+cl_device_id device_list_id(const clamp_device_list *list, int index);
+
+#endif

@@ -1,0 +1,122 @@
+/* Opening and closing a context on a device. */
+#include "device/fault.h"
+#include "device/pool.h"
+#include "device/profile.h"
+#include "device/program.h"
+#include "device/queue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
+{
+    const char *forced = getenv("CLAMP_KERNELS");
+    bool for_cpu = device->info->kind == CLAMP_DEVICE_CPU;
+    if (forced && *forced) {
+        for_cpu = strcmp(forced, "cpu") == 0;
+        if (!for_cpu && strcmp(forced, "gpu") != 0)
+            return fail(ctx, CLAMP_ERROR_ARGUMENT, "CLAMP_KERNELS is \"%.40s\"; use cpu or gpu",
+                        forced);
+    }
+
+    int lanes = 256;
+    while (lanes > 1 && lanes > device->info->max_work_group)
+        lanes /= 2;
+    device->shape =
+        for_cpu ? (struct kernel_shape){.for_cpu = true, .width = 16, .lanes = 1, .span = 256}
+                : (struct kernel_shape){.width = 4, .lanes = lanes, .span = 1};
+    return true;
+}
+
+static bool create_queue(clamp_context *ctx, struct device *device, bool profiling)
+{
+    cl_platform_id platform = NULL;
+    cl_uint float_width = 1;
+    cl_device_fp_config fp_config = 0;
+    clGetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    clGetDeviceInfo(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, sizeof float_width,
+                    &float_width, NULL);
+    clGetDeviceInfo(device->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof fp_config, &fp_config, NULL);
+    device->native_float_width = (int)float_width;
+    device->exact_division = fp_config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+
+    cl_int status;
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
+    device->context = clCreateContext(properties, 1, &device->id, NULL, NULL, &status);
+    if (!device_check(ctx, status, "open the device"))
+        return false;
+    device->queue = clCreateCommandQueue(device->context, device->id,
+                                         profiling ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
+    return device_check(ctx, status, "create a queue");
+}
+
+static bool open_device(clamp_context *ctx, struct device *device, const clamp_open_opts *opts)
+{
+    device->list = clamp_device_list_new();
+    device->info = clamp_device_list_choose(device->list, opts->device);
+    if (!device->info)
+        return fail(ctx, CLAMP_ERROR_DEVICE, "%s", clamp_device_list_message(device->list));
+    device->id = device_list_id(device->list, device->info->index);
+    device->program_cache = opts->program_cache;
+
+    const char *profile = getenv("CLAMP_PROFILE");
+    bool profiling = profile && *profile && strcmp(profile, "0") != 0;
+    return choose_kernel_shape(ctx, device) && create_queue(ctx, device, profiling) &&
+           pool_open(ctx) && programs_open(ctx) && queue_open(ctx) && faults_open(ctx) &&
+           (!profiling || profile_open(ctx));
+}
+
+static void close_device(clamp_context *ctx)
+{
+    struct device *device = ctx->device;
+    queue_close(ctx);
+    profile_close(ctx);
+    faults_close(ctx);
+    programs_close(ctx);
+    pool_close(ctx);
+    if (device->queue)
+        clReleaseCommandQueue(device->queue);
+    if (device->context)
+        clReleaseContext(device->context);
+    clamp_device_list_free(&device->list);
+    free(device);
+    ctx->device = NULL;
+}
+
+clamp_context *clamp_open(const clamp_open_opts *given)
+{
+    clamp_context *ctx = context_new();
+    clamp_open_opts opts = {CLAMP_OPEN_DEFAULTS};
+    if (!options_read(ctx, "clamp_open", &opts, given))
+        return ctx;
+    ctx->log = opts.log;
+    ctx->log_user = opts.log_user;
+    ctx->log_level = opts.log_level;
+    ctx->random.seed = opts.seed;
+
+    ctx->device = host_alloc(ctx, 1, sizeof *ctx->device);
+    if (ctx->device && !open_device(ctx, ctx->device, &opts))
+        close_device(ctx);
+    return ctx;
+}
+
+void clamp_close(clamp_context **ctx)
+{
+    if (!ctx || !*ctx)
+        return;
+    context_release_contents(*ctx);
+    if ((*ctx)->device)
+        close_device(*ctx);
+    context_free(*ctx);
+    *ctx = NULL;
+}
+
+const clamp_device_info *clamp_context_device(const clamp_context *ctx)
+{
+    return ctx && ctx->device ? ctx->device->info : NULL;
+}
+
+cl_command_queue clamp_context_queue(const clamp_context *ctx)
+{
+    return ctx && ctx->device ? ctx->device->queue : NULL;
+}

@@ -1,0 +1,190 @@
+#include "device/pool.h"
+
+#include <stdlib.h>
+
+enum { MIN_BYTES = 256, GUARD_BYTES = 256, POISON = 0xff };
+
+/* Idle buffers are released once the pool holds this much more than was ever in use at once. */
+#define SLACK_BYTES ((size_t)256 << 20)
+
+struct pool {
+    struct buffer *idle; /* most recently used first: those are still in the CPU's caches */
+    size_t used_bytes, peak_used_bytes;
+    bool guards;
+};
+
+bool pool_open(clamp_context *ctx)
+{
+    ctx->device->pool = host_alloc(ctx, 1, sizeof(struct pool));
+    return ctx->device->pool;
+}
+
+void pool_close(clamp_context *ctx)
+{
+    if (ctx->device->pool)
+        pool_trim(ctx);
+    free(ctx->device->pool);
+}
+
+void pool_enable_guards(clamp_context *ctx)
+{
+    ctx->device->pool->guards = true;
+}
+
+static void release_idle(clamp_context *ctx, struct buffer **link)
+{
+    struct buffer *buffer = *link;
+    *link = buffer->next_idle;
+    ctx->counters.bytes -= buffer->capacity;
+    clReleaseMemObject(buffer->mem);
+    free(buffer);
+}
+
+bool pool_trim(clamp_context *ctx)
+{
+    struct pool *pool = ctx->device->pool;
+    bool had_idle = pool->idle;
+    while (pool->idle)
+        release_idle(ctx, &pool->idle);
+    return had_idle;
+}
+
+/* Shapes that keep changing would otherwise leave a buffer behind in every size class. */
+static void limit_idle(clamp_context *ctx, struct pool *pool)
+{
+    while (pool->idle && ctx->counters.bytes > 2 * pool->peak_used_bytes + SLACK_BYTES) {
+        struct buffer **oldest = &pool->idle;
+        while ((*oldest)->next_idle)
+            oldest = &(*oldest)->next_idle;
+        release_idle(ctx, oldest);
+    }
+}
+
+static void poison(struct buffer *buffer)
+{
+    const cl_uchar pattern = POISON;
+    device_check(buffer->ctx,
+                 clEnqueueFillBuffer(buffer->ctx->device->queue, buffer->mem, &pattern, 1, 0,
+                                     buffer->size + GUARD_BYTES, 0, NULL, NULL),
+                 "poison a buffer");
+}
+
+static void check_guard(struct buffer *buffer)
+{
+    cl_uchar guard[GUARD_BYTES];
+    cl_int status = clEnqueueReadBuffer(buffer->ctx->device->queue, buffer->mem, CL_TRUE,
+                                        buffer->size, sizeof guard, guard, 0, NULL, NULL);
+    if (!device_check(buffer->ctx, status, "read a buffer's guard"))
+        return;
+    for (size_t i = 0; i < sizeof guard; i++)
+        if (guard[i] != POISON)
+            fail(buffer->ctx, CLAMP_ERROR_INTERNAL,
+                 "a kernel wrote to byte %zu of a buffer of %zu bytes", buffer->size + i,
+                 buffer->size);
+}
+
+static void give_back(void *self)
+{
+    struct buffer *buffer = self;
+    struct pool *pool = buffer->ctx->device->pool;
+    pool->used_bytes -= buffer->capacity;
+    buffer->next_idle = pool->idle;
+    pool->idle = buffer;
+}
+
+static void give_back_guarded(void *self)
+{
+    check_guard(self);
+    give_back(self);
+}
+
+/* Eight classes per power of two: at most an eighth is wasted. */
+static size_t size_class(size_t bytes)
+{
+    size_t step = MIN_BYTES;
+    while (step * 16 <= bytes)
+        step *= 2;
+    return (size_t)round_up((int64_t)bytes, (int64_t)step);
+}
+
+static struct buffer *reuse(struct pool *pool, size_t capacity, bool larger_will_do)
+{
+    struct buffer **best = NULL;
+    for (struct buffer **link = &pool->idle; *link; link = &(*link)->next_idle) {
+        size_t found = (*link)->capacity;
+        if (found == capacity) {
+            best = link;
+            break;
+        }
+        if (larger_will_do && found > capacity && (!best || found < (*best)->capacity))
+            best = link;
+    }
+    if (!best)
+        return NULL;
+    struct buffer *buffer = *best;
+    *best = buffer->next_idle;
+    return buffer;
+}
+
+static struct buffer *create(clamp_context *ctx, size_t capacity)
+{
+    struct device *device = ctx->device;
+    struct buffer *buffer = host_alloc(ctx, 1, sizeof *buffer);
+    if (!buffer)
+        return NULL;
+
+    /* Without this flag PoCL allocates at first use, and aborts if it cannot. */
+    cl_mem_flags flags = device->info->kind == CLAMP_DEVICE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
+    cl_int status;
+    do
+        buffer->mem =
+            clCreateBuffer(device->context, CL_MEM_READ_WRITE | flags, capacity, NULL, &status);
+    while (device_out_of_memory(status) && pool_trim(ctx));
+    if (!device_check(ctx, status, "allocate a buffer")) {
+        free(buffer);
+        return NULL;
+    }
+
+    buffer->ctx = ctx;
+    buffer->capacity = capacity;
+    ctx->counters.buffers_created++;
+    ctx->counters.bytes += capacity;
+    if (ctx->counters.bytes > ctx->counters.peak_bytes)
+        ctx->counters.peak_bytes = ctx->counters.bytes;
+    return buffer;
+}
+
+struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetime)
+{
+    if (!clamp_ok(ctx))
+        return NULL;
+    struct pool *pool = ctx->device->pool;
+    size_t limit = ctx->device->info->max_allocation_bytes;
+    size_t needed = (bytes ? bytes : 1) + (pool->guards ? GUARD_BYTES : 0);
+    if (needed > limit) {
+        fail(ctx, CLAMP_ERROR_MEMORY,
+             "%.1f MB are needed in one piece, but this device allows %.1f MB. Use a smaller batch",
+             (double)needed / 1e6, (double)limit / 1e6);
+        return NULL;
+    }
+
+    size_t capacity = size_class(needed);
+    if (lifetime == LIFETIME_MODEL || capacity > limit)
+        capacity = needed;
+    struct buffer *buffer = reuse(pool, capacity, lifetime == LIFETIME_SCRATCH);
+    if (!buffer) {
+        limit_idle(ctx, pool);
+        buffer = create(ctx, capacity);
+    }
+    if (!buffer)
+        return NULL;
+
+    buffer->object = (struct object){1, pool->guards ? give_back_guarded : give_back};
+    buffer->size = bytes;
+    pool->used_bytes += buffer->capacity;
+    if (pool->used_bytes > pool->peak_used_bytes)
+        pool->peak_used_bytes = pool->used_bytes;
+    if (pool->guards)
+        poison(buffer);
+    return buffer;
+}

@@ -1,0 +1,36 @@
+/* Device buffers. The queue is in order, so a buffer can be reused as soon as it is given back,
+ * and a loop that repeats itself soon stops allocating. */
+#ifndef DEVICE_POOL_H
+#define DEVICE_POOL_H
+
+#include "device/device.h"
+
+/* Counted: the last object_unref returns it to the pool. */
+struct buffer {
+    struct object object;
+    clamp_context *ctx;
+    cl_mem mem;
+    size_t capacity, size; /* bytes allocated, and bytes asked for */
+    struct buffer *next_idle;
+};
+
+bool pool_open(clamp_context *ctx);
+void pool_close(clamp_context *ctx);
+
+enum lifetime {
+    LIFETIME_STEP,    /* takes a buffer of its own size class */
+    LIFETIME_SCRATCH, /* given back within the op, so any larger idle buffer will do */
+    LIFETIME_MODEL,   /* stays for the run, so its size is not rounded up */
+};
+
+/* Contents are undefined. NULL on failure. */
+struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetime);
+
+/* Releases all idle buffers. False if there were none. */
+bool pool_trim(clamp_context *ctx);
+
+/* For tests: from now on, fill buffers with NaN when taken, and fail if the bytes past their end
+ * have changed when they come back. */
+void pool_enable_guards(clamp_context *ctx);
+
+#endif

@@ -1,0 +1,200 @@
+#include "device/program.h"
+
+#include "device/cache.h"
+#include "device/sources.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct program {
+    char *file, *prelude;
+    cl_program handle;
+    struct kernel *kernels;
+    size_t kernel_count, kernel_capacity;
+};
+
+struct programs {
+    struct program *items;
+    size_t count, capacity;
+    char options[160];
+};
+
+bool programs_open(clamp_context *ctx)
+{
+    struct device *device = ctx->device;
+    struct programs *programs = device->programs = host_alloc(ctx, 1, sizeof *programs);
+    if (!programs)
+        return false;
+    /* No fast-math flag: they let the compiler assume that NaN and infinity never occur. */
+    snprintf(programs->options, sizeof programs->options,
+             "-cl-std=CL1.2 -w -DFOR_CPU=%d -DDEVICE_WIDTH=%d -DLANES=%d -DSPAN=%d%s",
+             device->shape.for_cpu, device->shape.width, device->shape.lanes, device->shape.span,
+             device->exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+    return true;
+}
+
+static void free_program(struct program *program)
+{
+    for (size_t i = 0; i < program->kernel_count; i++)
+        clReleaseKernel(program->kernels[i].handle);
+    if (program->handle)
+        clReleaseProgram(program->handle);
+    free(program->kernels);
+    free(program->file);
+    free(program->prelude);
+}
+
+void programs_close(clamp_context *ctx)
+{
+    struct programs *programs = ctx->device->programs;
+    if (!programs)
+        return;
+    for (size_t i = 0; i < programs->count; i++)
+        free_program(&programs->items[i]);
+    free(programs->items);
+    free(programs);
+}
+
+/* Everything that the compiled binary depends on. */
+static char *make_cache_key(clamp_context *ctx, const char *source)
+{
+    const clamp_device_info *info = ctx->device->info;
+    struct text head = {0};
+    text_add(&head, "program\n%s\n%s\n%s\n%s\n%s\n", info->platform, info->name, info->version,
+             info->driver, ctx->device->programs->options);
+    size_t size = head.length + strlen(source) + 1;
+    char *key = host_alloc(ctx, size, 1);
+    if (key)
+        snprintf(key, size, "%s%s", head.chars, source);
+    return key;
+}
+
+static cl_int build(const struct device *device, cl_program program)
+{
+    return clBuildProgram(program, 1, &device->id, device->programs->options, NULL, NULL);
+}
+
+static cl_program load_cached(const struct device *device, const char *key)
+{
+    size_t size;
+    unsigned char *binary = cache_load(key, &size);
+    if (!binary)
+        return NULL;
+    const unsigned char *binaries[] = {binary};
+    cl_program program =
+        clCreateProgramWithBinary(device->context, 1, &device->id, &size, binaries, NULL, NULL);
+    free(binary);
+    if (program && build(device, program) != CL_SUCCESS) {
+        clReleaseProgram(program);
+        return NULL;
+    }
+    return program;
+}
+
+static void store_cached(cl_program program, const char *key)
+{
+    size_t size = 0;
+    if (clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) || !size)
+        return;
+    unsigned char *binary = malloc(size);
+    if (binary && !clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
+        cache_store(key, binary, size);
+    free(binary);
+}
+
+static void report_build_failure(clamp_context *ctx, cl_program program, const char *file,
+                                 cl_int status)
+{
+    struct device *device = ctx->device;
+    size_t size = 0;
+    clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = calloc(size + 1, 1);
+    if (log)
+        clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    bool has_log = log && log[strspn(log, " \n")];
+    fail(ctx, CLAMP_ERROR_KERNEL,
+         "the kernels of cl/%s do not build on %s (status %d). Try another device or driver, and "
+         "report this message. %s%s",
+         file, device->info->name, status,
+         has_log ? "The compiler says:\n"
+                 : "The compiler's log is empty, as when NVIDIA's driver lacks libnvidia-nvvm",
+         has_log ? log : "");
+    free(log);
+}
+
+static cl_program compile(clamp_context *ctx, const char *file, const char *source)
+{
+    log_message(ctx, CLAMP_LOG_INFO, "compiling kernels: %s", file);
+    cl_int status;
+    cl_program program = clCreateProgramWithSource(ctx->device->context, 1, &source, NULL, &status);
+    if (!device_check(ctx, status, "create a program"))
+        return NULL;
+    status = build(ctx->device, program);
+    if (status == CL_SUCCESS)
+        return program;
+    report_build_failure(ctx, program, file, status);
+    clReleaseProgram(program);
+    return NULL;
+}
+
+static cl_program obtain(clamp_context *ctx, const char *file, const char *prelude)
+{
+    char *source = source_assemble(ctx, prelude, file);
+    char *key = source && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
+    cl_program program = key ? load_cached(ctx->device, key) : NULL;
+    if (program) {
+        ctx->counters.program_cache_hits++;
+    } else if (clamp_ok(ctx)) {
+        program = compile(ctx, file, source);
+        if (program && key)
+            store_cached(program, key);
+    }
+    ctx->counters.programs_built += program != NULL;
+    free(key);
+    free(source);
+    return program;
+}
+
+static struct program *find_program(clamp_context *ctx, const char *file, const char *prelude)
+{
+    struct programs *programs = ctx->device->programs;
+    for (size_t i = 0; i < programs->count; i++) {
+        struct program *program = &programs->items[i];
+        if (strcmp(program->file, file) == 0 && strcmp(program->prelude, prelude) == 0)
+            return program;
+    }
+
+    struct program program = {.file = host_string(ctx, file), .prelude = host_string(ctx, prelude)};
+    program.handle = obtain(ctx, file, prelude);
+    if (!clamp_ok(ctx) || !RESERVE(ctx, programs->items, programs->capacity, programs->count + 1)) {
+        free_program(&program);
+        return NULL;
+    }
+    programs->items[programs->count] = program;
+    return &programs->items[programs->count++];
+}
+
+const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id)
+{
+    struct program *program = find_program(ctx, id.file, id.prelude ? id.prelude : "");
+    if (!program)
+        return NULL;
+    for (size_t i = 0; i < program->kernel_count; i++)
+        if (strcmp(program->kernels[i].name, id.name) == 0)
+            return &program->kernels[i];
+
+    struct kernel kernel = {.name = name_string(ctx, name_intern(ctx, id.name))};
+    if (!clamp_ok(ctx) ||
+        !RESERVE(ctx, program->kernels, program->kernel_capacity, program->kernel_count + 1))
+        return NULL;
+    cl_int status;
+    kernel.handle = clCreateKernel(program->handle, id.name, &status);
+    if (!device_check(ctx, status, "create a kernel"))
+        return NULL;
+    status = clGetKernelInfo(kernel.handle, CL_KERNEL_NUM_ARGS, sizeof kernel.arg_count,
+                             &kernel.arg_count, NULL);
+    program->kernels[program->kernel_count] = kernel;
+    const struct kernel *stored = &program->kernels[program->kernel_count++];
+    return device_check(ctx, status, "describe a kernel") ? stored : NULL;
+}

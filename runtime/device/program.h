@@ -1,0 +1,27 @@
+/* Kernels, compiled on first use. */
+#ifndef DEVICE_PROGRAM_H
+#define DEVICE_PROGRAM_H
+
+#include "device/device.h"
+
+/* Each distinct (file, prelude) is one program, and costs about a second to compile: keep them
+ * few, and pass what varies as arguments. */
+struct kernel_id {
+    const char *file;    /* in cl/ */
+    const char *name;    /* of the kernel function */
+    const char *prelude; /* source that goes before the file, or NULL */
+};
+
+struct kernel {
+    const char *name;
+    cl_kernel handle;
+    cl_uint arg_count;
+};
+
+bool programs_open(clamp_context *ctx);
+void programs_close(clamp_context *ctx);
+
+/* Valid until the next call. NULL on failure. */
+const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id);
+
+#endif
