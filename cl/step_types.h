@@ -1,0 +1,77 @@
+/* Shared by the host and the kernels: the state of a training step, which lives on the device so
+ * that the host need not wait for it. Every field has 32 bits. */
+#ifndef CL_STEP_TYPES_H
+#define CL_STEP_TYPES_H
+
+enum step_outcome { STEP_APPLIED, STEP_OVERFLOW, STEP_BAD_LOSS };
+
+/* What happened between two updates of a scaler. */
+struct step_notes {
+    int overflow, bad_loss;
+    int losses;
+    float loss_sum, grad_norm, lr;
+};
+
+struct scaler_state {
+    float scale; /* first, so that it can be read as a tensor */
+    int clean_steps;
+    int tolerance; /* overflows left before the scale backs off */
+    struct step_notes notes;
+
+    float last_scale;
+    struct step_notes last_notes;
+};
+
+struct scaler_rules {
+    float growth, backoff, floor, ceiling;
+    int interval, hysteresis;
+};
+
+/* The outcome of checking one optimizer's gradients. */
+struct verdict {
+    float factor; /* first, likewise. Unscales and clips a gradient */
+    float norm;   /* unscaled, before clipping */
+    int skip;
+};
+
+/* A stretch of one tensor in flat storage: one team's job. */
+#define BLOCK_ELEMENTS 8192
+struct block {
+    int start, count, owner;
+};
+
+/* For each tensor, as the host last set it. */
+struct owner_settings {
+    int active; /* it has a gradient */
+    float lr_scale, weight_decay;
+};
+
+/* For each tensor. As in PyTorch, a tensor counts only the steps that it took part in. */
+struct owner_state {
+    int steps;
+    float first_correction, second_correction; /* 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t) */
+};
+
+struct optim_state {
+    int steps; /* applied */
+    float lr;  /* of the step in hand */
+};
+
+enum schedule_kind { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP }; /* clamp_schedule_kind */
+
+struct lr_schedule {
+    int kind, warmup_steps, total_steps, step_size;
+    float final_factor, gamma;
+};
+
+enum update_kind { UPDATE_SGD, UPDATE_NESTEROV, UPDATE_ADAM, UPDATE_ADAMW };
+
+/* Each 1 - x is taken in double precision on the host. */
+struct update_rule {
+    int kind;
+    float beta1, beta2, one_minus_beta1, one_minus_beta2, eps;
+    float ema_weight; /* 1 - decay */
+    int stochastic_rounding;
+};
+
+#endif

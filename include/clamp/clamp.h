@@ -1,0 +1,21 @@
+/* All of libclamp, except clamp/opencl.h. */
+#ifndef CLAMP_CLAMP_H
+#define CLAMP_CLAMP_H
+
+#include <clamp/autocast.h>
+#include <clamp/autograd.h>
+#include <clamp/context.h>
+#include <clamp/device.h>
+#include <clamp/layers/linear.h>
+#include <clamp/model.h>
+#include <clamp/ops/elementwise.h>
+#include <clamp/ops/loss.h>
+#include <clamp/ops/matmul.h>
+#include <clamp/ops/reduce.h>
+#include <clamp/ops/shape.h>
+#include <clamp/optim.h>
+#include <clamp/scaler.h>
+#include <clamp/tensor.h>
+#include <clamp/trainer.h>
+
+#endif

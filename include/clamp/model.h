@@ -1,0 +1,56 @@
+/* A model: named parameters and the layers that use them. Names and layouts follow PyTorch.
+ *
+ * Add everything first. Setting the precision or making an optimizer moves the parameters into
+ * flat storage; their handles stay valid, but views made earlier do not, and nothing more can be
+ * added. */
+#ifndef CLAMP_MODEL_H
+#define CLAMP_MODEL_H
+
+#include <clamp/autocast.h>
+
+CLAMP_BEGIN_DECLS
+
+typedef struct clamp_model clamp_model;
+typedef struct clamp_layer clamp_layer;
+
+CLAMP_API clamp_model *clamp_model_new(clamp_context *ctx);
+
+/* Optional, like every _free: clamp_close frees what is left. The model's layers and parameters go
+ * with it, once no optimizer uses it. */
+CLAMP_API void clamp_model_free(clamp_model **model);
+
+/* A new parameter with a copy of `initial`. It belongs to the model, not to a scope. To tie
+ * weights, use one parameter in several ops. */
+CLAMP_API clamp_tensor *clamp_model_add_parameter(clamp_model *model, const char *name,
+                                                  const clamp_tensor *initial);
+
+/* fp32 state that is saved with the model but not trained, such as a running mean. A skipped step
+ * undoes what its ops did to it. */
+CLAMP_API clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *name,
+                                               const clamp_tensor *initial);
+
+/* A parameter or buffer by name; it is an error if there is none. */
+CLAMP_API clamp_tensor *clamp_model_get(const clamp_model *model, const char *name);
+
+/* Each parameter in the order it was added; NULL past the end. clamp_tensor_name names it. */
+CLAMP_API clamp_tensor *clamp_model_parameter(const clamp_model *model, int index);
+
+/* A view of a parameter's most precise values: at O2 its fp32 master. */
+CLAMP_API clamp_tensor *clamp_master(const clamp_tensor *parameter);
+
+/* How parameters are stored. A trainer does this itself.
+ *   O0: fp32.  O1: fp32, with a 16-bit copy that the optimizer keeps current.
+ *   O2: 16-bit, with fp32 masters; norm layers stay fp32.  O3: 16-bit alone, for good. */
+CLAMP_API bool clamp_model_set_precision(clamp_model *model, clamp_dtype precision,
+                                         clamp_level level);
+
+/* Whether layers such as dropout and batch norm are training, as at first, or evaluating. */
+CLAMP_API void clamp_model_set_training(clamp_model *model, bool training);
+CLAMP_API bool clamp_model_is_training(const clamp_model *model);
+
+/* Runs a layer. Its ops' sites start with its name. */
+CLAMP_API clamp_tensor *clamp_apply(const clamp_layer *layer, clamp_tensor *x);
+
+CLAMP_END_DECLS
+
+#endif

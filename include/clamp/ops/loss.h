@@ -1,0 +1,46 @@
+/* Losses. They compute in fp32 from inputs of any float type. */
+#ifndef CLAMP_OPS_LOSS_H
+#define CLAMP_OPS_LOSS_H
+
+#include <clamp/base.h>
+
+CLAMP_BEGIN_DECLS
+
+typedef enum clamp_reduction {
+    CLAMP_REDUCE_MEAN,
+    CLAMP_REDUCE_SUM,
+    CLAMP_REDUCE_NONE,
+} clamp_reduction;
+
+typedef struct clamp_cross_entropy_opts {
+    size_t size;
+    double label_smoothing;
+    int64_t ignore_index; /* labels with this value add nothing, and the mean leaves them out */
+    clamp_reduction reduction;
+    int class_axis; /* of the logits: -1 suits [batch, time, classes]. A vector has only one */
+} clamp_cross_entropy_opts;
+
+#define CLAMP_CROSS_ENTROPY_DEFAULTS                                                               \
+    .size = sizeof(clamp_cross_entropy_opts), .ignore_index = -100, .class_axis = 1
+#define CLAMP_CROSS_ENTROPY_OPTS(...)                                                              \
+    CLAMP_OPTS(clamp_cross_entropy_opts, CLAMP_CROSS_ENTROPY_DEFAULTS, __VA_ARGS__)
+
+/* `target` holds i32 or u8 labels, and has the logits' shape without the class axis. */
+CLAMP_API clamp_tensor *clamp_cross_entropy(clamp_tensor *logits, clamp_tensor *target,
+                                            const clamp_cross_entropy_opts *opts);
+
+typedef struct clamp_loss_opts {
+    size_t size;
+    int64_t reduction; /* a clamp_reduction */
+} clamp_loss_opts;
+
+#define CLAMP_LOSS_DEFAULTS .size = sizeof(clamp_loss_opts)
+#define CLAMP_LOSS_OPTS(...) CLAMP_OPTS(clamp_loss_opts, CLAMP_LOSS_DEFAULTS, __VA_ARGS__)
+
+/* The shapes must be equal: broadcasting [n, 1] against [n] is never what was meant. */
+CLAMP_API clamp_tensor *clamp_mse_loss(clamp_tensor *input, clamp_tensor *target,
+                                       const clamp_loss_opts *opts);
+
+CLAMP_END_DECLS
+
+#endif

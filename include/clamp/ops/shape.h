@@ -1,0 +1,26 @@
+/* Ops that rearrange elements. They take any type, and give views of the same memory. */
+#ifndef CLAMP_OPS_SHAPE_H
+#define CLAMP_OPS_SHAPE_H
+
+#include <clamp/base.h>
+
+CLAMP_BEGIN_DECLS
+
+/* One size may be -1. This copies when no view can have the shape. */
+CLAMP_API clamp_tensor *clamp_reshape(clamp_tensor *x, clamp_dims shape);
+
+CLAMP_API clamp_tensor *clamp_permute(clamp_tensor *x, clamp_dims order);
+CLAMP_API clamp_tensor *clamp_transpose(clamp_tensor *x, int axis_a, int axis_b);
+
+/* Broadcasts to `shape`, where -1 keeps a size. */
+CLAMP_API clamp_tensor *clamp_expand(clamp_tensor *x, clamp_dims shape);
+
+/* Python's x[start:stop:step] along one axis: negative positions count from the end, positions past
+ * an end stop there, and `step` is positive. */
+#define CLAMP_END INT64_MAX
+CLAMP_API clamp_tensor *clamp_slice(clamp_tensor *x, int axis, int64_t start, int64_t stop,
+                                    int64_t step);
+
+CLAMP_END_DECLS
+
+#endif

@@ -1,0 +1,18 @@
+/* The first of a step's two passes over memory: are the gradients finite, and what is their norm?
+ * It knows only flat buffers and tables of blocks, so its launches do not grow with the tensors. */
+#ifndef AMP_CHECK_H
+#define AMP_CHECK_H
+
+#include "amp/scaler.h"
+
+/* norms[i] = the norm of block i of `grads`, of any float type; 0 if its owner is not active.
+ * `blocks` holds struct block and `owners` struct owner_settings. */
+void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
+                  const clamp_tensor *owners);
+
+/* Turns all blocks' norms into a struct verdict, and tells the scaler. The gradients are the sum of
+ * `batches` batches. max_norm may be infinite. */
+void check_judge(clamp_tensor *verdict, clamp_scaler *scaler, const clamp_tensor *norms,
+                 double batches, double max_norm);
+
+#endif

@@ -1,0 +1,74 @@
+/* The scaler inside the library. The host learns how each step went from a report that it reads a
+ * few steps later, so the device always has work. */
+#ifndef AMP_SCALER_H
+#define AMP_SCALER_H
+
+#include "autograd/tape.h"
+#include "device/fault.h"
+
+#include "step_types.h"
+
+#include <clamp/scaler.h>
+
+/* The host runs at most this many optimizer steps ahead of the device. */
+enum { STEPS_IN_FLIGHT = 4 };
+
+struct step_report {
+    struct scaler_state state; /* after the update */
+    struct fault_look faults;
+    int64_t number;
+    uint64_t ticket;
+};
+
+struct clamp_scaler {
+    struct object object;
+    struct handle handle;
+    clamp_context *ctx;
+    struct scaler_rules rules;
+    int max_skips;
+
+    clamp_tensor *state; /* a struct scaler_state */
+    clamp_tensor *scale; /* a view of its first field */
+    scale_id id;         /* of the current scale; changes with each update */
+    bool stepped;        /* since the last update */
+
+    struct step_report reports[STEPS_IN_FLIGHT];
+    uint64_t reports_started, reports_read;
+
+    /* As of the last report that was read. */
+    int64_t skipped;
+    int skips_in_row, bad_losses_in_row;
+
+    void (*on_report)(void *user, const struct step_report *report);
+    void *report_user;
+};
+
+/* Device memory for a struct of 32-bit fields, zeroed or with a copy of `initial`. The caller owns
+ * the reference; NULL on failure. */
+clamp_tensor *device_struct_new(clamp_context *ctx, size_t size, const void *initial);
+
+/* A view of such a struct's first field, a float. The caller owns the reference. */
+clamp_tensor *device_struct_first_float(const clamp_tensor *device_struct);
+
+/* A scaler that the caller owns, with no handle. NULL on failure. */
+clamp_scaler *scaler_new(clamp_context *ctx, const clamp_scaler_opts *opts);
+
+/* Updates the scale, and starts the report of step `number`. */
+bool scaler_update(clamp_scaler *scaler, int64_t number);
+
+/* Waits for all reports. */
+bool scaler_catch_up(clamp_scaler *scaler);
+
+/* Forgets the losses and overflows since the last update. */
+void scaler_abandon_step(clamp_scaler *scaler);
+
+static inline enum step_outcome outcome_of(const struct step_notes *notes)
+{
+    return notes->bad_loss ? STEP_BAD_LOSS : notes->overflow ? STEP_OVERFLOW : STEP_APPLIED;
+}
+
+/* ---- reports.c ---- */
+void reports_start(clamp_scaler *scaler, int64_t number);
+void reports_abandon(clamp_scaler *scaler);
+
+#endif

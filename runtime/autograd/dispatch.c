@@ -1,0 +1,140 @@
+#include "autograd/tape.h"
+
+#include <stdlib.h>
+
+enum { MAX_INPUTS_IN_MESSAGES = 8 };
+
+void op_record_error(const struct op_call *call, const char *format, ...)
+{
+    struct text message = {0};
+    va_list args;
+    va_start(args, format);
+    text_add_list(&message, format, args);
+    va_end(args);
+
+    const char *separator = " (";
+    for (int i = 0; i < call->input_count && i < MAX_INPUTS_IN_MESSAGES; i++) {
+        const clamp_tensor *input = call->in[i];
+        if (input) {
+            text_add(&message, "%s%s: %s %s", separator, input_spec(call->op, i)->name,
+                     clamp_dtype_name(input->dtype), SHAPE_TEXT(input->shape));
+            separator = ", ";
+        }
+    }
+    fail(call->ctx, CLAMP_ERROR_ARGUMENT, "%s)", message.chars);
+}
+
+bool op_may_update(const struct op_call *call, clamp_tensor *tensor)
+{
+    if (autograd_state(call->ctx)->modes.recomputing)
+        return false;
+    tensor->storage->version++;
+    return true;
+}
+
+static bool check_input(clamp_context *ctx, const clamp_tensor *input,
+                        const struct input_spec *spec)
+{
+    static const char *const allowed[] = {
+        [IN_FLOAT] = "a float type",
+        [IN_I32] = "i32",
+        [IN_U8] = "u8",
+        [IN_FLOAT | IN_I32] = "a float type or i32",
+        [IN_FLOAT | IN_U8] = "a float type or u8",
+        [IN_I32 | IN_U8] = "i32 or u8",
+    };
+    if (!input && (spec->flags & IN_OPTIONAL))
+        return true;
+    if (!tensor_check(ctx, input, spec->name))
+        return false;
+    unsigned kind = input->dtype == CLAMP_I32  ? IN_I32
+                    : input->dtype == CLAMP_U8 ? IN_U8
+                                               : IN_FLOAT;
+    return (spec->flags & kind) ||
+           fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is %s, but must be %s. Convert it with clamp_cast",
+                spec->name, clamp_dtype_name(input->dtype), allowed[spec->flags & IN_ANY]);
+}
+
+/* Kernels convert as they load, so most casts cost nothing. A product's inputs are really rounded,
+ * because those are the values that it must compute with and save. */
+static clamp_tensor *cast_input(const struct op_call *call, int i, clamp_tensor *input)
+{
+    const struct input_spec *spec = input_spec(call->op, i);
+    if (!input || input->dtype == call->dtype || !dtype_is_float(input->dtype) ||
+        !dtype_is_float(call->dtype) || (spec->flags & IN_AS_IS))
+        return input;
+
+    const struct storage *mirror = input->storage->mirror;
+    bool rounds = call->op->policy == OP_PRODUCT && call->dtype != CLAMP_F32;
+    bool cached = mirror && mirror->dtype == call->dtype && (rounds || call->dtype == CLAMP_F32);
+    log_message(call->ctx, CLAMP_LOG_VERBOSE, "cast: op %s, site %s, %s from %s to %s%s",
+                call->op->name, name_string(call->ctx, call->site), spec->name,
+                clamp_dtype_name(input->dtype), clamp_dtype_name(call->dtype),
+                cached ? " (cached)" : "");
+    return cached ? tensor_mirror(input) : rounds ? tensor_clone(input, call->dtype) : input;
+}
+
+static bool should_record(const struct autograd *state, const struct op_request *request)
+{
+    if (!request->op->backward || state->modes.no_grad_depth > 0)
+        return false;
+    for (int i = 0; i < request->input_count; i++)
+        if (tensor_requires_grad(request->inputs[i]) &&
+            !(input_spec(request->op, i)->flags & IN_NO_GRAD))
+            return true;
+    return false;
+}
+
+static void run(struct autograd *state, const struct op_request *request, struct op_call *call)
+{
+    clamp_context *ctx = call->ctx;
+    for (int i = 0; i < call->input_count; i++) {
+        bool is_constant = i < MAX_CONSTANTS && (request->constant_inputs >> i & 1);
+        if (!is_constant && !check_input(ctx, request->inputs[i], input_spec(call->op, i)))
+            return;
+    }
+
+    call->dtype = policy_choose(ctx, state, request, call->site);
+    call->recorded = should_record(state, request);
+    for (int i = 0; i < call->input_count; i++)
+        call->in[i] = cast_input(call, i, request->inputs[i]);
+    if (!clamp_ok(ctx))
+        return;
+
+    call->op->forward(call);
+    for (int i = 0; i < call->input_count && clamp_ok(ctx); i++)
+        if (call->out == request->inputs[i])
+            call->out = tensor_alias(call->out); /* the result needs a node of its own */
+    if (clamp_ok(ctx) && call->recorded && dtype_is_float(call->out->dtype))
+        tape_record(state, call, request->inputs, request->attrs_size);
+}
+
+clamp_tensor *dispatch(const struct op_request *request)
+{
+    clamp_context *ctx = NULL;
+    for (int i = 0; i < request->input_count && !ctx; i++)
+        ctx = clamp_tensor_context(request->inputs[i]);
+    struct autograd *state = autograd_state(ctx);
+    if (!clamp_ok(ctx))
+        return tensor_placeholder(ctx);
+
+    struct op_call call = {
+        .ctx = ctx,
+        .op = request->op,
+        .site = site_next(ctx, state, request->op),
+        .attrs = request->attrs,
+        .input_count = request->input_count,
+        .in = host_alloc(ctx, (size_t)request->input_count, sizeof(clamp_tensor *)),
+    };
+    const char *outer_activity = ctx->activity;
+    ctx->activity = name_string(ctx, call.site);
+    struct scope_mark mark = scope_mark(ctx);
+    if (clamp_ok(ctx))
+        run(state, request, &call);
+
+    clamp_tensor *result = clamp_ok(ctx) ? object_ref(call.out) : NULL;
+    scope_unwind(ctx, mark);
+    ctx->activity = outer_activity;
+    free(call.in);
+    return result && scope_own(ctx, result) ? result : tensor_placeholder(ctx);
+}

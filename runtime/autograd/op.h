@@ -1,0 +1,121 @@
+/* What an op is, and the one dispatch point that every op passes.
+ *
+ * An op is a descriptor, a forward and a backward function. Dispatch checks the inputs, names the
+ * site, picks the type, casts, runs forward inside a scope of its own, and records the call.
+ * Forward and backward free nothing, and check only the user's arguments: tensor functions do
+ * nothing once the context has failed. */
+#ifndef AUTOGRAD_OP_H
+#define AUTOGRAD_OP_H
+
+#include "tensor/tensor.h"
+
+/* An op's row of the policy table (policy.c). */
+enum op_class {
+    OP_PLAIN,        /* as safe as its inputs */
+    OP_PRODUCT,      /* faster in 16 bits; its inputs are cast to its type */
+    OP_WIDE_RANGE,   /* exp, log, norms, softmax: results or gradients outgrow 16 bits */
+    OP_REDUCTION,    /* sums and losses */
+    OP_ALWAYS_FLOAT, /* fp32 at every level */
+    OP_VIEW,         /* only moves elements, so it keeps its first input's type */
+};
+
+enum input_flags {
+    IN_FLOAT = 1 << 0,
+    IN_I32 = 1 << 1,
+    IN_U8 = 1 << 2,
+    IN_ANY = IN_FLOAT | IN_I32 | IN_U8,
+    IN_OPTIONAL = 1 << 3,
+    IN_AS_IS = 1 << 4,   /* is never cast and has no say in the type: a bias, a mask */
+    IN_NO_GRAD = 1 << 5, /* gets no gradient */
+    IN_REPEATS = 1 << 6, /* describes all later inputs too */
+};
+
+enum { MAX_INPUT_SPECS = 6, MAX_SAVED = 3, MAX_CONSTANTS = 3 };
+
+#define GRAD_OF(input) (1u << (input))
+#define ANY_GRAD (~0u)
+
+struct input_spec {
+    const char *name;
+    unsigned flags;
+    unsigned read_for; /* the gradients that need its values; otherwise they are not saved */
+};
+
+struct op_call;
+
+struct op {
+    const char *name;
+    enum op_class policy;
+    struct input_spec inputs[MAX_INPUT_SPECS];
+    bool reads_output; /* in backward */
+    void (*forward)(struct op_call *call);
+    void (*backward)(struct op_call *call); /* NULL if no gradient flows */
+};
+
+struct op_call {
+    clamp_context *ctx;
+    const struct op *op;
+    int site;          /* a name id */
+    clamp_dtype dtype; /* that the policy chose for a float result */
+    const void *attrs; /* the op's own settings */
+
+    /* Inputs have any strides and, unless the op is OP_PRODUCT, any mix of the allowed types. An
+     * optional one may be NULL. In backward, values that were not saved have no storage. */
+    int input_count;
+    clamp_tensor **in;
+
+    clamp_tensor *out;              /* forward sets it, to a tensor that it made */
+    clamp_tensor *saved[MAX_SAVED]; /* forward may set these for backward */
+
+    bool recorded;      /* whether backward may follow */
+    clamp_tensor *grad; /* in backward: of `out`, with any strides. Must not be written to */
+};
+
+struct op_request {
+    const struct op *op;
+    clamp_tensor *const *inputs;
+    int input_count;
+    const void *attrs; /* copied byte for byte if the call is recorded */
+    size_t attrs_size;
+    double constants[MAX_CONSTANTS]; /* scalars that the op computes with */
+    unsigned constant_inputs;        /* bit i: input i is NULL because a constant stands for it */
+    const clamp_dtype *dtype;        /* for a cast: overrides the op's rule, but not a site's */
+};
+
+#define INPUTS(...)                                                                                \
+    .inputs = (clamp_tensor *const[]){__VA_ARGS__},                                                \
+    .input_count = sizeof((clamp_tensor *const[]){__VA_ARGS__}) / sizeof(clamp_tensor *)
+#define ATTRS(variable) .attrs = &(variable), .attrs_size = sizeof(variable)
+#define DISPATCH(...) dispatch(&(struct op_request){.op = __VA_ARGS__})
+
+/* The result belongs to the caller's scope. */
+clamp_tensor *dispatch(const struct op_request *request);
+
+/* Fails with the site, the message, and the inputs' types and shapes. Returns false. */
+void op_record_error(const struct op_call *call, const char *format, ...) PRINTF_LIKE(2);
+#define op_fail(...) (op_record_error(__VA_ARGS__), returned_false())
+
+/* Ask before updating state in place, such as a running mean. False if this call only repeats an
+ * earlier one, and must leave the state alone. */
+bool op_may_update(const struct op_call *call, clamp_tensor *state);
+
+/* ---- For backward. Each adds to the gradient of input i; call them only if it is wanted. ---- */
+
+bool grad_wanted(const struct op_call *call, int i);
+
+/* The type that the gradient is stored in: fp32 for a leaf or its views, else the type that the
+ * input had before any cast. */
+clamp_dtype grad_dtype(const struct op_call *call, int i);
+
+/* Adds a tensor of the input's shape, of any float type and strides. It is taken without a copy
+ * where possible, so it must not be written to afterwards. */
+void grad_add(struct op_call *call, int i, clamp_tensor *grad);
+
+/* The running total itself, contiguous, to save a pass over memory. If *accumulate comes back
+ * false it holds nothing yet, and every element must be written; else add to it. */
+clamp_tensor *grad_total(struct op_call *call, int i, bool *accumulate);
+
+/* The same for an op that adds to only some elements: it holds zeros if nothing else. */
+clamp_tensor *grad_total_or_zeros(struct op_call *call, int i);
+
+#endif

@@ -1,0 +1,71 @@
+/* What autograd keeps per context: modes, sites and changes to the policy. */
+#ifndef AUTOGRAD_STATE_H
+#define AUTOGRAD_STATE_H
+
+#include "autograd/op.h"
+
+#include <clamp/autocast.h>
+
+enum { MAX_AUTOCAST_DEPTH = 32 };
+
+struct region {
+    bool enabled;
+    clamp_dtype precision;
+    clamp_level level;
+};
+
+/* Copy it to restore it after a user's callback. */
+struct modes {
+    struct region regions[MAX_AUTOCAST_DEPTH + 1]; /* [0] is outside any region */
+    int depth;
+    int no_grad_depth;
+    bool recomputing; /* a forward pass is being repeated for backward */
+};
+
+struct rule_change {
+    int name; /* id of an op's name or a site pattern */
+    bool for_sites;
+    clamp_rule rule;
+};
+
+struct autograd {
+    struct modes modes;
+    uint64_t nodes_made;
+
+    int *site_uses; /* by the name id of "path/op" */
+    size_t site_capacity;
+
+    struct rule_change *changes; /* oldest first */
+    size_t change_count, change_capacity;
+};
+
+/* NULL if the context is, or if out of memory. */
+struct autograd *autograd_state(clamp_context *ctx);
+
+/* The name id of the next use of `op` on the current path. */
+int site_next(clamp_context *ctx, struct autograd *state, const struct op *op);
+void sites_restart(struct autograd *state);
+
+/* Fails unless these make sense together. */
+bool precision_check(clamp_context *ctx, const char *function, clamp_dtype precision,
+                     clamp_level level);
+
+/* ---- policy.c ---- */
+
+clamp_rule policy_op_rule(clamp_context *ctx, const struct autograd *state, const struct op *op,
+                          clamp_level level);
+bool policy_change(clamp_context *ctx, const char *name, bool for_sites, clamp_rule rule);
+
+/* The type that a call's float result is stored in. */
+clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
+                          const struct op_request *request, int site);
+
+static inline const struct input_spec *input_spec(const struct op *op, int i)
+{
+    int spec = 0;
+    while (spec < i && !(op->inputs[spec].flags & IN_REPEATS))
+        spec++;
+    return &op->inputs[spec];
+}
+
+#endif

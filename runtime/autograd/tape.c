@@ -1,0 +1,218 @@
+#include "autograd/tape.h"
+
+#include <clamp/autograd.h>
+
+#include <math.h>
+#include <stdlib.h>
+
+static void release_tensors(struct node *node)
+{
+    for (int i = 0; i < node->call.input_count; i++)
+        object_unref(node->call.in[i]);
+    for (int i = 0; i < MAX_SAVED; i++)
+        object_unref(node->call.saved[i]);
+    object_unref(node->call.out);
+    object_unref(node->grad);
+    object_unref(node->grad_factor);
+}
+
+/* With a list rather than recursion, as a chain can be a million nodes long. */
+static void destroy_node(void *self)
+{
+    for (struct node *node = self, *next; node; node = next) {
+        next = node->next;
+        for (int i = 0; i < node->call.input_count; i++) {
+            struct node *input = node->inputs[i];
+            if (input && --input->object.refs == 0) {
+                input->next = next;
+                next = input;
+            }
+        }
+        release_tensors(node);
+        free(node->call.in);
+        free((void *)node->call.attrs);
+        free(node->inputs);
+        free(node->versions);
+        free(node);
+    }
+}
+
+bool tensor_requires_grad(const clamp_tensor *tensor)
+{
+    return tensor && tensor->node && !tensor->node->frozen;
+}
+
+/* A new handle has no node, so that no node holds itself. */
+static clamp_tensor *save(const clamp_tensor *tensor, bool with_values, uint64_t *version)
+{
+    if (!tensor)
+        return NULL;
+    if (with_values && version)
+        *version = tensor->storage->version;
+    return object_ref(with_values ? tensor_alias(tensor) : tensor_outline(tensor));
+}
+
+void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,
+                 size_t attrs_size)
+{
+    clamp_context *ctx = call->ctx;
+    size_t count = (size_t)call->input_count;
+    struct node *node = object_new(ctx, sizeof *node, destroy_node);
+    if (!node)
+        return;
+    node->call = (struct op_call){
+        .ctx = ctx, .op = call->op, .site = call->site, .dtype = call->dtype, .recorded = true};
+    node->call.attrs = host_copy(ctx, call->attrs, attrs_size);
+    node->call.in = host_alloc(ctx, count, sizeof(clamp_tensor *));
+    node->inputs = host_alloc(ctx, count, sizeof(struct node *));
+    node->versions = host_alloc(ctx, count + 1, sizeof *node->versions);
+    if (!clamp_ok(ctx)) {
+        object_unref(node);
+        return;
+    }
+
+    node->sequence = ++state->nodes_made;
+    node->call.input_count = call->input_count;
+    unsigned wanted = 0;
+    for (int i = 0; i < call->input_count; i++) {
+        if (tensor_requires_grad(given[i]) && !(input_spec(call->op, i)->flags & IN_NO_GRAD)) {
+            node->inputs[i] = object_ref(given[i]->node);
+            wanted |= GRAD_OF(min64(i, MAX_INPUT_SPECS));
+        }
+    }
+    for (int i = 0; i < call->input_count; i++) {
+        unsigned read_for = input_spec(call->op, i)->read_for;
+        node->call.in[i] =
+            save(call->in[i], read_for == ANY_GRAD || (read_for & wanted), &node->versions[i]);
+    }
+    for (int i = 0; i < MAX_SAVED; i++)
+        node->call.saved[i] = save(call->saved[i], true, NULL);
+    node->call.out = save(call->out, call->op->reads_output, &node->versions[count]);
+
+    /* Views pass on their input's type, so that a 16-bit weight's gradient is never rounded. */
+    bool is_view = call->op->policy == OP_VIEW && node->inputs[0];
+    node->grad_dtype = is_view ? node->inputs[0]->grad_dtype : call->out->dtype;
+    if (clamp_ok(ctx))
+        call->out->node = node;
+    else
+        object_unref(node);
+}
+
+static void release_value(struct node *node, clamp_tensor *saved)
+{
+    if (saved && saved->storage) {
+        object_unref(saved->storage);
+        saved->storage = NULL;
+        node->spent = true;
+    }
+}
+
+void node_release_values(struct node *node)
+{
+    for (int i = 0; i < node->call.input_count; i++)
+        release_value(node, node->call.in[i]);
+    for (int i = 0; i < MAX_SAVED; i++)
+        release_value(node, node->call.saved[i]);
+    release_value(node, node->call.out);
+}
+
+bool node_check_values(const struct node *node)
+{
+    const struct op_call *call = &node->call;
+    const char *site = name_string(call->ctx, call->site);
+    if (node->spent)
+        return fail(call->ctx, CLAMP_ERROR_ORDER,
+                    "backward has already passed %s and freed what it saved. Run the forward pass "
+                    "again, or give the first backward retain_graph",
+                    site);
+    for (int i = 0; i <= call->input_count; i++) {
+        const clamp_tensor *saved = i < call->input_count ? call->in[i] : call->out;
+        if (saved && saved->storage && saved->storage->version != node->versions[i])
+            return fail(call->ctx, CLAMP_ERROR_ORDER,
+                        "backward needs the %s of %s, which has been overwritten since. Call "
+                        "backward before writing to it or stepping its optimizer",
+                        i < call->input_count ? input_spec(call->op, i)->name : "result", site);
+    }
+    return true;
+}
+
+void leaf_reset(struct node *leaf, enum grad_state state)
+{
+    leaf->state = state;
+    object_unref(leaf->grad_factor);
+    leaf->grad_factor = NULL;
+    leaf->grad_limit = INFINITY;
+}
+
+clamp_tensor *clamp_set_requires_grad(clamp_tensor *tensor, bool required)
+{
+    clamp_context *ctx = clamp_tensor_context(tensor);
+    if (!tensor_check(ctx, tensor, "clamp_set_requires_grad: the tensor"))
+        return tensor_placeholder(ctx);
+    if (tensor->node && !tensor->node->is_leaf)
+        fail(ctx, CLAMP_ERROR_ARGUMENT,
+             "clamp_set_requires_grad: the result of %s is not a leaf. Use clamp_detach first",
+             name_string(ctx, tensor->node->call.site));
+    else if (required && !dtype_is_float(tensor->dtype))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_set_requires_grad: %s tensors have no gradient",
+             clamp_dtype_name(tensor->dtype));
+    else if (required && !tensor->node)
+        tensor->node = object_new(ctx, sizeof(struct node), destroy_node);
+    if (!clamp_ok(ctx))
+        return tensor_placeholder(ctx);
+
+    struct node *leaf = tensor->node;
+    if (leaf) {
+        leaf->is_leaf = true;
+        leaf->grad_dtype = CLAMP_F32;
+        leaf->frozen = !required;
+        if (!required)
+            leaf_reset(leaf, GRAD_NONE);
+    }
+    return tensor;
+}
+
+bool clamp_requires_grad(const clamp_tensor *tensor)
+{
+    return tensor_requires_grad(tensor);
+}
+
+static bool check_leaf(const clamp_tensor *tensor, const char *role)
+{
+    clamp_context *ctx = clamp_tensor_context(tensor);
+    return tensor_check(ctx, tensor, role) &&
+           ((tensor->node && tensor->node->is_leaf) ||
+            fail(ctx, CLAMP_ERROR_ARGUMENT,
+                 "%s keeps no gradient: only parameters and tensors given to "
+                 "clamp_set_requires_grad do",
+                 role));
+}
+
+clamp_tensor *clamp_grad(const clamp_tensor *leaf)
+{
+    clamp_context *ctx = clamp_tensor_context(leaf);
+    if (!check_leaf(leaf, "clamp_grad: the tensor"))
+        return tensor_placeholder(ctx);
+    const struct node *node = leaf->node;
+    clamp_tensor *copy = tensor_new(ctx, CLAMP_F32, leaf->shape);
+    if (node->state == GRAD_NONE)
+        tensor_fill(copy, 0);
+    else
+        tensor_copy_scaled(copy, node->grad, node->grad_factor, node->grad_limit);
+    return clamp_ok(ctx) ? copy : tensor_placeholder(ctx);
+}
+
+bool clamp_zero_grad(clamp_tensor *leaf)
+{
+    if (!check_leaf(leaf, "clamp_zero_grad: the tensor"))
+        return false;
+    leaf_reset(leaf->node, GRAD_NONE);
+    return true;
+}
+
+clamp_tensor *clamp_detach(const clamp_tensor *tensor)
+{
+    clamp_context *ctx = clamp_tensor_context(tensor);
+    return tensor_check(ctx, tensor, "clamp_detach: the tensor") ? tensor_alias(tensor)
+                                                                 : tensor_placeholder(ctx);
+}

@@ -1,0 +1,56 @@
+/* The tape: one node for each recorded call and for each leaf. A node holds its inputs' nodes, not
+ * the inputs, so values that backward does not read are freed with their scope. */
+#ifndef AUTOGRAD_TAPE_H
+#define AUTOGRAD_TAPE_H
+
+#include "autograd/state.h"
+
+enum grad_state {
+    GRAD_NONE,
+    GRAD_PENDING, /* backward adds to it */
+    GRAD_USED,    /* an optimizer has stepped: it can be read until backward replaces it */
+};
+
+/* Which loss scale a gradient carries. */
+enum { UNSCALED = 0 };
+typedef uint64_t scale_id;
+
+struct node {
+    struct object object;
+    clamp_dtype grad_dtype;
+    clamp_tensor *grad; /* a leaf's gradient; for other nodes, the total during backward */
+    enum grad_state state;
+    scale_id scale;
+
+    /* Leaves only. Unscaling and clipping are applied as the gradient is read or used. */
+    bool is_leaf, frozen;
+    clamp_tensor *grad_factor; /* an fp32 scalar, or NULL */
+    double grad_limit;
+
+    /* Recorded calls only. */
+    uint64_t sequence; /* every input's is lower */
+    struct op_call call;
+    struct node **inputs; /* NULL where no gradient is wanted */
+    uint64_t *versions;   /* of the inputs' storages, then the output's */
+    scale_id applies_scale;
+    bool spent;        /* backward has freed what it saved */
+    bool queued;       /* in the running backward */
+    struct node *next; /* to be destroyed */
+};
+
+bool tensor_requires_grad(const clamp_tensor *tensor);
+
+/* Makes `call->out` the result of a new node. `given` are the inputs before any cast. */
+void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,
+                 size_t attrs_size);
+
+/* Frees the saved values, and leaves their shapes. */
+void node_release_values(struct node *node);
+
+/* Fails if a saved value has been freed or overwritten. */
+bool node_check_values(const struct node *node);
+
+/* Moves a leaf to the given state, and forgets any unscaling and clipping. */
+void leaf_reset(struct node *leaf, enum grad_state state);
+
+#endif

@@ -1,0 +1,27 @@
+/* Products of operands that are already in CLBlast's layout, so that it copies nothing. Most
+ * callers want blas/gemm.h; this is for kernels that can write that layout themselves. */
+#ifndef BLAS_PACKED_H
+#define BLAS_PACKED_H
+
+#include "tensor/tensor.h"
+
+struct gemm_size {
+    int64_t rows, columns, depth;
+};
+
+/* The least size that holds `size` and that packed_multiply accepts. Each is a multiple of 8. */
+struct gemm_size packed_size(const clamp_context *ctx, struct gemm_size size);
+
+/* A buffer for packed_multiply: fp32 [batches, height, width], with undefined contents. */
+clamp_tensor *packed_new(clamp_context *ctx, int64_t batches, int64_t height, int64_t width);
+
+/* Widens `source` [batch..., h, w], of any type and strides, into `packed` and pads with zeros. */
+void packed_fill(clamp_tensor *packed, const clamp_tensor *source);
+
+/* product[b][row][column] = sum over k of left[b][k][row] * right[b][k][column], plus what it held
+ * if accumulating. All three are from packed_new, with sizes from packed_size. Padding along k
+ * must be zero in both operands. */
+void packed_multiply(clamp_tensor *product, const clamp_tensor *left, const clamp_tensor *right,
+                     bool accumulate);
+
+#endif

@@ -1,0 +1,221 @@
+/* Moving a model's parameters into slabs, at a precision. New storage is filled before any of it is
+ * swapped in, so running out of memory leaves the model as it was. */
+#include "nn/model.h"
+
+#include <stdlib.h>
+
+enum { ALIGNMENT = 32 }; /* elements: a cache line of 16-bit values */
+
+static void replace(clamp_tensor **slot, clamp_tensor *tensor)
+{
+    object_ref(tensor);
+    object_unref(*slot);
+    *slot = tensor;
+}
+
+void model_free_slabs(clamp_model *model)
+{
+    for (size_t i = 0; i < model->slab_count; i++) {
+        object_unref(model->slabs[i].weights);
+        object_unref(model->slabs[i].low);
+        object_unref(model->slabs[i].grads);
+    }
+    free(model->slabs);
+    model->slabs = NULL;
+    model->slab_count = 0;
+    replace(&model->statistics, NULL);
+    replace(&model->committed, NULL);
+}
+
+/* Places do not depend on the precision, so an optimizer's state survives a change of it. */
+static bool assign_places(clamp_model *model)
+{
+    clamp_context *ctx = model->ctx;
+    int64_t limit = min64(CLAMP_MAX_ELEMENTS,
+                          (int64_t)(ctx->device->info->max_allocation_bytes / sizeof(float)));
+    model_free_slabs(model);
+    model->slabs = host_alloc(ctx, model->parameters.count, sizeof *model->slabs);
+    for (size_t i = 0; i < model->parameters.count && model->slabs; i++) {
+        struct entry *entry = &model->parameters.items[i];
+        int64_t count = tensor_count(entry->tensor);
+        entry->start = i ? round_up(model->slabs[model->slab_count - 1].count, ALIGNMENT) : 0;
+        if (i == 0 || entry->start + count > limit) {
+            model->slab_count++;
+            entry->start = 0;
+        }
+        entry->slab = model->slab_count - 1;
+        model->slabs[entry->slab].count = entry->start + count;
+    }
+    return clamp_ok(ctx);
+}
+
+static clamp_tensor *new_flat(clamp_context *ctx, clamp_dtype dtype, int64_t count)
+{
+    clamp_tensor *flat = tensor_new_for(ctx, dtype, SHAPE(count), LIFETIME_MODEL);
+    tensor_fill(flat, 0);
+    return flat;
+}
+
+struct home {
+    clamp_tensor *primary, *mirror;
+};
+
+/* The entry's place in `flat`, filled from its most precise values. */
+static clamp_tensor *copy_into(const clamp_tensor *flat, const struct entry *entry)
+{
+    if (!flat)
+        return NULL;
+    clamp_tensor *place = tensor_within(flat, entry->start, entry->tensor->shape);
+    tensor_copy(place, clamp_master(entry->tensor));
+    return place;
+}
+
+static void move_in(struct entry *entry, struct home home)
+{
+    struct storage *old = entry->tensor->storage, *primary = home.primary->storage;
+    primary->name = old->name;
+    primary->is_parameter = true;
+    if (home.mirror) {
+        primary->mirror = home.mirror->storage;
+        primary->mirror->mirror = primary;
+        primary->mirror->name = old->name;
+        primary->mirror->is_parameter = true;
+    }
+    old->retired = true;
+    if (old->mirror)
+        old->mirror->retired = true;
+
+    entry->tensor->storage = object_ref(primary);
+    entry->tensor->dtype = primary->dtype;
+    object_unref(old);
+    replace(&entry->mirror, home.mirror);
+}
+
+static void move_parameters(clamp_model *model, clamp_dtype precision, clamp_level level,
+                            struct home *slabs, struct home *homes)
+{
+    clamp_context *ctx = model->ctx;
+    for (size_t i = 0; i < model->slab_count; i++) {
+        int64_t count = model->slabs[i].count;
+        slabs[i].primary = new_flat(ctx, level == CLAMP_O3 ? precision : CLAMP_F32, count);
+        if (level == CLAMP_O1 || level == CLAMP_O2)
+            slabs[i].mirror = new_flat(ctx, precision, count);
+    }
+    for (size_t i = 0; i < model->parameters.count; i++) {
+        const struct entry *entry = &model->parameters.items[i];
+        clamp_tensor *weights = copy_into(slabs[entry->slab].primary, entry);
+        clamp_tensor *low = copy_into(slabs[entry->slab].mirror, entry);
+        bool low_is_primary = level == CLAMP_O2 && entry->kind != ENTRY_NORM_WEIGHT;
+        homes[i] = low_is_primary ? (struct home){low, weights} : (struct home){weights, low};
+    }
+    if (!clamp_ok(ctx))
+        return;
+
+    for (size_t i = 0; i < model->parameters.count; i++)
+        move_in(&model->parameters.items[i], homes[i]);
+    for (size_t i = 0; i < model->slab_count; i++) {
+        replace(&model->slabs[i].weights, slabs[i].primary);
+        replace(&model->slabs[i].low, slabs[i].mirror);
+    }
+    model->precision = precision;
+    model->level = level;
+    model->flat = true;
+}
+
+static void move_buffers(clamp_model *model, struct home *homes)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < model->buffers.count; i++) {
+        model->buffers.items[i].start = count;
+        count += tensor_count(model->buffers.items[i].tensor);
+    }
+    clamp_tensor *statistics = new_flat(model->ctx, CLAMP_F32, count);
+    clamp_tensor *committed = new_flat(model->ctx, CLAMP_F32, count);
+    for (size_t i = 0; i < model->buffers.count; i++) {
+        homes[i].primary = copy_into(statistics, &model->buffers.items[i]);
+        homes[i].mirror = copy_into(committed, &model->buffers.items[i]);
+    }
+    if (!clamp_ok(model->ctx))
+        return;
+    for (size_t i = 0; i < model->buffers.count; i++)
+        move_in(&model->buffers.items[i], homes[i]);
+    replace(&model->statistics, statistics);
+    replace(&model->committed, committed);
+}
+
+static bool flatten(clamp_model *model, clamp_dtype precision, clamp_level level)
+{
+    clamp_context *ctx = model->ctx;
+    if (!model->flat && !assign_places(model))
+        return false;
+    struct home *slabs = host_alloc(ctx, model->slab_count, sizeof *slabs);
+    struct home *homes =
+        host_alloc(ctx, model->parameters.count + model->buffers.count, sizeof *homes);
+    struct scope_mark mark = scope_mark(ctx);
+    if (slabs && homes && !model->flat && model->buffers.count > 0)
+        move_buffers(model, homes);
+    if (slabs && homes)
+        move_parameters(model, precision, level, slabs, homes);
+    scope_unwind(ctx, mark);
+    free(slabs);
+    free(homes);
+    pool_trim(ctx); /* the old storage is of no further use */
+    return clamp_ok(ctx);
+}
+
+bool clamp_model_set_precision(clamp_model *model, clamp_dtype precision, clamp_level level)
+{
+    if (!model || !precision_check(model->ctx, "clamp_model_set_precision", precision, level))
+        return false;
+    if (precision == CLAMP_F32 || level == CLAMP_O0) {
+        precision = CLAMP_F32;
+        level = CLAMP_O0;
+    }
+    if (model->flat && precision == model->precision && level == model->level)
+        return true;
+    if (model->level == CLAMP_O3)
+        return fail(model->ctx, CLAMP_ERROR_ORDER,
+                    "the model is at O3 and has no masters left to change its precision from. "
+                    "Build it again and load its weights");
+    return flatten(model, precision, level);
+}
+
+bool model_prepare_gradients(clamp_model *model)
+{
+    clamp_context *ctx = model->ctx;
+    if (!model->flat && !flatten(model, CLAMP_F32, CLAMP_O0))
+        return false;
+    struct scope_mark mark = scope_mark(ctx);
+    for (size_t i = 0; i < model->slab_count; i++) {
+        struct slab *slab = &model->slabs[i];
+        clamp_tensor *grads = slab->grads ? slab->grads : new_flat(ctx, CLAMP_F32, slab->count);
+        if (clamp_ok(ctx))
+            replace(&slab->grads, grads);
+    }
+    for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); i++) {
+        const struct entry *entry = &model->parameters.items[i];
+        const clamp_tensor *grads = model->slabs[entry->slab].grads;
+        struct node *leaf = entry->tensor->node;
+        if (leaf->grad && leaf->grad->storage->buffer == grads->storage->buffer)
+            continue;
+        clamp_tensor *grad = tensor_within(grads, entry->start, entry->tensor->shape);
+        if (leaf->grad)
+            tensor_copy(grad, leaf->grad);
+        if (clamp_ok(ctx))
+            replace(&leaf->grad, grad);
+    }
+    scope_unwind(ctx, mark);
+    return clamp_ok(ctx);
+}
+
+void model_note_update(clamp_model *model)
+{
+    for (size_t i = 0; i < model->parameters.count; i++) {
+        struct storage *storage = model->parameters.items[i].tensor->storage;
+        if (model->parameters.items[i].tensor->node->state != GRAD_PENDING)
+            continue;
+        storage->version++;
+        if (storage->mirror)
+            storage->mirror->version++;
+    }
+}

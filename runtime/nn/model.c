@@ -1,0 +1,196 @@
+/* Naming and owning parameters and layers. */
+#include "nn/model.h"
+
+#include <clamp/autograd.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void free_entries(struct entry_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        object_unref(list->items[i].tensor);
+        object_unref(list->items[i].mirror);
+    }
+    free(list->items);
+}
+
+static void destroy_model(void *self)
+{
+    clamp_model *model = self;
+    free_entries(&model->parameters);
+    free_entries(&model->buffers);
+    model_free_slabs(model);
+    for (clamp_layer *layer = model->newest_layer, *older; layer; layer = older) {
+        older = layer->older;
+        free(layer);
+    }
+    free(model);
+}
+
+clamp_model *clamp_model_new(clamp_context *ctx)
+{
+    clamp_model *model = clamp_ok(ctx) ? object_new(ctx, sizeof *model, destroy_model) : NULL;
+    if (!model)
+        return NULL;
+    model->ctx = ctx;
+    model->training = true;
+    handle_open(&model->handle, ctx, model);
+    return model;
+}
+
+void clamp_model_free(clamp_model **model)
+{
+    if (model && *model) {
+        handle_close(&(*model)->handle);
+        *model = NULL;
+    }
+}
+
+static struct entry *find_in(const struct entry_list *list, const char *name)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(entry_name(&list->items[i]), name) == 0)
+            return &list->items[i];
+    return NULL;
+}
+
+struct entry *model_find(const clamp_model *model, const char *name)
+{
+    struct entry *parameter = find_in(&model->parameters, name);
+    return parameter ? parameter : find_in(&model->buffers, name);
+}
+
+static bool check_new_name(const clamp_model *model, const char *name)
+{
+    if (!name || !*name)
+        return fail(model->ctx, CLAMP_ERROR_ARGUMENT, "a parameter or layer needs a name");
+    if (strncmp(name, "clamp.", strlen("clamp.")) == 0)
+        return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
+                    "%.200s: names that start with \"clamp.\" are reserved for checkpoints", name);
+    if (model_find(model, name))
+        return fail(model->ctx, CLAMP_ERROR_ARGUMENT, "the model already has a %.200s", name);
+    if (model->flat)
+        return fail(model->ctx, CLAMP_ERROR_ORDER,
+                    "%.200s comes too late: add to a model before setting its precision or making "
+                    "its optimizer",
+                    name);
+    return true;
+}
+
+static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_kind kind,
+                               const clamp_tensor *initial)
+{
+    clamp_context *ctx = model ? model->ctx : clamp_tensor_context(initial);
+    if (!model)
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "the model is NULL");
+    if (!model || !tensor_check(ctx, initial, "a parameter's initial value") ||
+        !check_new_name(model, name))
+        return tensor_placeholder(ctx);
+    struct entry_list *list = kind == ENTRY_BUFFER ? &model->buffers : &model->parameters;
+    if (!RESERVE(ctx, list->items, list->capacity, list->count + 1))
+        return tensor_placeholder(ctx);
+
+    struct scope_mark mark = scope_mark(ctx);
+    clamp_tensor *tensor = clamp_tensor_set_name(tensor_clone(initial, CLAMP_F32), name);
+    clamp_set_requires_grad(tensor, kind != ENTRY_BUFFER);
+    if (clamp_ok(ctx)) {
+        tensor->storage->is_parameter = true;
+        list->items[list->count++] = (struct entry){.tensor = object_ref(tensor), .kind = kind};
+    }
+    scope_unwind(ctx, mark);
+    return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
+}
+
+clamp_tensor *clamp_model_add_parameter(clamp_model *model, const char *name,
+                                        const clamp_tensor *initial)
+{
+    return add_entry(model, name, ENTRY_WEIGHT, initial);
+}
+
+clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *name,
+                                     const clamp_tensor *initial)
+{
+    return add_entry(model, name, ENTRY_BUFFER, initial);
+}
+
+clamp_tensor *clamp_model_get(const clamp_model *model, const char *name)
+{
+    const struct entry *entry = model && name ? model_find(model, name) : NULL;
+    if (entry)
+        return entry->tensor;
+    fail(model_context(model), CLAMP_ERROR_ARGUMENT,
+         "the model has no parameter \"%.200s\". Names read like \"fc1.weight\"", name ? name : "");
+    return tensor_placeholder(model_context(model));
+}
+
+clamp_tensor *clamp_model_parameter(const clamp_model *model, int index)
+{
+    bool exists = model && index >= 0 && (size_t)index < model->parameters.count;
+    return exists ? model->parameters.items[index].tensor : NULL;
+}
+
+clamp_tensor *clamp_master(const clamp_tensor *parameter)
+{
+    clamp_context *ctx = clamp_tensor_context(parameter);
+    if (!tensor_check(ctx, parameter, "clamp_master: the parameter"))
+        return tensor_placeholder(ctx);
+    bool has_master = parameter->dtype != CLAMP_F32 && parameter->storage->mirror;
+    return has_master ? tensor_mirror(parameter) : tensor_alias(parameter);
+}
+
+void clamp_model_set_training(clamp_model *model, bool training)
+{
+    if (model)
+        model->training = training;
+}
+
+bool clamp_model_is_training(const clamp_model *model)
+{
+    return model && model->training;
+}
+
+void *layer_new(clamp_model *model, const char *name, size_t size,
+                clamp_tensor *(*apply)(const clamp_layer *layer, clamp_tensor *x))
+{
+    if (!clamp_ok(model_context(model)) || !check_new_name(model, name))
+        return NULL;
+    clamp_layer *layer = host_alloc(model->ctx, 1, size);
+    if (layer) {
+        *layer = (clamp_layer){model, name_intern(model->ctx, name), apply, model->newest_layer};
+        model->newest_layer = layer;
+    }
+    return layer;
+}
+
+clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind kind,
+                        clamp_tensor *initial)
+{
+    clamp_context *ctx = layer->model->ctx;
+    int full_name = name_intern_joined(ctx, name_string(ctx, layer->name), ".", name);
+    clamp_tensor *tensor = add_entry(layer->model, name_string(ctx, full_name), kind, initial);
+    clamp_release(&initial);
+    return tensor;
+}
+
+clamp_tensor *uniform_for_fan_in(clamp_context *ctx, struct shape shape, int64_t fan_in)
+{
+    double bound = fan_in > 0 ? 1 / sqrt((double)fan_in) : 0;
+    return clamp_uniform(ctx, CLAMP_F32, (clamp_dims){shape.rank, shape.dims}, -bound, bound);
+}
+
+clamp_tensor *clamp_apply(const clamp_layer *layer, clamp_tensor *x)
+{
+    clamp_context *ctx = layer ? layer->model->ctx : clamp_tensor_context(x);
+    if (!layer)
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_apply: the layer is NULL");
+    if (!layer || !tensor_check(ctx, x, "clamp_apply: the input"))
+        return tensor_placeholder(ctx);
+
+    clamp_scope_begin(ctx, NULL);
+    if (!clamp_ok(ctx))
+        return tensor_placeholder(ctx);
+    ctx->scopes.path = layer->name;
+    return clamp_scope_end(ctx, layer->apply(layer, x));
+}

@@ -1,0 +1,98 @@
+/* Models inside the library, and what a layer needs to add itself to one. */
+#ifndef NN_MODEL_H
+#define NN_MODEL_H
+
+#include "autograd/tape.h"
+
+#include <clamp/model.h>
+
+enum entry_kind {
+    ENTRY_WEIGHT,
+    ENTRY_NORM_WEIGHT, /* stays fp32 at O2 */
+    ENTRY_BUFFER,
+};
+
+/* A parameter or a buffer. */
+struct entry {
+    clamp_tensor *tensor; /* the user's handle; its storage has the name */
+    clamp_tensor *mirror; /* keeps the storage's mirror alive; may be NULL */
+    enum entry_kind kind;
+    size_t slab;   /* once flat; parameters only */
+    int64_t start; /* in the slab, or in the model's statistics */
+};
+
+/* Parameters side by side, so that one launch covers them all. All its tensors are laid out alike.
+ * A model has one slab unless it is larger than the device's largest allocation. */
+struct slab {
+    int64_t count;
+    clamp_tensor *weights; /* the most precise values: fp32, except at O3 */
+    clamp_tensor *low;     /* their 16-bit copy at O1 and O2, else NULL */
+    clamp_tensor *grads;   /* fp32; NULL until there is an optimizer */
+};
+
+struct entry_list {
+    struct entry *items;
+    size_t count, capacity;
+};
+
+struct clamp_model {
+    struct object object;
+    struct handle handle;
+    clamp_context *ctx;
+    bool training;
+    struct entry_list parameters, buffers;
+    clamp_layer *newest_layer;
+
+    bool flat;
+    clamp_dtype precision;
+    clamp_level level;
+    struct slab *slabs;
+    size_t slab_count;
+
+    /* All buffers, and what they were after the last applied step. NULL if there are none. */
+    clamp_tensor *statistics, *committed;
+};
+
+/* The first member of each layer's struct. */
+struct clamp_layer {
+    clamp_model *model;
+    int name;
+    clamp_tensor *(*apply)(const clamp_layer *layer, clamp_tensor *x);
+    clamp_layer *older;
+};
+
+static inline clamp_context *model_context(const clamp_model *model)
+{
+    return model ? model->ctx : NULL;
+}
+
+static inline const char *entry_name(const struct entry *entry)
+{
+    return clamp_tensor_name(entry->tensor);
+}
+
+/* NULL if there is none. */
+struct entry *model_find(const clamp_model *model, const char *name);
+
+/* A zeroed struct of `size` bytes that the model frees. NULL on failure. */
+void *layer_new(clamp_model *model, const char *name, size_t size,
+                clamp_tensor *(*apply)(const clamp_layer *layer, clamp_tensor *x));
+
+/* Adds "LAYER.name", and releases `initial` from its scope. */
+clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind kind,
+                        clamp_tensor *initial);
+
+/* PyTorch's start for linear and convolution weights and biases. */
+clamp_tensor *uniform_for_fan_in(clamp_context *ctx, struct shape shape, int64_t fan_in);
+
+/* ---- flat.c ---- */
+
+/* Makes the model flat if it is not, with room for gradients. */
+bool model_prepare_gradients(clamp_model *model);
+
+/* Counts a write in place to every parameter. */
+void model_note_update(clamp_model *model);
+
+void model_free_slabs(clamp_model *model);
+
+#endif

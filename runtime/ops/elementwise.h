@@ -1,0 +1,37 @@
+/* Ops that are one expression for the result and one for each gradient: see cl/elementwise.cl. */
+#ifndef OPS_ELEMENTWISE_H
+#define OPS_ELEMENTWISE_H
+
+#include "autograd/op.h"
+
+struct elementwise {
+    struct op op;
+    const char *forward;
+    const char *grads[3]; /* "g" passes the gradient on, with no kernel */
+};
+
+/* The start of a descriptor; add .inputs and .reads_output. */
+#define ELEMENTWISE_OP(op_name, op_class)                                                          \
+    .name = op_name, .policy = op_class, .forward = elementwise_forward,                           \
+    .backward = elementwise_backward
+
+void elementwise_forward(struct op_call *call);
+void elementwise_backward(struct op_call *call);
+
+/* An operand is a tensor or a constant. */
+struct operand {
+    clamp_tensor *tensor;
+    double constant;
+    bool is_constant;
+};
+
+#define OF(t) ((struct operand){.tensor = (t)})
+#define CONSTANT(value) ((struct operand){.constant = (value), .is_constant = true})
+
+#define ELEMENTWISE(op, ...)                                                                       \
+    elementwise_apply(op, (const struct operand[]){__VA_ARGS__},                                   \
+                      sizeof((const struct operand[]){__VA_ARGS__}) / sizeof(struct operand))
+clamp_tensor *elementwise_apply(const struct elementwise *op, const struct operand *operands,
+                                int count);
+
+#endif

@@ -1,0 +1,51 @@
+#include "ops/families.h"
+
+#include "autograd/state.h"
+
+#include <string.h>
+
+static const struct op *op_at(int index)
+{
+#define LIST_FAMILY(family) family##_ops,
+    static const struct op *const *const families[] = {OP_FAMILIES(LIST_FAMILY)};
+    for (size_t family = 0; family < COUNT_OF(families); family++)
+        for (const struct op *const *op = families[family]; *op; op++)
+            if (index-- == 0)
+                return *op;
+    return NULL;
+}
+
+const char *clamp_op_name(int index)
+{
+    const struct op *op = index >= 0 ? op_at(index) : NULL;
+    return op ? op->name : NULL;
+}
+
+static const struct op *find_op(clamp_context *ctx, const char *name)
+{
+    const struct op *op;
+    for (int index = 0; name && (op = op_at(index)); index++)
+        if (strcmp(op->name, name) == 0)
+            return op;
+    fail(ctx, CLAMP_ERROR_ARGUMENT, "there is no op \"%.100s\". clamp_op_name lists them",
+         name ? name : "");
+    return NULL;
+}
+
+clamp_rule clamp_policy_get_op(clamp_context *ctx, const char *name, clamp_level level)
+{
+    const struct op *op = find_op(ctx, name);
+    const struct autograd *state = autograd_state(ctx);
+    return precision_check(ctx, "clamp_policy_get_op", CLAMP_F32, level)
+               ? policy_op_rule(ctx, state, op, level)
+               : CLAMP_RULE_DEFAULT;
+}
+
+bool clamp_policy_set_op(clamp_context *ctx, const char *name, clamp_rule rule)
+{
+    const struct op *op = find_op(ctx, name);
+    if (op && (op->policy == OP_VIEW || op->policy == OP_ALWAYS_FLOAT))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "the rule of %s is fixed: it %s", name,
+                    op->policy == OP_VIEW ? "keeps its input's type" : "always gives fp32");
+    return op && policy_change(ctx, name, false, rule);
+}

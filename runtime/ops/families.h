@@ -1,0 +1,21 @@
+/* Every family lists its ops, ending with NULL, so that the policy can be read and set by name. */
+#ifndef OPS_FAMILIES_H
+#define OPS_FAMILIES_H
+
+#include "autograd/op.h"
+
+/* clang-format off */
+#define OP_FAMILIES(FAMILY) \
+    FAMILY(arithmetic) \
+    FAMILY(convert) \
+    FAMILY(cross_entropy) \
+    FAMILY(loss) \
+    FAMILY(matmul) \
+    FAMILY(reduce) \
+    FAMILY(shape)
+/* clang-format on */
+
+#define DECLARE_FAMILY(family) extern const struct op *const family##_ops[];
+OP_FAMILIES(DECLARE_FAMILY)
+
+#endif

@@ -1,0 +1,25 @@
+/* Reductions for ops to build on. They accumulate in fp32, in a fixed order, and keep NaN. */
+#ifndef OPS_FOLD_H
+#define OPS_FOLD_H
+
+#include "autograd/op.h"
+
+enum fold_kind { FOLD_SUM, FOLD_MAX, FOLD_MIN };
+
+/* Bit i stands for axis i. */
+typedef unsigned axis_set;
+
+/* A user's axes; none means all. */
+bool axis_set_from_dims(clamp_context *ctx, clamp_dims dims, int rank, axis_set *axes);
+
+/* The shape after a reduction, with or without the axes that became 1. */
+struct shape shape_folded(struct shape shape, axis_set axes, bool keep_axes);
+
+/* The fold over `axes`, which stay with size 1, divided by `divisor`. */
+clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, double divisor,
+                   clamp_dtype dtype);
+
+/* grad_add for an input that was broadcast: sums `grad` down to the input's shape first. */
+void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad);
+
+#endif

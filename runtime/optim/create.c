@@ -1,0 +1,175 @@
+/* Making and freeing optimizers. */
+#include "optim/optim.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+static void destroy_optim(void *self)
+{
+    clamp_optim *optim = self;
+    for (size_t i = 0; optim->slabs && i < optim->model->slab_count; i++) {
+        object_unref(optim->slabs[i].first);
+        object_unref(optim->slabs[i].second);
+        object_unref(optim->slabs[i].ema);
+        object_unref(optim->slabs[i].blocks);
+    }
+    void *objects[] = {optim->device_settings, optim->owners,     optim->state,
+                       optim->verdict,         optim->factor,     optim->norms,
+                       optim->no_scale,        optim->checked_by, optim->model};
+    for (size_t i = 0; i < COUNT_OF(objects); i++)
+        object_unref(objects[i]);
+    free(optim->slabs);
+    free(optim->settings);
+    free(optim);
+}
+
+static void cut_into_blocks(clamp_optim *optim, size_t slab_index)
+{
+    const struct entry_list *parameters = &optim->model->parameters;
+    struct block *blocks = NULL;
+    size_t count = 0, capacity = 0;
+    for (size_t owner = 0; owner < parameters->count; owner++) {
+        const struct entry *entry = &parameters->items[owner];
+        int64_t size = entry->slab == slab_index ? tensor_count(entry->tensor) : 0;
+        for (int64_t done = 0; done < size && RESERVE(optim->ctx, blocks, capacity, count + 1);
+             done += BLOCK_ELEMENTS)
+            blocks[count++] = (struct block){(int)(entry->start + done),
+                                             (int)min64(BLOCK_ELEMENTS, size - done), (int)owner};
+    }
+    optim->slabs[slab_index].block_count = (int64_t)count;
+    optim->slabs[slab_index].blocks = device_struct_new(optim->ctx, count * sizeof *blocks, blocks);
+    free(blocks);
+}
+
+static void allocate_state(clamp_optim *optim)
+{
+    clamp_context *ctx = optim->ctx;
+    const clamp_model *model = optim->model;
+    bool is_adam = optim->rule.kind >= UPDATE_ADAM;
+    int64_t blocks = 0;
+    for (size_t i = 0; i < model->slab_count; i++) {
+        size_t bytes = (size_t)model->slabs[i].count * sizeof(float);
+        if (is_adam || optim->rule.beta1 != 0)
+            optim->slabs[i].first = device_struct_new(ctx, bytes, NULL);
+        if (is_adam)
+            optim->slabs[i].second = device_struct_new(ctx, bytes, NULL);
+        cut_into_blocks(optim, i);
+        optim->slabs[i].first_block = blocks;
+        blocks += optim->slabs[i].block_count;
+    }
+
+    size_t owners = model->parameters.count;
+    optim->device_settings = device_struct_new(ctx, owners * sizeof(struct owner_settings), NULL);
+    optim->owners = device_struct_new(ctx, owners * sizeof(struct owner_state), NULL);
+    optim->state = device_struct_new(ctx, sizeof(struct optim_state), NULL);
+    optim->verdict = device_struct_new(ctx, sizeof(struct verdict), NULL);
+    optim->factor = device_struct_first_float(optim->verdict);
+    optim->norms = device_struct_new(ctx, (size_t)blocks * sizeof(float), NULL);
+    optim->no_scale = scaler_new(ctx, CLAMP_SCALER_OPTS(.init_scale = 1, .dynamic = 0));
+    if (optim->no_scale)
+        optim->no_scale->id = UNSCALED;
+}
+
+static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, double lr,
+                              double weight_decay)
+{
+    clamp_context *ctx = model_context(model);
+    if (!(weight_decay >= 0 && weight_decay <= FLT_MAX))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "weight_decay must not be negative, but is %g",
+             weight_decay);
+    if (clamp_ok(ctx) && model->parameters.count == 0)
+        fail(ctx, CLAMP_ERROR_ORDER,
+             "the model has no parameters. Add its layers, then optimize it");
+    if (!clamp_ok(ctx) || !model_prepare_gradients(model))
+        return NULL;
+    clamp_optim *optim = object_new(ctx, sizeof *optim, destroy_optim);
+    if (!optim)
+        return NULL;
+
+    optim->ctx = ctx;
+    optim->model = object_ref(model);
+    optim->rule = rule;
+    optim->max_norm = optim->max_value = INFINITY;
+    optim->batches = 1;
+    optim->settings_changed = true;
+    optim->settings = host_alloc(ctx, model->parameters.count, sizeof *optim->settings);
+    optim->slabs = host_alloc(ctx, model->slab_count, sizeof *optim->slabs);
+    if (clamp_optim_set_lr(optim, lr)) {
+        for (size_t i = 0; i < model->parameters.count; i++)
+            optim->settings[i] = (struct owner_settings){0, 1, (float)weight_decay};
+        allocate_state(optim);
+    }
+    if (!clamp_ok(ctx)) {
+        object_unref(optim);
+        return NULL;
+    }
+    handle_open(&optim->handle, ctx, optim);
+    return optim;
+}
+
+static bool is_decay_rate(double rate)
+{
+    return rate >= 0 && rate < 1;
+}
+
+clamp_optim *clamp_sgd_new(clamp_model *model, const clamp_sgd_opts *given)
+{
+    clamp_context *ctx = model_context(model);
+    clamp_sgd_opts opts = {CLAMP_SGD_DEFAULTS};
+    options_read(ctx, "clamp_sgd_new", &opts, given);
+    if (!is_decay_rate(opts.momentum) || (opts.nesterov && opts.momentum == 0))
+        fail(ctx, CLAMP_ERROR_ARGUMENT,
+             "SGD's momentum must be from 0 to below 1, and above 0 with nesterov, but is %g",
+             opts.momentum);
+    struct update_rule rule = {
+        .kind = opts.nesterov ? UPDATE_NESTEROV : UPDATE_SGD,
+        .beta1 = (float)opts.momentum,
+        .one_minus_beta1 = 1,
+        .one_minus_beta2 = 1,
+        .stochastic_rounding = opts.stochastic_rounding != 0,
+    };
+    return optim_new(model, rule, opts.lr, opts.weight_decay);
+}
+
+static clamp_optim *adam_new(clamp_model *model, enum update_kind kind, clamp_adam_opts opts,
+                             const clamp_adam_opts *given)
+{
+    clamp_context *ctx = model_context(model);
+    options_read(ctx, kind == UPDATE_ADAM ? "clamp_adam_new" : "clamp_adamw_new", &opts, given);
+    if (!is_decay_rate(opts.beta1) || !is_decay_rate(opts.beta2))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "Adam's betas must be from 0 to below 1, but are %g and %g",
+             opts.beta1, opts.beta2);
+    if (!(opts.eps >= FLT_MIN && opts.eps <= FLT_MAX))
+        fail(ctx, CLAMP_ERROR_ARGUMENT,
+             "Adam's eps is %g, but must be a positive fp32 number, or a zero gradient gives NaN",
+             opts.eps);
+    struct update_rule rule = {
+        .kind = kind,
+        .beta1 = (float)opts.beta1,
+        .beta2 = (float)opts.beta2,
+        .one_minus_beta1 = (float)(1 - opts.beta1),
+        .one_minus_beta2 = (float)(1 - opts.beta2),
+        .eps = (float)opts.eps,
+        .stochastic_rounding = opts.stochastic_rounding != 0,
+    };
+    return optim_new(model, rule, opts.lr, opts.weight_decay);
+}
+
+clamp_optim *clamp_adam_new(clamp_model *model, const clamp_adam_opts *opts)
+{
+    return adam_new(model, UPDATE_ADAM, (clamp_adam_opts){CLAMP_ADAM_DEFAULTS}, opts);
+}
+
+clamp_optim *clamp_adamw_new(clamp_model *model, const clamp_adam_opts *opts)
+{
+    return adam_new(model, UPDATE_ADAMW, (clamp_adam_opts){CLAMP_ADAMW_DEFAULTS}, opts);
+}
+
+void clamp_optim_free(clamp_optim **optim)
+{
+    if (optim && *optim) {
+        handle_close(&(*optim)->handle);
+        *optim = NULL;
+    }
+}

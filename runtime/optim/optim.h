@@ -1,0 +1,60 @@
+/* Optimizers inside the library. */
+#ifndef OPTIM_OPTIM_H
+#define OPTIM_OPTIM_H
+
+#include "amp/scaler.h"
+#include "nn/model.h"
+
+#include <clamp/optim.h>
+
+/* Beside each of the model's slabs, and laid out like it. Unused ones are NULL. */
+struct optim_slab {
+    clamp_tensor *first, *second, *ema;
+    clamp_tensor *blocks; /* struct block */
+    int64_t first_block, block_count;
+};
+
+struct clamp_optim {
+    struct object object;
+    struct handle handle;
+    clamp_context *ctx;
+    clamp_model *model;
+
+    double lr;
+    struct update_rule rule;
+    struct lr_schedule schedule;
+    struct owner_settings *settings; /* for each parameter */
+    bool settings_changed;           /* since the device's copy was written */
+
+    struct optim_slab *slabs;
+    clamp_tensor *device_settings; /* struct owner_settings */
+    clamp_tensor *owners;          /* struct owner_state */
+    clamp_tensor *state;           /* struct optim_state */
+    clamp_tensor *verdict;         /* struct verdict */
+    clamp_tensor *factor;          /* a view of its first field */
+    clamp_tensor *norms;           /* of each block */
+    clamp_scaler *no_scale;        /* judges and counts steps that have no scaler */
+
+    /* The step in hand. */
+    double max_norm, max_value; /* infinite unless clipping */
+    double batches;             /* that the gradients are the sum of */
+    clamp_scaler *checked_by;   /* counted; NULL until the first pass has run */
+    scale_id last_scale;        /* of the manual loop's last step */
+};
+
+/* The first pass, if it has not run for these gradients. `function` names the caller in errors. */
+bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function);
+
+/* Both passes. */
+bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function);
+
+/* Forgets the step in hand, and moves pending gradients to `state`. */
+void optim_end_step(clamp_optim *optim, enum grad_state state);
+
+/* A parameter's part of a tensor that is laid out like its slab. */
+static inline clamp_tensor *entry_view(const struct entry *entry, const clamp_tensor *flat)
+{
+    return tensor_within(flat, entry->start, entry->tensor->shape);
+}
+
+#endif

@@ -1,0 +1,102 @@
+#include "tensor/walk.h"
+
+#include <math.h>
+
+static void convert(clamp_tensor *to, const clamp_tensor *from, const clamp_tensor *factor,
+                    double limit, bool accumulate)
+{
+    struct layout layout = LAYOUT_OF(to->ctx, to->shape, to, from);
+    LAUNCH(to->ctx, KERNEL("tensor.cl", "tensor_convert"), grid_for(&layout), ARG_STRUCT(layout),
+           arg_tensor(to), arg_tensor(from), arg_tensor(factor), arg_float(limit),
+           arg_int(accumulate));
+}
+
+void tensor_copy(clamp_tensor *to, const clamp_tensor *from)
+{
+    if (to->dtype != from->dtype) {
+        convert(to, from, NULL, INFINITY, false);
+        return;
+    }
+    struct layout layout = LAYOUT_OF(to->ctx, to->shape, to, from);
+    LAUNCH(to->ctx, KERNEL("tensor.cl", "tensor_move"), grid_for(&layout), ARG_STRUCT(layout),
+           arg_tensor(to), arg_tensor(from));
+}
+
+void tensor_accumulate(clamp_tensor *to, const clamp_tensor *from)
+{
+    convert(to, from, NULL, INFINITY, true);
+}
+
+void tensor_copy_scaled(clamp_tensor *to, const clamp_tensor *from, const clamp_tensor *factor,
+                        double limit)
+{
+    convert(to, from, factor, limit, false);
+}
+
+void tensor_fill(clamp_tensor *tensor, double value)
+{
+    struct layout layout = LAYOUT_OF(tensor->ctx, tensor->shape, tensor);
+    LAUNCH(tensor->ctx, KERNEL("tensor.cl", "tensor_fill"), grid_for(&layout), ARG_STRUCT(layout),
+           arg_tensor(tensor), arg_float(value),
+           arg_int(tensor->dtype == CLAMP_I32 ? (int64_t)value : 0));
+}
+
+clamp_tensor *tensor_clone(const clamp_tensor *tensor, clamp_dtype dtype)
+{
+    clamp_tensor *clone = tensor_new(tensor->ctx, dtype, tensor->shape);
+    tensor_copy(clone, tensor);
+    return clone;
+}
+
+clamp_tensor *tensor_contiguous(clamp_tensor *tensor)
+{
+    return !tensor || tensor_is_contiguous(tensor) ? tensor : tensor_clone(tensor, tensor->dtype);
+}
+
+clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype)
+{
+    return !tensor || tensor->dtype == dtype ? tensor : tensor_clone(tensor, dtype);
+}
+
+static bool repeats_elements(const clamp_tensor *tensor)
+{
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (tensor->shape.dims[axis] > 1 && tensor->strides[axis] == 0)
+            return true;
+    return false;
+}
+
+void tensor_assign(clamp_tensor *to, const clamp_tensor *from)
+{
+    if (repeats_elements(to))
+        fail(to->ctx, CLAMP_ERROR_ARGUMENT, "an expanded view cannot be written to");
+    if (!clamp_ok(to->ctx))
+        return;
+
+    clamp_tensor *mirror = tensor_mirror(to);
+    if (from->storage == to->storage || from->storage == to->storage->mirror)
+        from = tensor_clone(from, from->dtype); /* they may overlap */
+    tensor_copy(to, from);
+    to->storage->version++;
+    if (mirror && clamp_ok(to->ctx)) {
+        tensor_copy(mirror, from);
+        mirror->storage->version++;
+    }
+}
+
+bool clamp_tensor_assign(clamp_tensor *tensor, const clamp_tensor *source)
+{
+    clamp_context *ctx = clamp_tensor_context(tensor ? tensor : source);
+    if (!tensor_check(ctx, tensor, "clamp_tensor_assign: the tensor") ||
+        !tensor_check(ctx, source, "clamp_tensor_assign: the source"))
+        return false;
+    if (!shape_broadcasts_to(source->shape, tensor->shape))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_tensor_assign: %s does not broadcast to %s",
+                    SHAPE_TEXT(source->shape), SHAPE_TEXT(tensor->shape));
+
+    struct scope_mark mark = scope_mark(ctx);
+    const clamp_tensor *master = source->storage->is_parameter ? tensor_mirror(source) : NULL;
+    tensor_assign(tensor, master && master->dtype == CLAMP_F32 ? master : source);
+    scope_unwind(ctx, mark);
+    return clamp_ok(ctx);
+}

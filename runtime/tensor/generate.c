@@ -1,0 +1,79 @@
+/* Tensors of constants and of random numbers. */
+#include "tensor/generate.h"
+
+#include <math.h>
+
+struct draw random_draw(clamp_context *ctx)
+{
+    uint64_t seed = ctx->random.seed, number = ctx->random.draws++;
+    /* The counter has 32 bits for the draw's number; the rest goes into the key. */
+    unsigned lap = (unsigned)(number >> 32) * 0x9e3779b9u;
+    return (struct draw){{(unsigned)seed, (unsigned)(seed >> 32) ^ lap}, (unsigned)number};
+}
+
+static clamp_tensor *new_from_dims(clamp_context *ctx, clamp_dtype dtype, clamp_dims dims)
+{
+    struct shape shape;
+    if (!clamp_ok(ctx) || !shape_from_dims(ctx, dims, &shape))
+        return tensor_placeholder(ctx);
+    return tensor_new(ctx, dtype, shape);
+}
+
+static bool can_hold(clamp_dtype dtype, double value)
+{
+    if (dtype == CLAMP_I32)
+        return value == trunc(value) && value >= INT32_MIN && value <= INT32_MAX;
+    if (dtype == CLAMP_U8)
+        return value == trunc(value) && value >= 0 && value <= UINT8_MAX;
+    return !isfinite(value) || fabs(value) < dtype_overflow_limit(dtype);
+}
+
+clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape, double value)
+{
+    clamp_tensor *tensor = new_from_dims(ctx, dtype, shape);
+    if (clamp_ok(ctx) && !can_hold(dtype, value))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_full: %s cannot hold %g", clamp_dtype_name(dtype),
+             value);
+    if (clamp_ok(ctx))
+        tensor_fill(tensor, value);
+    return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
+}
+
+clamp_tensor *clamp_zeros(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape)
+{
+    return clamp_full(ctx, dtype, shape, 0);
+}
+
+static clamp_tensor *new_random(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,
+                                bool normal, double offset, double spread)
+{
+    const char *function = normal ? "clamp_normal" : "clamp_uniform";
+    clamp_tensor *tensor = new_from_dims(ctx, dtype, shape);
+    if (!dtype_is_float(dtype))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "%s makes floats, not %s", function,
+             clamp_dtype_name(dtype));
+    if (!isfinite(offset) || !isfinite(spread) || spread < 0)
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "%s needs finite numbers, and %s", function,
+             normal ? "std >= 0" : "low <= high");
+    if (!clamp_ok(ctx))
+        return tensor_placeholder(ctx);
+
+    struct draw draw = random_draw(ctx);
+    int64_t count = tensor_count(tensor);
+    LAUNCH(ctx, KERNEL("tensor.cl", "tensor_random"), grid_items(spans_in(ctx, count)),
+           arg_tensor(tensor), arg_int(count), ARG_STRUCT(draw), arg_int(normal), arg_float(offset),
+           arg_float(spread));
+    return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
+}
+
+clamp_tensor *clamp_uniform(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape, double low,
+                            double high)
+{
+    return new_random(ctx, dtype, shape, false, low, high - low);
+}
+
+clamp_tensor *clamp_normal(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape, double mean,
+                           double std)
+{
+    return new_random(ctx, dtype, shape, true, mean, std);
+}

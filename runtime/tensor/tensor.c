@@ -1,0 +1,191 @@
+/* Making tensors, and their lifetimes. */
+#include "tensor/tensor.h"
+
+#include <stdlib.h>
+
+static void destroy_storage(void *self)
+{
+    struct storage *storage = self;
+    if (storage->mirror)
+        storage->mirror->mirror = NULL;
+    object_unref(storage->buffer);
+    free(storage);
+}
+
+static void destroy_tensor(void *self)
+{
+    clamp_tensor *tensor = self;
+    object_unref(tensor->node);
+    object_unref(tensor->storage);
+    free(tensor);
+}
+
+clamp_tensor *tensor_placeholder(clamp_context *ctx)
+{
+    if (!ctx)
+        return NULL;
+    /* With sizes of 1, arithmetic on its shape is harmless. */
+    clamp_tensor *placeholder = (clamp_tensor *)ctx->placeholder;
+    *placeholder =
+        (clamp_tensor){.object.refs = 1 << 30, .ctx = ctx, .shape = {0, {1, 1, 1, 1, 1, 1}}};
+    return placeholder;
+}
+
+_Static_assert(sizeof(clamp_tensor) <= sizeof(((clamp_context *)NULL)->placeholder),
+               "the context has room for the placeholder");
+
+bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *role)
+{
+    if (!clamp_ok(ctx))
+        return false;
+    if (!tensor)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is NULL", role);
+    if (tensor->ctx != ctx)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s belongs to another context", role);
+    if (!tensor->storage)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is the result of a call that failed", role);
+    if (tensor->storage->retired)
+        return fail(ctx, CLAMP_ERROR_ORDER,
+                    "%s is a view of %s from before its model changed precision or got an "
+                    "optimizer. Make the view again",
+                    role, name_string(ctx, tensor->storage->name));
+    return true;
+}
+
+clamp_tensor *tensor_outline(const clamp_tensor *tensor)
+{
+    clamp_context *ctx = tensor->ctx;
+    clamp_tensor *outline = clamp_ok(ctx) ? object_new(ctx, sizeof *outline, destroy_tensor) : NULL;
+    if (!outline || !scope_own(ctx, outline))
+        return tensor_placeholder(ctx);
+    outline->ctx = ctx;
+    outline->dtype = tensor->dtype;
+    outline->shape = tensor->shape;
+    tensor_set_contiguous_strides(outline);
+    return outline;
+}
+
+static clamp_tensor *view_of(const clamp_tensor *tensor, struct storage *storage)
+{
+    clamp_tensor *view = tensor_outline(tensor);
+    if (!clamp_ok(tensor->ctx))
+        return view;
+    view->storage = object_ref(storage);
+    view->dtype = storage ? storage->dtype : tensor->dtype;
+    view->offset = tensor->offset;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        view->strides[axis] = tensor->strides[axis];
+    return view;
+}
+
+clamp_tensor *tensor_alias(const clamp_tensor *tensor)
+{
+    return view_of(tensor, tensor->storage);
+}
+
+clamp_tensor *tensor_mirror(const clamp_tensor *tensor)
+{
+    struct storage *mirror = tensor->storage ? tensor->storage->mirror : NULL;
+    return mirror ? view_of(tensor, mirror) : NULL;
+}
+
+/* Takes over the reference to `buffer`. */
+static clamp_tensor *in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_dtype dtype,
+                               int64_t start, struct shape shape)
+{
+    clamp_tensor *tensor =
+        tensor_outline(&(clamp_tensor){.ctx = ctx, .dtype = dtype, .shape = shape});
+    struct storage *storage =
+        clamp_ok(ctx) ? object_new(ctx, sizeof *storage, destroy_storage) : NULL;
+    if (!storage) {
+        object_unref(buffer);
+        return tensor_placeholder(ctx);
+    }
+    storage->buffer = buffer;
+    storage->dtype = dtype;
+    storage->start = start;
+    tensor->storage = storage;
+    return tensor;
+}
+
+clamp_tensor *tensor_new_for(clamp_context *ctx, clamp_dtype dtype, struct shape shape,
+                             enum lifetime lifetime)
+{
+    if (!clamp_ok(ctx) || !dtype_check(ctx, dtype) || !shape_check(ctx, shape))
+        return tensor_placeholder(ctx);
+    size_t bytes = (size_t)shape_count(shape) * clamp_dtype_size(dtype);
+    return in_buffer(ctx, pool_take(ctx, bytes, lifetime), dtype, 0, shape);
+}
+
+clamp_tensor *tensor_new(clamp_context *ctx, clamp_dtype dtype, struct shape shape)
+{
+    return tensor_new_for(ctx, dtype, shape, LIFETIME_STEP);
+}
+
+clamp_tensor *tensor_zeros(clamp_context *ctx, clamp_dtype dtype, struct shape shape)
+{
+    clamp_tensor *tensor = tensor_new(ctx, dtype, shape);
+    tensor_fill(tensor, 0);
+    return tensor;
+}
+
+clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shape shape)
+{
+    if (!clamp_ok(flat->ctx))
+        return tensor_placeholder(flat->ctx);
+    return in_buffer(flat->ctx, object_ref(flat->storage->buffer), flat->dtype,
+                     flat->storage->start + flat->offset + start, shape);
+}
+
+struct arg arg_tensor(const clamp_tensor *tensor)
+{
+    if (!tensor)
+        return (struct arg){.kind = ARG_BUFFER_AND_PAIR, .pair = {0, -1}};
+    if (!tensor->storage)
+        return (struct arg){.kind = ARG_INVALID, .bytes = "the tensor's values were not saved"};
+    return (struct arg){
+        .kind = ARG_BUFFER_AND_PAIR,
+        .buffer = tensor->storage->buffer,
+        .pair = {(cl_int)(tensor->storage->start + tensor->offset), (cl_int)tensor->dtype},
+    };
+}
+
+struct arg arg_whole(const clamp_tensor *tensor)
+{
+    if (!tensor->storage || tensor->storage->start + tensor->offset != 0)
+        return (struct arg){.kind = ARG_INVALID, .bytes = "the tensor is not a whole buffer"};
+    return arg_buffer(tensor->storage->buffer);
+}
+
+clamp_tensor *clamp_keep(clamp_tensor *tensor)
+{
+    if (tensor && tensor->storage && tensor->keeps++ == 0)
+        handle_open(&tensor->kept, tensor->ctx, object_ref(tensor));
+    return tensor;
+}
+
+void clamp_release(clamp_tensor **address)
+{
+    clamp_tensor *tensor = address ? *address : NULL;
+    if (!tensor)
+        return;
+    *address = NULL;
+    if (tensor->keeps == 0)
+        scope_disown(tensor->ctx, tensor);
+    else if (--tensor->keeps == 0)
+        handle_close(&tensor->kept);
+}
+
+clamp_tensor *clamp_scope_end(clamp_context *ctx, clamp_tensor *result)
+{
+    struct scope_mark mark;
+    if (!ctx || !scope_pop(ctx, &mark))
+        return tensor_placeholder(ctx);
+    if (result && result->ctx != ctx) {
+        tensor_check(ctx, result, "clamp_scope_end: the result");
+        result = tensor_placeholder(ctx);
+    }
+    object_ref(result);
+    scope_unwind(ctx, mark);
+    return !result || scope_own(ctx, result) ? result : tensor_placeholder(ctx);
+}

@@ -1,0 +1,123 @@
+/* Tensors inside the library. Nothing here is recorded for backward.
+ *
+ * Every tensor that these functions return belongs to the current scope, so callers free nothing;
+ * object_ref keeps one longer. Once the context has failed they return the placeholder and do
+ * nothing, so a run of calls needs no checks. */
+#ifndef TENSOR_TENSOR_H
+#define TENSOR_TENSOR_H
+
+#include "device/launch.h"
+#include "tensor/shape.h"
+
+#include <clamp/tensor.h>
+
+/* A stretch of a buffer, shared by a tensor and its views. */
+struct storage {
+    struct object object;
+    struct buffer *buffer;
+    clamp_dtype dtype;
+    int64_t start;    /* in elements */
+    uint64_t version; /* counts writes in place, so that backward notices stale values */
+    int name;         /* a name id, or 0 */
+
+    /* The same values, laid out alike: a parameter's master or 16-bit copy, or the state that a
+     * running statistic returns to when a step is skipped. The model owns both. */
+    struct storage *mirror;
+    bool is_parameter;
+    bool retired; /* the parameter has moved, and views of this storage are stale */
+};
+
+struct clamp_tensor {
+    struct object object;
+    clamp_context *ctx;
+    clamp_dtype dtype;
+    struct shape shape;
+    int64_t strides[CLAMP_MAX_RANK]; /* in elements; never negative */
+    int64_t offset;                  /* from the storage's start */
+    struct storage *storage;         /* NULL if only the shape and type were kept */
+    struct node *node;               /* autograd's; counted. NULL if no gradient flows */
+
+    struct handle kept;
+    int keeps;
+};
+
+/* What a failed call returns. NULL if `ctx` is. */
+clamp_tensor *tensor_placeholder(clamp_context *ctx);
+
+/* Fails unless `tensor` is a user's live tensor of this context. `role` names it in messages. */
+bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *role);
+
+/* Contiguous, with undefined contents. */
+clamp_tensor *tensor_new(clamp_context *ctx, clamp_dtype dtype, struct shape shape);
+clamp_tensor *tensor_new_for(clamp_context *ctx, clamp_dtype dtype, struct shape shape,
+                             enum lifetime lifetime);
+clamp_tensor *tensor_zeros(clamp_context *ctx, clamp_dtype dtype, struct shape shape);
+
+/* A contiguous tensor with a storage of its own, inside `flat` from element `start` on. */
+clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shape shape);
+
+/* Another handle to the same elements, with no node. Change its geometry to make a view. */
+clamp_tensor *tensor_alias(const clamp_tensor *tensor);
+
+/* The shape and type alone. */
+clamp_tensor *tensor_outline(const clamp_tensor *tensor);
+
+/* The same elements in the mirror; NULL if there is none. */
+clamp_tensor *tensor_mirror(const clamp_tensor *tensor);
+
+static inline int64_t tensor_count(const clamp_tensor *tensor)
+{
+    return shape_count(tensor->shape);
+}
+
+/* The size of an axis, which may be negative; 1 for axes that the tensor lacks. */
+static inline int64_t tensor_dim(const clamp_tensor *tensor, int axis)
+{
+    int resolved = axis < 0 ? axis + tensor->shape.rank : axis;
+    return resolved >= 0 && resolved < tensor->shape.rank ? tensor->shape.dims[resolved] : 1;
+}
+
+/* A kernel's TENSOR(x) parameter. NULL is absent. The kernel sees the first element; strides are
+ * for the caller to pass, or to rule out with tensor_contiguous. */
+struct arg arg_tensor(const clamp_tensor *tensor);
+
+/* A plain pointer parameter, for a tensor that is all of its buffer, as tensor_new's are. */
+struct arg arg_whole(const clamp_tensor *tensor);
+
+/* ---- view.c: no data moves unless it says so. Arguments must be valid. ---- */
+
+bool tensor_is_contiguous(const clamp_tensor *tensor);
+void tensor_set_contiguous_strides(clamp_tensor *tensor);
+clamp_tensor *tensor_reshape(clamp_tensor *tensor, struct shape shape); /* copies if it must */
+clamp_tensor *tensor_permute(const clamp_tensor *tensor, const int *order);
+clamp_tensor *tensor_transpose(const clamp_tensor *tensor, int axis_a, int axis_b);
+clamp_tensor *tensor_expand(const clamp_tensor *tensor, struct shape shape);
+clamp_tensor *tensor_slice(const clamp_tensor *tensor, int axis, int64_t start, int64_t count,
+                           int64_t step);
+
+/* ---- copy.c: `from` broadcasts to `to`, and is converted. Mirrors are not touched. ---- */
+
+void tensor_copy(clamp_tensor *to, const clamp_tensor *from);
+void tensor_fill(clamp_tensor *tensor, double value);
+void tensor_accumulate(clamp_tensor *to, const clamp_tensor *from);
+
+/* from * factor, clipped to [-limit, limit]. A NULL factor makes it a plain copy. */
+void tensor_copy_scaled(clamp_tensor *to, const clamp_tensor *from, const clamp_tensor *factor,
+                        double limit);
+
+/* A contiguous copy. */
+clamp_tensor *tensor_clone(const clamp_tensor *tensor, clamp_dtype dtype);
+
+/* The tensor itself if it already qualifies, else a contiguous copy. Both pass NULL through. */
+clamp_tensor *tensor_contiguous(clamp_tensor *tensor);
+clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype);
+
+/* A write in place: copies to the tensor and its mirror, and counts a new version. */
+void tensor_assign(clamp_tensor *to, const clamp_tensor *from);
+
+/* ---- transfer.c: the tensor must be contiguous, and `data` of its type. ---- */
+
+bool tensor_upload(clamp_tensor *tensor, const void *data);
+bool tensor_download(const clamp_tensor *tensor, void *data);
+
+#endif

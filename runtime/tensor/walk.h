@@ -1,0 +1,20 @@
+/* Walking several tensors of any strides in step: the host's side of cl/layout.h. */
+#ifndef TENSOR_WALK_H
+#define TENSOR_WALK_H
+
+#include "tensor/tensor.h"
+
+#include "layout.h"
+
+/* Operands broadcast to `shape`; NULL ones are skipped. */
+struct layout layout_of(const clamp_context *ctx, struct shape shape,
+                        const clamp_tensor *const operands[LAYOUT_OPERANDS]);
+#define LAYOUT_OF(ctx, shape, ...)                                                                 \
+    layout_of(ctx, shape, (const clamp_tensor *[LAYOUT_OPERANDS]){__VA_ARGS__})
+
+static inline struct grid grid_for(const struct layout *layout)
+{
+    return grid_items((int64_t)layout->rows * layout->spans_per_row);
+}
+
+#endif

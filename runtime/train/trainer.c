@@ -1,0 +1,184 @@
+#include "train/trainer.h"
+
+#include <clamp/autograd.h>
+
+#include <math.h>
+#include <stdlib.h>
+
+static void destroy_trainer(void *self)
+{
+    clamp_trainer *trainer = self;
+    if (trainer->scaler)
+        trainer->scaler->on_report = NULL;
+    object_unref(trainer->scaler);
+    object_unref(trainer->optim);
+    free(trainer);
+}
+
+static void on_report(void *user, const struct step_report *report)
+{
+    clamp_trainer *trainer = user;
+    const struct step_notes *notes = &report->state.last_notes;
+    const clamp_step_record record = {
+        .step = report->number,
+        .loss = notes->loss_sum / (float)notes->losses,
+        .scale = report->state.last_scale,
+        .grad_norm = notes->grad_norm,
+        .lr = notes->lr,
+        .applied = outcome_of(notes) == STEP_APPLIED,
+    };
+    trainer->stats.applied += record.applied;
+    trainer->stats.skipped += !record.applied;
+    trainer->stats.loss = record.loss;
+    trainer->stats.scale = report->state.scale;
+    if (trainer->opts.on_step)
+        trainer->opts.on_step(trainer->opts.on_step_user, &record);
+}
+
+static bool check_options(clamp_context *ctx, const clamp_trainer_opts *opts)
+{
+    if ((unsigned)opts->on_overflow > CLAMP_SKIP)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%d is not a clamp_overflow_mode",
+                    (int)opts->on_overflow);
+    if (opts->accumulate < 1)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "accumulate must be at least 1, not %d",
+                    opts->accumulate);
+    if (!(opts->clip_norm >= 0 && opts->clip_value >= 0) ||
+        (opts->clip_norm > 0 && opts->clip_value > 0))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "clip_norm (%g) and clip_value (%g) must not be negative, or both be set",
+                    opts->clip_norm, opts->clip_value);
+    return precision_check(ctx, "clamp_trainer_new", opts->precision, opts->level);
+}
+
+clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *given)
+{
+    clamp_context *ctx = optim ? optim->ctx : NULL;
+    clamp_trainer_opts opts = {CLAMP_TRAINER_DEFAULTS};
+    if (!optim || !options_read(ctx, "clamp_trainer_new", &opts, given) ||
+        !check_options(ctx, &opts))
+        return NULL;
+    clamp_trainer *trainer = object_new(ctx, sizeof *trainer, destroy_trainer);
+    if (!trainer)
+        return NULL;
+
+    const clamp_scaler_opts *unit_scale = CLAMP_SCALER_OPTS(.init_scale = 1, .dynamic = 0);
+    bool scales = opts.precision == CLAMP_F16 && (opts.level == CLAMP_O1 || opts.level == CLAMP_O2);
+    trainer->ctx = ctx;
+    trainer->optim = object_ref(optim);
+    trainer->scaler = scaler_new(ctx, opts.scaler || scales ? opts.scaler : unit_scale);
+    trainer->opts = opts;
+    trainer->opts.scaler = NULL;
+    if (!clamp_model_set_precision(optim->model, opts.precision, opts.level)) {
+        object_unref(trainer);
+        return NULL;
+    }
+    trainer->scaler->on_report = on_report;
+    trainer->scaler->report_user = trainer;
+    trainer->stats.loss = NAN;
+    trainer->stats.scale = clamp_scaler_get_scale(trainer->scaler);
+    handle_open(&trainer->handle, ctx, trainer);
+    return trainer;
+}
+
+void clamp_trainer_free(clamp_trainer **trainer)
+{
+    if (trainer && *trainer) {
+        handle_close(&(*trainer)->handle);
+        *trainer = NULL;
+    }
+}
+
+/* Forward and backward. The callback's temporaries are gone before backward starts. */
+static void run_batch(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user)
+{
+    clamp_context *ctx = trainer->ctx;
+    struct autograd *state = autograd_state(ctx);
+    const struct modes modes = state->modes;
+    struct scope_mark mark = scope_mark(ctx);
+    sites_restart(state);
+    clamp_autocast_begin(ctx, trainer->opts.precision, trainer->opts.level);
+    clamp_tensor *loss = loss_fn(user);
+    tensor_check(ctx, loss, "the result of the loss callback");
+    state->modes = modes;
+    ctx->scopes.path = mark.path;
+    clamp_tensor *scaled = object_ref(clamp_scaler_scale(trainer->scaler, loss));
+    scope_unwind(ctx, mark);
+    clamp_backward(scaled);
+    object_unref(scaled);
+}
+
+static void drop_batches_in_hand(clamp_trainer *trainer)
+{
+    const clamp_model *model = trainer->optim->model;
+    scaler_abandon_step(trainer->scaler);
+    if (model->statistics)
+        tensor_copy(model->statistics, model->committed);
+    trainer->batches_in_hand = 0;
+}
+
+static bool step_optimizer(clamp_trainer *trainer)
+{
+    clamp_optim *optim = trainer->optim;
+    optim->batches = trainer->batches_in_hand;
+    optim->max_norm = trainer->opts.clip_norm > 0 ? trainer->opts.clip_norm : INFINITY;
+    optim->max_value = trainer->opts.clip_value > 0 ? trainer->opts.clip_value : INFINITY;
+    trainer->batches_in_hand = 0;
+    return optim_step(optim, trainer->scaler, "clamp_trainer_step") &&
+           scaler_update(trainer->scaler, trainer->stats.steps);
+}
+
+static bool enter(clamp_trainer *trainer, const char *function)
+{
+    if (!trainer || !clamp_ok(trainer->ctx))
+        return false;
+    if (trainer->in_step)
+        return fail(trainer->ctx, CLAMP_ERROR_ORDER, "%s cannot be called from the loss callback",
+                    function);
+    if (trainer->interrupted)
+        drop_batches_in_hand(trainer);
+    trainer->in_step = true;
+    return true;
+}
+
+static bool leave(clamp_trainer *trainer)
+{
+    trainer->in_step = false;
+    trainer->interrupted = !clamp_ok(trainer->ctx);
+    return !trainer->interrupted;
+}
+
+bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user)
+{
+    if (trainer && !loss_fn)
+        return fail(trainer->ctx, CLAMP_ERROR_ARGUMENT, "clamp_trainer_step: the callback is NULL");
+    if (!enter(trainer, "clamp_trainer_step"))
+        return false;
+    if (trainer->batches_in_hand == 0)
+        optim_end_step(trainer->optim, GRAD_NONE);
+    run_batch(trainer, loss_fn, user);
+    if (clamp_ok(trainer->ctx)) {
+        trainer->stats.steps++;
+        if (++trainer->batches_in_hand >= trainer->opts.accumulate)
+            step_optimizer(trainer);
+    }
+    return leave(trainer);
+}
+
+bool clamp_trainer_flush(clamp_trainer *trainer)
+{
+    if (!enter(trainer, "clamp_trainer_flush"))
+        return false;
+    if (trainer->batches_in_hand > 0)
+        step_optimizer(trainer);
+    return leave(trainer);
+}
+
+const clamp_train_stats *clamp_trainer_stats(clamp_trainer *trainer)
+{
+    static const clamp_train_stats none = {.loss = NAN, .scale = NAN};
+    if (!trainer)
+        return &none;
+    scaler_catch_up(trainer->scaler);
+    return &trainer->stats;
+}
