@@ -1,0 +1,121 @@
+#include "io/sink.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
+
+enum { MAX_ATTEMPTS = 1000, MAX_TRANSFER = 1 << 30 };
+
+static void fail_with_errno(const struct sink *sink)
+{
+    fail(sink->ctx, CLAMP_ERROR_FILE, "%s: cannot be written: %s", sink->path, strerror(errno));
+}
+
+/* Beside the target, as a rename cannot cross file systems. mkstemp would ignore the umask. */
+static void create_temporary(struct sink *sink)
+{
+    const char *slash = strrchr(sink->target, '/');
+    if (slash)
+        text_add(&sink->folder, "%.*s/", (int)(slash - sink->target), sink->target);
+    else
+        text_add(&sink->folder, "./");
+
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        sink->temporary.length = 0;
+        text_add(&sink->temporary, "%sclamp-%ld-%d.tmp", sink->folder.chars, (long)getpid(),
+                 attempt);
+        sink->file = open(sink->temporary.chars, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (sink->file >= 0 || errno != EEXIST)
+            break;
+    }
+    if (sink->file < 0)
+        fail_with_errno(sink);
+}
+
+void sink_open(struct sink *sink, clamp_context *ctx, const char *function, const char *path)
+{
+    *sink = (struct sink){.ctx = ctx, .path = path, .file = -1};
+    if (!clamp_ok(ctx) || !path || !path[0]) {
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "%s: the path is NULL or empty", function);
+        return;
+    }
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (exists && !S_ISREG(old.st_mode)) {
+        fail(ctx, CLAMP_ERROR_FILE, "%s: cannot be written: it is a %s. Name a regular file", path,
+             S_ISDIR(old.st_mode) ? "directory" : "pipe or device");
+        return;
+    }
+    sink->target = exists ? realpath(path, NULL) : host_string(ctx, path);
+    if (!sink->target || (exists && access(path, W_OK) != 0)) {
+        fail_with_errno(sink);
+        return;
+    }
+    create_temporary(sink);
+    if (exists && sink->file >= 0)
+        fchmod(sink->file, old.st_mode & 0777); /* not every file system has modes */
+}
+
+void sink_write(struct sink *sink, const void *data, size_t size)
+{
+    const char *bytes = data;
+    for (size_t done = 0; done < size && clamp_ok(sink->ctx);) {
+        size_t wanted = size - done < MAX_TRANSFER ? size - done : MAX_TRANSFER;
+        ssize_t written = write(sink->file, bytes + done, wanted);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            fail_with_errno(sink);
+    }
+}
+
+void sink_write_number(struct sink *sink, uint64_t number, size_t size)
+{
+    sink_write(sink, &number, size);
+}
+
+void sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtype dtype)
+{
+    size_t count = (size_t)tensor_count(tensor), size = clamp_dtype_size(dtype);
+    void *data = clamp_ok(sink->ctx) ? host_alloc(sink->ctx, count, size) : NULL;
+    if (data && clamp_tensor_read(tensor, dtype, data, (int64_t)count))
+        sink_write(sink, data, count * size);
+    free(data);
+}
+
+/* Makes the rename last. The new file is in place by now, so a failure is only a warning. */
+static void sync_folder(const struct sink *sink)
+{
+    int folder = open(sink->folder.chars, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || (fsync(folder) != 0 && errno != EINVAL))
+        log_message(sink->ctx, CLAMP_LOG_WARNING,
+                    "%s is written, but may not survive a power cut: syncing its folder gave: %s",
+                    sink->path, strerror(errno));
+    if (folder >= 0)
+        close(folder);
+}
+
+bool sink_finish(struct sink *sink)
+{
+    clamp_context *ctx = sink->ctx;
+    if (sink->file >= 0) {
+        if (clamp_ok(ctx) && fsync(sink->file) != 0)
+            fail_with_errno(sink);
+        if (close(sink->file) != 0)
+            fail_with_errno(sink);
+        if (clamp_ok(ctx) && rename(sink->temporary.chars, sink->target) != 0)
+            fail_with_errno(sink);
+        if (clamp_ok(ctx))
+            sync_folder(sink);
+        else
+            unlink(sink->temporary.chars);
+    }
+    free(sink->target);
+    return clamp_ok(ctx);
+}

@@ -1,0 +1,44 @@
+/* Reading a file, gzipped or plain. Every failure is recorded with the file's name. */
+#ifndef IO_SOURCE_H
+#define IO_SOURCE_H
+
+#include "core/context.h"
+
+enum { SOURCE_START_SIZE = 64 };
+
+struct source {
+    clamp_context *ctx;
+    char *path;
+    int file;
+    int64_t file_size, file_position;
+    int64_t position;          /* in the contents, which differ from the file if it is gzipped */
+    struct inflater *inflater; /* NULL if it is not */
+
+    /* How the contents begin, to tell the format by. Zeros follow the end. */
+    unsigned char start[SOURCE_START_SIZE + 1];
+    size_t start_size;
+};
+
+/* Takes regular files that are not empty. Close the source even if this fails. */
+bool source_open(struct source *source, clamp_context *ctx, const char *function, const char *path);
+void source_close(struct source *source);
+
+/* Fails if the contents end first. */
+bool source_read(struct source *source, void *data, size_t size);
+
+/* For plain files only. */
+void source_seek(struct source *source, int64_t position);
+
+/* Fails, without reading, if it is clear that `size` more bytes will not come. */
+bool source_expect(struct source *source, int64_t size);
+
+/* Fails unless the contents end here, with a good checksum if they have one. */
+bool source_expect_end(struct source *source);
+
+bool source_starts_with(const struct source *source, const void *magic, size_t size);
+
+/* Records CLAMP_ERROR_FILE as "PATH: message". */
+void source_error(const struct source *source, const char *format, ...) PRINTF_LIKE(2);
+#define refuse(...) (source_error(__VA_ARGS__), returned_false())
+
+#endif
