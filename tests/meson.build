@@ -1,4 +1,10 @@
 cunit = dependency('cunit')
+libdl = cc.find_library('dl', required: false)
+
+folders = [
+  '-DTESTS_FOLDER="@0@"'.format(meson.current_source_dir()),
+  '-DTOOLS_FOLDER="@0@"'.format(meson.project_build_root() / 'tools'),
+]
 
 test_support = static_library(
   'support',
@@ -6,15 +12,32 @@ test_support = static_library(
   'support/checks.c',
   'support/harness.c',
   'support/main.c',
+  'support/network.c',
+  'support/program.c',
   'support/values.c',
   dependencies: [clamp_internals, cunit],
   include_directories: '.',
+  c_args: folders,
 )
 
 # Tests in the suite "kernels" also run under Oclgrind, without their LARGE_TESTs.
 test_files = {
+  'amp/overflow': 'kernels',
+  'amp/scaler': 'kernels',
+  'autograd/autocast': 'host',
+  'autograd/tape': 'host',
+  'cli/basics': 'host',
+  'cli/train': 'host',
+  'core/context': 'host',
+  'device/programs': 'host',
+  'nn/model': 'host',
   'ops/arithmetic': 'kernels',
   'ops/matmul': 'kernels',
+  'optim/optim': 'kernels',
+  'tensor/convert': 'kernels',
+  'tensor/tensor': 'kernels',
+  'train/steady_state': 'host',
+  'train/trainer': 'host',
 }
 
 foreach path, suite : test_files
@@ -22,9 +45,9 @@ foreach path, suite : test_files
     path.underscorify(),
     path + '.c',
     link_with: test_support,
-    dependencies: [clamp_internals, cunit],
+    dependencies: [clamp_internals, cunit, libdl],
     include_directories: '.',
-    c_args: '-DTESTS_FOLDER="@0@"'.format(meson.current_source_dir()),
+    c_args: folders,
   )
-  test(path.underscorify(), program, suite: suite, timeout: 1200)
+  test(path.underscorify(), program, suite: suite, timeout: 1200, depends: clamp_program)
 endforeach

@@ -1,0 +1,15 @@
+# The program uses public headers only. It links CLBlast itself to time it untuned.
+clamp_program = executable(
+  'clamp',
+  'cli/bench.c',
+  'cli/console.c',
+  'cli/data.c',
+  'cli/devices.c',
+  'cli/flags.c',
+  'cli/job.c',
+  'cli/main.c',
+  'cli/models.c',
+  'cli/progress.c',
+  'cli/train.c',
+  dependencies: [clamp_dep, clblast, opencl, jansson, libm],
+)

@@ -2,6 +2,7 @@
 #ifndef CLAMP_CLAMP_H
 #define CLAMP_CLAMP_H
 
+#include <clamp/array.h>
 #include <clamp/autocast.h>
 #include <clamp/autograd.h>
 #include <clamp/context.h>

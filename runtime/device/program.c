@@ -198,3 +198,12 @@ const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id)
     const struct kernel *stored = &program->kernels[program->kernel_count++];
     return device_check(ctx, status, "describe a kernel") ? stored : NULL;
 }
+
+const char *program_kernel_name(const clamp_context *ctx, size_t index)
+{
+    const struct programs *programs = ctx->device->programs;
+    for (size_t i = 0; i < programs->count; index -= programs->items[i++].kernel_count)
+        if (index < programs->items[i].kernel_count)
+            return programs->items[i].kernels[index].name;
+    return NULL;
+}

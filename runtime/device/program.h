@@ -24,4 +24,7 @@ void programs_close(clamp_context *ctx);
 /* Valid until the next call. NULL on failure. */
 const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id);
 
+/* The name of each kernel that has been used, in turn; NULL past the end. */
+const char *program_kernel_name(const clamp_context *ctx, size_t index);
+
 #endif

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include "device/pool.h"
+#include "device/program.h"
 
 #include <CUnit/Basic.h>
 #include <ftw.h>
@@ -97,6 +98,17 @@ static bool is_chosen(const struct test *test, int argc, char **argv)
     return argc == 1 && !(test->large && test_small_only());
 }
 
+/* So that CI can tell that Oclgrind has seen every kernel. */
+static void list_kernels_used(void)
+{
+    const char *path = getenv("CLAMP_TEST_KERNELS"), *name;
+    FILE *list = path ? fopen(path, "w") : NULL;
+    for (size_t i = 0; list && (name = program_kernel_name(ctx, i)); i++)
+        fprintf(list, "%s\n", name);
+    if (list)
+        fclose(list);
+}
+
 int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -117,6 +129,7 @@ int main(int argc, char **argv)
     bool passed = CU_get_number_of_tests_run() > 0 && CU_get_number_of_failures() == 0;
 
     CU_cleanup_registry();
+    list_kernels_used();
     clamp_close(&ctx);
     remove_temp_folder();
     return passed ? 0 : 1;

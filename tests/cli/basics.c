@@ -1,0 +1,70 @@
+/* Usage, devices and the benchmark. */
+#include "support/program.h"
+
+#include <sys/stat.h>
+
+TEST(wrong_usage_exits_with_2_and_names_the_mistake)
+{
+    CHECK_EXIT(CLAMP("trian"), 2, "no command \"trian\"", "train");
+    CHECK_EXIT(CLAMP("train"), 2, "--model is missing");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--epoch", "1"), 2, "unknown flag --epoch",
+               "--help");
+    CHECK_EXIT(CLAMP("train", "--model", "resnet"), 2, "--model must be one of mlp");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--batch", "0"), 2,
+               "--batch must be a whole number");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--steps", "1e3"), 2, "\"1e3\"");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--lr", "0,01"), 2, "\"0,01\"");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--lr=nan"), 2, "--lr must be a number");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--log", "--json"), 2, "--log needs a value");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--steps", "1", "--epochs", "1"), 2, "not both");
+    CHECK_EXIT(CLAMP("train", "--model", "mlp", "--images", "x"), 2, "--labels");
+    CHECK_EXIT(CLAMP("bench"), 2, "missing");
+
+    struct outcome help = CLAMP("train", "--help");
+    CHECK(help.status == 0 && strstr(help.out, "--precision fp32|fp16|bf16"));
+}
+
+TEST(devices_are_listed_and_chosen)
+{
+    const clamp_device_info *ours = clamp_context_device(ctx);
+    struct outcome run = CLAMP("devices", "--json");
+    json_t *device = json_array_get(json_object_get(run.json, "devices"), (size_t)ours->index);
+    CHECK(run.status == 0 && json_is_true(json_object_get(device, "chosen")));
+    CHECK(strstr(CLAMP("devices", "--device", ours->name).out, "<- chosen"));
+    CHECK_EXIT(CLAMP("CLAMP_DEVICE=abacus", "devices"), 1, "matches \"abacus\"", ours->name);
+    CHECK_EXIT(CLAMP("devices", "--device", "99"), 1, "matches \"99\"");
+    CHECK_EXIT(CLAMP("CLAMP_KERNELS=fast", "train", "--model", "mlp"), 1, "cpu or gpu");
+}
+
+TEST(no_platform_is_explained)
+{
+    char vendors[4096];
+    mkdir(temp_path("no vendors"), 0700);
+    snprintf(vendors, sizeof vendors, "OCL_ICD_VENDORS=%s", temp_path("no vendors"));
+    CHECK_EXIT(CLAMP(vendors, "OCL_ICD_FILENAMES=", "devices"), 1, "no OpenCL platform",
+               "pocl-opencl-icd");
+    struct outcome run = CLAMP(vendors, "OCL_ICD_FILENAMES=", "train", "--model", "mlp", "--json");
+    CHECK_EXIT(run, 1, "no OpenCL platform");
+    CHECK(json_is_string(json_object_get(run.json, "error")));
+}
+
+TEST(an_unwritable_cache_does_not_hide_the_device)
+{
+    char cache[4096];
+    snprintf(cache, sizeof cache, "XDG_CACHE_HOME=%s", write_temp_file("a file", "", 0, "", 0));
+    struct outcome run = CLAMP(cache, "devices");
+    CHECK(run.status == 0 && strstr(run.out, "<- chosen"));
+}
+
+TEST(the_benchmark_reports_each_type_beside_stock_clblast)
+{
+    struct outcome run = CLAMP("bench", "matmul", "--size", "33", "--json");
+    json_t *results = json_object_get(run.json, "results");
+    CHECKF(run.status == 0 && json_array_size(results) == 4, "%s", run.err);
+    double stock_ms = json_field(json_array_get(results, 0), "ms");
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        json_t *row = json_array_get(results, i);
+        CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6, 2 * 33 * 33 * 33, 1);
+        CHECK_NEAR(json_field(row, "times_stock") * json_field(row, "ms") / stock_ms, 1, 1e-6);
+    }
+}

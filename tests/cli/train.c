@@ -1,0 +1,81 @@
+#include "support/program.h"
+
+enum { IMAGES = 50, PIXELS = 28 * 28 };
+
+static const char *images, *labels;
+
+static const char *write_labels(const char *name, uint8_t count, int bad_at)
+{
+    uint8_t values[IMAGES];
+    for (int i = 0; i < IMAGES; i++)
+        values[i] = (uint8_t)(i == bad_at ? 10 : i % 10);
+    return write_temp_file(name, (uint8_t[]){0, 0, 8, 1, 0, 0, 0, count}, 8, values, count);
+}
+
+/* Each class is a bright row of its own. */
+static const char *write_images(const char *name, size_t cut)
+{
+    static uint8_t pixels[IMAGES][28][28];
+    for (int i = 0; i < IMAGES; i++)
+        memset(pixels[i][i % 10], 200 + i, 28);
+    return write_temp_file(name, (uint8_t[]){0, 0, 8, 3, 0, 0, 0, IMAGES, 0, 0, 0, 28, 0, 0, 0, 28},
+                           16, pixels, sizeof pixels - cut);
+}
+
+#define TRAIN(...)                                                                                 \
+    (images = write_images("my imägés", 0), labels = write_labels("labels", IMAGES, -1),           \
+     CLAMP("train", "--model", "mlp", "--json", "--images", images, "--labels", labels,            \
+           __VA_ARGS__))
+
+TEST(fashion_mnist_trains_by_default)
+{
+    struct outcome run = CLAMP("train", "--model", "mlp", "--steps", "60", "--json");
+    CHECK_EXIT(run, 0, "compiling kernels", "step 60/60", "loss ", "scale ", "ms/step", "left");
+    CHECK(json_field(run.json, "accuracy") > 0.72 && json_field(run.json, "loss") < 0.8);
+    CHECK(json_field(run.json, "steps") == 60 && json_field(run.json, "applied") == 60);
+    CHECK(json_field(run.json, "skipped") == 0 && json_field(run.json, "replayed") == 0);
+    CHECK(json_field(run.json, "scale") == 65536 && json_field(run.json, "step_ms") > 0);
+    CHECK(json_field(run.json, "peak_bytes") > 669706 * 18);
+    CHECK(json_is_string(json_object_get(run.json, "device")));
+    CHECK(json_is_array(json_object_get(run.json, "pinned")));
+    CHECK(json_is_object(json_object_get(run.json, "causes")));
+}
+
+TEST(epochs_cover_the_data_and_the_log_has_each_step)
+{
+    const char *log = temp_path("log.jsonl");
+    struct outcome run = TRAIN("--epochs", "4", "--batch", "16", "--log", log, "--precision",
+                               "bf16", "--test-images", images, "--test-labels", labels);
+    CHECK(json_field(run.json, "steps") == 16 && json_field(run.json, "accuracy") == 1);
+
+    char *text = read_text_file(log);
+    int count = 0;
+    double loss = NAN;
+    for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n")) {
+        json_t *record = json_loads(line, 0, NULL);
+        CHECK(json_field(record, "step") == ++count && json_field(record, "grad_norm") > 0);
+        loss = json_field(record, "loss");
+        json_decref(record);
+    }
+    CHECK(count == 16 && loss == json_field(run.json, "loss"));
+    free(text);
+}
+
+TEST(the_seed_fixes_the_run)
+{
+    double loss = json_field(TRAIN("--steps", "6", "--batch", "16", "--seed", "7").json, "loss");
+    CHECK(json_field(TRAIN("--steps", "6", "--batch", "16", "--seed", "7").json, "loss") == loss);
+    CHECK(fabs(json_field(TRAIN("--steps", "6", "--batch", "16").json, "loss") - loss) > 0);
+}
+
+TEST(bad_files_are_named)
+{
+    CHECK_EXIT(TRAIN("--images", "missing.idx"), 1, "missing.idx", "No such file");
+    CHECK_EXIT(TRAIN("--images", write_images("short", 1)), 1, "short", "cut off");
+    CHECK_EXIT(TRAIN("--images", labels), 1, "labels' file");
+    CHECK_EXIT(TRAIN("--labels", write_labels("fewer", 49, -1)), 1, "50 images", "49 values");
+    CHECK_EXIT(TRAIN("--labels", write_labels("bad", IMAGES, 17)), 1, "label 10 at position 17",
+               "0 to 9");
+    CHECK_EXIT(TRAIN("--log", temp_path("no/folder")), 1, "cannot write the log");
+    CHECK_EXIT(TRAIN("--log", "/dev/full"), 1, "cannot write the log", "No space");
+}

@@ -1,0 +1,100 @@
+#include "support/program.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+enum { MAX_WORDS = 64 };
+
+extern char **environ;
+
+static const char *out_path, *err_path;
+
+pid_t program_start(const char *program, const char *const *words)
+{
+    if (!out_path) {
+        out_path = temp_path("stdout");
+        err_path = temp_path("stderr");
+    }
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", TOOLS_FOLDER, program);
+    const char *argv[MAX_WORDS] = {"env"};
+    int count = 1;
+    while (*words && **words != '-' && strchr(*words, '='))
+        argv[count++] = *words++;
+    argv[count++] = path;
+    while (*words && count < MAX_WORDS - 1)
+        argv[count++] = *words++;
+
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, 1, out_path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&actions, 2, err_path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    if (posix_spawnp(&child, "env", &actions, NULL, (char *const *)argv, environ) != 0)
+        abort();
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+char *read_text_file(const char *path)
+{
+    FILE *file = fopen(path, "rb");
+    long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : 0;
+    char *text = calloc((size_t)size + 1, 1);
+    if (!text ||
+        (file && (fseek(file, 0, SEEK_SET) || fread(text, 1, (size_t)size, file) != (size_t)size)))
+        abort();
+    if (file)
+        fclose(file);
+    return text;
+}
+
+struct outcome program_wait(pid_t child)
+{
+    static struct outcome last;
+    int status;
+    if (waitpid(child, &status, 0) != child)
+        abort();
+    free((void *)last.out);
+    free((void *)last.err);
+    json_decref(last.json);
+
+    last.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    last.out = read_text_file(out_path);
+    last.err = read_text_file(err_path);
+    const char *line = last.out;
+    for (const char *end; (end = strchr(line, '\n')) && end[1];)
+        line = end + 1;
+    last.json = json_loads(line, 0, NULL);
+    return last;
+}
+
+double json_field(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+bool test_exit(struct outcome outcome, int status, const char *const *parts, const char *file,
+               int line)
+{
+    bool held =
+        test_check(outcome.status == status, file, line, "the exit status is %d, not %d:\n%s",
+                   outcome.status, status, outcome.err);
+    for (; *parts && held; parts++)
+        held = test_check(strstr(outcome.err, *parts), file, line, "\"%s\" is not in:\n%s", *parts,
+                          outcome.err);
+    return held;
+}
+
+const char *write_temp_file(const char *name, const void *head, size_t head_size, const void *body,
+                            size_t body_size)
+{
+    const char *path = temp_path(name);
+    FILE *file = fopen(path, "wb");
+    if (!file || fwrite(head, 1, head_size, file) != head_size ||
+        fwrite(body, 1, body_size, file) != body_size || fclose(file) != 0)
+        abort();
+    return path;
+}

@@ -1,0 +1,11 @@
+/* Each command takes the words after its name, and returns the exit status. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+int command_bench(int argc, char **argv);
+int command_devices(int argc, char **argv);
+int command_train(int argc, char **argv);
+
+#endif

@@ -1,0 +1,114 @@
+#include "console.h"
+
+#include "commands.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static bool status_is_showing;
+static char failure[4096];
+
+bool is_terminal(void)
+{
+    return isatty(STDERR_FILENO);
+}
+
+static void clear_status(void)
+{
+    if (status_is_showing)
+        fputs("\r\033[K", stderr);
+    status_is_showing = false;
+}
+
+void show_status(const char *line)
+{
+    clear_status();
+    status_is_showing = is_terminal();
+    fprintf(stderr, "%s%s", line, status_is_showing ? "" : "\n");
+}
+
+void say(const char *format, ...)
+{
+    clear_status();
+    va_list args;
+    va_start(args, format);
+    fputs("clamp: ", stderr);
+    vfprintf(stderr, format, args);
+    fputc('\n', stderr);
+    va_end(args);
+}
+
+void note_failure(const char *format, ...)
+{
+    if (*failure)
+        return;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(failure, sizeof failure, format, args);
+    va_end(args);
+    say("error: %s", failure);
+}
+
+static void on_log(void *user, clamp_log_level level, const char *message)
+{
+    (void)user;
+    if (level == CLAMP_LOG_ERROR)
+        note_failure("%s", message);
+    else
+        say("%s", message);
+}
+
+clamp_context *open_context(const char *device, uint64_t seed, bool verbose)
+{
+    return clamp_open(CLAMP_OPEN_OPTS(.device = device, .seed = seed, .log = on_log,
+                                      .log_level = verbose ? CLAMP_LOG_VERBOSE : CLAMP_LOG_INFO));
+}
+
+int finish(clamp_context **ctx, json_t *result, bool json)
+{
+    clear_status();
+    if (ctx && !clamp_sync(*ctx))
+        note_failure("%s", clamp_error_message(*ctx));
+    clamp_close(ctx);
+
+    if (json) {
+        result = result ? result : json_object();
+        if (*failure)
+            json_object_set_new(result, "error", json_text(failure));
+        json_dumpf(result, stdout, JSON_REAL_PRECISION(9));
+        putchar('\n');
+    }
+    json_decref(result);
+    return *failure ? EXIT_FAILED : EXIT_DONE;
+}
+
+json_t *json_figure(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char *ascii = string ? NULL : strdup(text);
+    if (!ascii)
+        return string;
+    for (char *c = ascii; *c; c++)
+        if ((unsigned char)*c > 127)
+            *c = '?';
+    string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,41 @@
+/* What the program says. Messages and progress go to stderr, results to stdout. */
+#ifndef CLI_CONSOLE_H
+#define CLI_CONSOLE_H
+
+#include <clamp/clamp.h>
+
+#include <jansson.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+/* A line that starts with "clamp: ". */
+void say(const char *format, ...) PRINTF_LIKE(1);
+
+/* Says why the command failed, and keeps the first such message for finish(). */
+void note_failure(const char *format, ...) PRINTF_LIKE(1);
+#define complain(...) (note_failure(__VA_ARGS__), returned_false())
+
+static inline bool returned_false(void)
+{
+    return false;
+}
+
+/* A line that the next one replaces, on a terminal. */
+void show_status(const char *line);
+bool is_terminal(void);
+
+/* A context whose log goes to stderr. */
+clamp_context *open_context(const char *device, uint64_t seed, bool verbose);
+
+/* Ends a command: reports any failure, closes *ctx, prints `result` if JSON was asked for, and
+ * frees it. `ctx` and `result` may be NULL. Returns the exit status. */
+int finish(clamp_context **ctx, json_t *result, bool json);
+
+/* JSON has no NaN, infinity or bytes that are not UTF-8: those become null and '?'. */
+json_t *json_figure(double value);
+json_t *json_text(const char *text);
+
+double seconds_now(void);
+
+#endif

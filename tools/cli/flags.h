@@ -1,0 +1,34 @@
+/* Command-line flags, from a table that is also their help. Unlike getopt_long this takes no
+ * abbreviations, which a later flag could make ambiguous. */
+#ifndef CLI_FLAGS_H
+#define CLI_FLAGS_H
+
+#include "console.h"
+
+/* Exactly one of the destinations is set. */
+struct flag {
+    const char *name;  /* "--steps"; without the dashes it is a required word, such as a file */
+    const char *value; /* in the help. For a choice, the words to choose from: "a|b" */
+    const char *help;
+    bool *on;
+    const char **text;
+    int *choice;    /* the word's position in `value` */
+    int64_t *count; /* from `least` to `most` */
+    double *number; /* finite, and not negative */
+    int64_t least, most;
+};
+
+/* clang-format off */
+#define DEVICE_FLAG(to) \
+    {"--device", "D", "an index, cpu, gpu or part of a name (default: $CLAMP_DEVICE, else the best)", .text = (to)}
+#define JSON_FLAG(to) {"--json", NULL, "end the output with one line of JSON", .on = (to)}
+/* clang-format on */
+
+/* `flags` ends with a NULL name. False if the command is not to run: then *status is its exit
+ * status, and the help or the mistake has been printed. */
+bool parse_flags(const char *command, const struct flag *flags, int argc, char **argv, int *status);
+
+/* Reports a mistake in how `command` was called. Returns EXIT_USAGE. */
+int wrong_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

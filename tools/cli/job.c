@@ -1,0 +1,156 @@
+#include "job.h"
+
+#include "commands.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const char *conflict_in(const struct job_flags *flags)
+{
+    if (flags->model < 0)
+        return "--model is missing: " MODEL_NAMES;
+    if (flags->epochs >= 0 && flags->steps >= 0)
+        return "give --epochs or --steps, not both";
+    if (!flags->images != !flags->labels)
+        return "--images and --labels go together";
+    if (!flags->test_images != !flags->test_labels)
+        return "--test-images and --test-labels go together";
+    return NULL;
+}
+
+bool job_parse(const char *command, struct job_flags *to, int argc, char **argv, int *status)
+{
+    *to = (struct job_flags){.model = -1,
+                             .precision = CLAMP_F16,
+                             .level = CLAMP_O1,
+                             .on_overflow = CLAMP_SKIP,
+                             .epochs = -1,
+                             .steps = -1,
+                             .batch = -1,
+                             .accumulate = 1,
+                             .lr = 1e-3};
+    /* clang-format off */
+    const struct flag flags[] = {
+        {"--model", MODEL_NAMES, "the reference model", .choice = &to->model},
+        {"--precision", "fp32|fp16|bf16", "default fp16", .choice = &to->precision},
+        {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
+        {"--on-overflow", "skip", "what to do with a step that is not finite", .choice = &to->on_overflow},
+        {"--epochs", "N", "passes over the data (default 1)", .count = &to->epochs},
+        {"--steps", "N", "or batches in all; 0 only evaluates", .count = &to->steps},
+        {"--batch", "N", "examples per batch (default: the model's)", .count = &to->batch, .least = 1},
+        {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
+        {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
+        {"--clip", "X", "limit of the gradient's norm (default: none)", .number = &to->clip},
+        {"--seed", "N", "of the weights and the data's order (default 0)", .count = &to->seed, .most = INT64_MAX},
+        {"--no-shuffle", NULL, "take the examples in the file's order", .on = &to->no_shuffle},
+        {"--images", "FILE", "IDX or .npy, gzipped or plain (default: Fashion-MNIST)", .text = &to->images},
+        {"--labels", "FILE", "their classes, 0 to 9", .text = &to->labels},
+        {"--test-images", "FILE", "to measure accuracy on", .text = &to->test_images},
+        {"--test-labels", "FILE", "their classes", .text = &to->test_labels},
+        {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
+        {"--verbose", NULL, "report every cast and overflow", .on = &to->verbose},
+        DEVICE_FLAG(&to->device),
+        JSON_FLAG(&to->json),
+        {0},
+    };
+    /* clang-format on */
+    if (!parse_flags(command, flags, argc, argv, status))
+        return false;
+    if (to->precision == CLAMP_F32 || to->level == CLAMP_O0) {
+        to->precision = CLAMP_F32;
+        to->level = CLAMP_O0;
+    }
+    const char *conflict = conflict_in(to);
+    if (conflict)
+        *status = wrong_usage(command, "%s", conflict);
+    return !conflict;
+}
+
+static bool load_data(struct job *job)
+{
+    const struct job_flags *flags = job->flags;
+    bool has_test_set = flags->test_images || !flags->images;
+    return dataset_load_images(&job->train, job->ctx, flags->images, flags->labels, false) &&
+           (!has_test_set || dataset_load_images(&job->test, job->ctx, flags->test_images,
+                                                 flags->test_labels, true));
+}
+
+bool job_open(struct job *job, const struct job_flags *flags)
+{
+    *job = (struct job){.flags = flags};
+    job->ctx = open_context(flags->device, (uint64_t)flags->seed, flags->verbose);
+    if (!clamp_ok(job->ctx) || !load_data(job))
+        return false;
+    network_build(&job->network, job->ctx, flags->model);
+    job->sampler = (struct sampler){
+        .batch = flags->batch > 0 ? flags->batch : job->network.default_batch,
+        .shuffle = !flags->no_shuffle,
+        .seed = (uint64_t)flags->seed,
+    };
+    return clamp_ok(job->ctx);
+}
+
+int job_finish(struct job *job, json_t *result)
+{
+    dataset_free(&job->train);
+    dataset_free(&job->test);
+    return finish(&job->ctx, result, job->flags->json);
+}
+
+static clamp_tensor *loss_of(const struct job *job, clamp_tensor *logits)
+{
+    return clamp_cross_entropy(logits, job->batch.targets,
+                               CLAMP_CROSS_ENTROPY_OPTS(.class_axis = -1));
+}
+
+clamp_tensor *job_loss(void *user)
+{
+    const struct job *job = user;
+    return loss_of(job, job->network.forward(&job->network, job->batch.inputs));
+}
+
+static bool is_highest(const float *logits, int label)
+{
+    for (int other = 0; other < IMAGE_CLASSES; other++)
+        if (!(other < label ? logits[label] > logits[other] : logits[label] >= logits[other]))
+            return false;
+    return true;
+}
+
+/* How many images have their label as the first of their highest logits, and no NaN. */
+static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
+{
+    int64_t count = clamp_tensor_count(logits), right = 0;
+    float *values = calloc((size_t)count + 1, sizeof *values);
+    if (!values)
+        complain("out of memory for the logits");
+    else if (clamp_tensor_read(logits, CLAMP_F32, values, count))
+        for (int64_t row = 0; row < count / IMAGE_CLASSES; row++)
+            right += is_highest(values + row * IMAGE_CLASSES, labels[row]);
+    free(values);
+    return right;
+}
+
+struct evaluation job_evaluate(struct job *job, struct dataset *data)
+{
+    clamp_context *ctx = job->ctx;
+    struct sampler sampler = {.batch = job->sampler.batch};
+    struct evaluation total = {0};
+    int64_t right = 0;
+    clamp_no_grad_begin(ctx);
+    for (bool ok = true; ok && sampler.position.epoch == 0;) {
+        clamp_scope_begin(ctx, NULL);
+        const int32_t *labels = data->integers + sampler.position.example;
+        ok = dataset_next(data, &sampler, &job->batch);
+        clamp_autocast_begin(ctx, job->flags->precision, job->flags->level);
+        clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
+        clamp_autocast_end(ctx);
+        double share = (double)job->batch.size / (double)data->count;
+        total.loss += share * clamp_tensor_item(loss_of(job, logits));
+        right += count_right(logits, labels);
+        clamp_scope_end(ctx, NULL);
+    }
+    clamp_no_grad_end(ctx);
+    total.accuracy = clamp_ok(ctx) ? (double)right / (double)data->count : NAN;
+    return total;
+}

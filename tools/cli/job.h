@@ -1,0 +1,46 @@
+/* A reference model with its data, as the flags describe them. */
+#ifndef CLI_JOB_H
+#define CLI_JOB_H
+
+#include "data.h"
+#include "flags.h"
+#include "models.h"
+
+/* A count or choice that was not given is -1. */
+struct job_flags {
+    int model, precision, level, on_overflow;
+    int64_t epochs, steps, batch, accumulate, seed;
+    double lr, clip;
+    bool no_shuffle, json, verbose;
+    const char *device, *images, *labels, *test_images, *test_labels, *log;
+};
+
+/* As parse_flags, and it checks that the flags go together. */
+bool job_parse(const char *command, struct job_flags *flags, int argc, char **argv, int *status);
+
+struct job {
+    const struct job_flags *flags;
+    clamp_context *ctx;
+    struct network network;
+    struct dataset train, test; /* test.count is 0 if there is none */
+    struct sampler sampler;
+    struct batch batch; /* the one in hand */
+};
+
+/* Opens the device, loads the data and builds the model. Call job_finish whatever it returns. */
+bool job_open(struct job *job, const struct job_flags *flags);
+
+/* As finish(). */
+int job_finish(struct job *job, json_t *result);
+
+/* The loss of the batch in hand: a clamp_loss_fn. */
+clamp_tensor *job_loss(void *job);
+
+struct evaluation {
+    double loss, accuracy;
+};
+
+/* Over a whole data set, at the job's precision. NaN on failure. */
+struct evaluation job_evaluate(struct job *job, struct dataset *data);
+
+#endif

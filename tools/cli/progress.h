@@ -1,0 +1,32 @@
+/* Following a run: the progress line, the step log and the speed. */
+#ifndef CLI_PROGRESS_H
+#define CLI_PROGRESS_H
+
+#include "console.h"
+
+#include <stdio.h>
+
+struct progress {
+    int64_t total_steps;
+    int64_t skipped;
+
+    /* Timing starts after the first optimizer step, which compiles the kernels. */
+    int64_t timed_from;
+    double start_time, shown_time;
+
+    FILE *log;
+    const char *log_path;
+};
+
+bool progress_open_log(struct progress *progress, const char *path, bool append);
+bool progress_close_log(struct progress *progress);
+
+void progress_start_clock(struct progress *progress, int64_t step);
+
+/* NaN until a step has been timed. */
+double progress_step_seconds(const struct progress *progress, int64_t step);
+
+/* A clamp_step_fn. */
+void progress_on_step(void *progress, const clamp_step_record *record);
+
+#endif
