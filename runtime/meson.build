@@ -5,6 +5,7 @@ runtime_sources = files(
   'autograd/backward.c',
   'autograd/dispatch.c',
   'autograd/policy.c',
+  'autograd/recompute.c',
   'autograd/state.c',
   'autograd/tape.c',
   'blas/clblast.c',

@@ -25,6 +25,7 @@ test_files = {
   'amp/overflow': 'kernels',
   'amp/scaler': 'kernels',
   'autograd/autocast': 'host',
+  'autograd/recompute': 'host',
   'autograd/tape': 'host',
   'cli/basics': 'host',
   'cli/train': 'host',

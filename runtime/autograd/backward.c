@@ -5,11 +5,6 @@
 
 #include <stdlib.h>
 
-static struct node *node_of(const struct op_call *call)
-{
-    return (struct node *)((const char *)call - offsetof(struct node, call));
-}
-
 /* Readies a node for another term of its gradient. Returns whether it has one already. */
 static bool open_total(clamp_context *ctx, struct node *node, scale_id scale)
 {
@@ -111,11 +106,18 @@ clamp_tensor *grad_total_or_zeros(struct op_call *call, int i)
 struct schedule {
     struct node **nodes;
     size_t count, capacity;
+    uint64_t boundary; /* nodes up to this sequence belong to an outer backward */
 };
 
 static void enqueue(clamp_context *ctx, struct schedule *schedule, struct node *node)
 {
-    if (!node || node->is_leaf || node->queued || !node_check_values(node) ||
+    if (!node || node->is_leaf || node->queued)
+        return;
+    if (node->sequence <= schedule->boundary)
+        fail(ctx, CLAMP_ERROR_ARGUMENT,
+             "the function uses the result of %s, which needs a gradient. Pass it as an input",
+             name_string(ctx, node->call.site));
+    if (!clamp_ok(ctx) || !node_check_values(node) ||
         !RESERVE(ctx, schedule->nodes, schedule->capacity, schedule->count + 1))
         return;
     node->queued = true;
@@ -128,9 +130,9 @@ static int newest_first(const void *a, const void *b)
     return (left->sequence < right->sequence) - (left->sequence > right->sequence);
 }
 
-static struct schedule plan(clamp_context *ctx, struct node *root)
+static struct schedule plan(clamp_context *ctx, struct node *root, uint64_t boundary)
 {
-    struct schedule schedule = {0};
+    struct schedule schedule = {.boundary = boundary};
     enqueue(ctx, &schedule, root);
     for (size_t done = 0; done < schedule.count; done++)
         for (int i = 0; i < schedule.nodes[done]->call.input_count; i++)
@@ -165,6 +167,21 @@ static void run_node(struct node *node, bool retain_graph)
     node->queued = false;
 }
 
+static void run_schedule(struct schedule schedule, bool retain_graph)
+{
+    for (size_t i = 0; i < schedule.count; i++)
+        run_node(schedule.nodes[i], retain_graph);
+    free(schedule.nodes);
+}
+
+void backward_within(const struct op_call *container, clamp_tensor *output, uint64_t boundary)
+{
+    struct schedule schedule = plan(container->ctx, output->node, boundary);
+    if (clamp_ok(container->ctx))
+        add_term(output->node, container->grad, node_of(container)->scale);
+    run_schedule(schedule, false);
+}
+
 static bool check_root(const clamp_tensor *output, const clamp_tensor *grad)
 {
     clamp_context *ctx = output->ctx;
@@ -193,7 +210,7 @@ bool clamp_backward_with(clamp_tensor *output, const clamp_backward_opts *given)
         !options_read(ctx, "clamp_backward_with", &opts, given) || !check_root(output, opts.grad))
         return false;
 
-    struct schedule schedule = plan(ctx, output->node);
+    struct schedule schedule = plan(ctx, output->node, 0);
     struct scope_mark mark = scope_mark(ctx);
     clamp_tensor *seed =
         opts.grad ? tensor_alias(opts.grad) : tensor_new(ctx, CLAMP_F32, output->shape);
@@ -203,9 +220,7 @@ bool clamp_backward_with(clamp_tensor *output, const clamp_backward_opts *given)
         add_term(output->node, seed, UNSCALED);
     scope_unwind(ctx, mark);
 
-    for (size_t i = 0; i < schedule.count; i++)
-        run_node(schedule.nodes[i], opts.retain_graph);
-    free(schedule.nodes);
+    run_schedule(schedule, opts.retain_graph);
     sites_restart(state);
     return clamp_ok(ctx);
 }

@@ -78,6 +78,8 @@ static bool should_record(const struct autograd *state, const struct op_request 
 {
     if (!request->op->backward || state->modes.no_grad_depth > 0)
         return false;
+    if (request->op->policy == OP_CONTAINER)
+        return true; /* it may use parameters that are not among its inputs */
     for (int i = 0; i < request->input_count; i++)
         if (tensor_requires_grad(request->inputs[i]) &&
             !(input_spec(request->op, i)->flags & IN_NO_GRAD))

@@ -17,6 +17,7 @@ enum op_class {
     OP_REDUCTION,    /* sums and losses */
     OP_ALWAYS_FLOAT, /* fp32 at every level */
     OP_VIEW,         /* only moves elements, so it keeps its first input's type */
+    OP_CONTAINER,    /* runs other ops, which have rules of their own */
 };
 
 enum input_flags {
@@ -66,6 +67,7 @@ struct op_call {
 
     clamp_tensor *out;              /* forward sets it, to a tensor that it made */
     clamp_tensor *saved[MAX_SAVED]; /* forward may set these for backward */
+    void *kept;                     /* and this, to a counted object that its scope owns */
 
     bool recorded;      /* whether backward may follow */
     clamp_tensor *grad; /* in backward: of `out`, with any strides. Must not be written to */

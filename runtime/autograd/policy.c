@@ -19,6 +19,7 @@ static const struct {
     [OP_REDUCTION]    = {FLOAT,   {FLOAT,  FLOAT,  FLOAT,  LOW}},
     [OP_ALWAYS_FLOAT] = {FLOAT,   {FLOAT,  FLOAT,  FLOAT,  FLOAT}},
     [OP_VIEW]         = {WIDEST,  {WIDEST, WIDEST, WIDEST, WIDEST}},
+    [OP_CONTAINER]    = {WIDEST,  {WIDEST, WIDEST, WIDEST, WIDEST}},
 };
 /* clang-format on */
 

@@ -12,6 +12,7 @@ static void release_tensors(struct node *node)
     for (int i = 0; i < MAX_SAVED; i++)
         object_unref(node->call.saved[i]);
     object_unref(node->call.out);
+    object_unref(node->call.kept);
     object_unref(node->grad);
     object_unref(node->grad_factor);
 }
@@ -87,6 +88,7 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
     }
     for (int i = 0; i < MAX_SAVED; i++)
         node->call.saved[i] = save(call->saved[i], true, NULL);
+    node->call.kept = object_ref(call->kept);
     node->call.out = save(call->out, call->op->reads_output, &node->versions[count]);
 
     /* Views pass on their input's type, so that a 16-bit weight's gradient is never rounded. */

@@ -44,6 +44,15 @@ bool tensor_requires_grad(const clamp_tensor *tensor);
 void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,
                  size_t attrs_size);
 
+static inline struct node *node_of(const struct op_call *call)
+{
+    return (struct node *)((const char *)call - offsetof(struct node, call));
+}
+
+/* From within the backward of `container`, which has just made `output` again: passes its gradient
+ * through the nodes newer than `boundary`. Older ones are left to the backward that is running. */
+void backward_within(const struct op_call *container, clamp_tensor *output, uint64_t boundary);
+
 /* Frees the saved values, and leaves their shapes. */
 void node_release_values(struct node *node);
 
