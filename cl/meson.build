@@ -13,9 +13,11 @@ kernel_files = files(
   'gemm_types.h',
   'layout.h',
   'optim.cl',
+  'probe.cl',
   'random.h',
   'reduce.cl',
   'step_types.h',
+  'tally.h',
   'tensor.cl',
 )
 

@@ -7,6 +7,7 @@
 #include <clamp/autograd.h>
 #include <clamp/context.h>
 #include <clamp/device.h>
+#include <clamp/diagnosis.h>
 #include <clamp/layers/linear.h>
 #include <clamp/model.h>
 #include <clamp/ops/elementwise.h>

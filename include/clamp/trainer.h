@@ -2,18 +2,27 @@
 #ifndef CLAMP_TRAINER_H
 #define CLAMP_TRAINER_H
 
+#include <clamp/diagnosis.h>
 #include <clamp/optim.h>
 
 CLAMP_BEGIN_DECLS
 
 typedef struct clamp_trainer clamp_trainer;
 
-/* What to do when a step is not finite. */
+/* What to do when a batch's loss or gradients are not finite. */
 typedef enum clamp_overflow_mode {
-    CLAMP_SKIP, /* drop the batch. Never waits for the device */
+    /* Drop the optimizer step, with all its batches. Never waits for the device. */
+    CLAMP_SKIP,
+    /* Lower the scale and run the batch again; drop that batch if no scale helps. */
+    CLAMP_REPLAY,
+    /* Find the cause by running the batch again with probes, say it, and act on it: lower the
+     * scale, pin sites to fp32, drop the batch, or stop. Like replay, it waits for one flag a
+     * batch. */
+    CLAMP_HEAL,
 } clamp_overflow_mode;
 
-/* One optimizer step. Owned by the library; later versions add fields at the end. */
+/* One optimizer step, or one dropped batch. Owned by the library; later versions add fields at the
+ * end. */
 typedef struct clamp_step_record {
     int64_t step; /* batches so far, this step's included */
     double loss;  /* the mean over the step's batches */
@@ -38,12 +47,14 @@ typedef struct clamp_trainer_opts {
     const clamp_scaler_opts *scaler;
     /* Told of every optimizer step, in order: a few steps late, or at clamp_trainer_stats. */
     clamp_step_fn *on_step;
-    void *on_step_user;
+    clamp_diagnosis_fn *on_diagnosis; /* told of every diagnosis, repeats included */
+    void *user;                       /* for both */
+    int64_t max_replays;              /* of one batch at ever lower scales */
 } clamp_trainer_opts;
 
 #define CLAMP_TRAINER_DEFAULTS                                                                     \
     .size = sizeof(clamp_trainer_opts), .precision = CLAMP_F16, .level = CLAMP_O1,                 \
-    .on_overflow = CLAMP_SKIP, .accumulate = 1
+    .on_overflow = CLAMP_HEAL, .accumulate = 1, .max_replays = 32
 #define CLAMP_TRAINER_OPTS(...) CLAMP_OPTS(clamp_trainer_opts, CLAMP_TRAINER_DEFAULTS, __VA_ARGS__)
 
 /* Also sets the precision of the optimizer's model. */
@@ -51,7 +62,13 @@ CLAMP_API clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_train
 CLAMP_API void clamp_trainer_free(clamp_trainer **trainer);
 
 /* Computes one batch's loss, a tensor of one element. It runs under autocast, in a scope of its
- * own. */
+ * own, and only the trainer's model takes gradients from it.
+ *
+ * Except in skip mode it may be called several times for one batch, at any precision, and must run
+ * the same ops on the same data each time. So it may use libclamp's random numbers, dropout and
+ * batch norm, which are put back, and may read tensors. It must not fetch the next batch, use other
+ * random numbers, count its calls, write to tensors in place, call backward or step an optimizer,
+ * and whatever needs a gradient must be computed inside it. */
 typedef clamp_tensor *clamp_loss_fn(void *user);
 
 /* Trains on one batch. False only after an error: a skipped step is not one. */
@@ -62,15 +79,20 @@ CLAMP_API bool clamp_trainer_flush(clamp_trainer *trainer);
 
 /* Owned by the trainer; later versions add fields at the end. */
 typedef struct clamp_train_stats {
-    int64_t steps;   /* batches */
-    int64_t applied; /* optimizer steps */
-    int64_t skipped;
-    double loss;  /* of the last optimizer step; NaN before the first */
-    double scale; /* for the next */
+    int64_t steps;    /* batches */
+    int64_t applied;  /* optimizer steps */
+    int64_t skipped;  /* in skip mode optimizer steps, otherwise batches */
+    double loss;      /* of the last optimizer step; NaN before the first */
+    double scale;     /* for the next */
+    int64_t replayed; /* runs of a batch after its first, not counting those that only probe */
+    int64_t causes[CLAMP_MAX_CAUSES]; /* diagnoses, by clamp_cause */
 } clamp_train_stats;
 
 /* Waits for the device. Never NULL; after an error it holds what was known by then. */
 CLAMP_API const clamp_train_stats *clamp_trainer_stats(clamp_trainer *trainer);
+
+/* The latest, valid until the next step; NULL if there has been none. */
+CLAMP_API const clamp_diagnosis *clamp_trainer_diagnosis(const clamp_trainer *trainer);
 
 CLAMP_END_DECLS
 

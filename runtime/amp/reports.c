@@ -3,11 +3,14 @@
 
 #include "device/queue.h"
 
-static void explain_stall(clamp_scaler *scaler, const struct step_report *report)
+static void explain_stall(clamp_scaler *scaler, const struct step_report *report,
+                          const char *known_cause)
 {
     struct text cause = {0};
     float scale = report->state.last_scale;
-    if (scaler->bad_losses_in_row > 0)
+    if (known_cause)
+        text_add(&cause, "The last was %s", known_cause);
+    else if (scaler->bad_losses_in_row > 0)
         text_add(&cause,
                  "The loss itself is not finite, so the forward pass is at fault and no loss "
                  "scale can cure it. Check the inputs, or use bf16 or fp32");
@@ -22,6 +25,8 @@ static void explain_stall(clamp_scaler *scaler, const struct step_report *report
                  "scale (%g), so the backward pass is at fault. Look for a square root, "
                  "logarithm or division at zero, or use bf16 or fp32",
                  scale);
+    if (!known_cause)
+        text_add(&cause, ". The trainer's heal mode, or CLAMP_ANOMALY=1, names the op");
     fail(scaler->ctx, CLAMP_ERROR_NUMERIC,
          "step %lld: %d steps in a row were skipped, and the weights are as they were before them. "
          "%s",
@@ -43,18 +48,29 @@ static void count(clamp_scaler *scaler, const struct step_report *report)
                     report->state.last_scale, report->state.scale);
 }
 
+static void take(clamp_scaler *scaler, const struct step_report *report, const char *cause)
+{
+    count(scaler, report);
+    if (scaler->on_report)
+        scaler->on_report(scaler->report_user, report);
+    if (faults_judge(scaler->ctx, &report->faults) && scaler->max_skips > 0 &&
+        scaler->skips_in_row >= scaler->max_skips)
+        explain_stall(scaler, report, cause);
+}
+
 static void read_oldest(clamp_scaler *scaler)
 {
     const struct step_report *report = &scaler->reports[scaler->reports_read % STEPS_IN_FLIGHT];
     if (!queue_await(scaler->ctx, report->ticket))
         return;
     scaler->reports_read++;
-    count(scaler, report);
-    if (scaler->on_report)
-        scaler->on_report(scaler->report_user, report);
-    if (faults_judge(scaler->ctx, &report->faults) && scaler->max_skips > 0 &&
-        scaler->skips_in_row >= scaler->max_skips)
-        explain_stall(scaler, report);
+    take(scaler, report, NULL);
+}
+
+void reports_add(clamp_scaler *scaler, const struct step_report *report, const char *cause)
+{
+    if (scaler_catch_up(scaler))
+        take(scaler, report, cause);
 }
 
 void reports_start(clamp_scaler *scaler, int64_t number)

@@ -116,6 +116,7 @@ void clamp_scaler_free(clamp_scaler **scaler)
 
 struct scale_attrs {
     clamp_scaler *scaler; /* for forward only: it may be gone by backward */
+    float floor;
 };
 
 static void scale_forward(struct op_call *call)
@@ -140,6 +141,11 @@ static void scale_backward(struct op_call *call)
     grad_add(call, 0, grad);
 }
 
+bool scale_is_above_floor(const struct op_call *call)
+{
+    return clamp_tensor_item(call->saved[0]) > ((const struct scale_attrs *)call->attrs)->floor;
+}
+
 clamp_tensor *clamp_scaler_scale(clamp_scaler *scaler, clamp_tensor *loss)
 {
     static const struct op scale_op = {
@@ -155,7 +161,7 @@ clamp_tensor *clamp_scaler_scale(clamp_scaler *scaler, clamp_tensor *loss)
     if (!scaler || !tensor_check(ctx, loss, "clamp_scaler_scale: the loss"))
         return tensor_placeholder(ctx);
 
-    struct scale_attrs attrs = {scaler};
+    struct scale_attrs attrs = {scaler, scaler->rules.floor};
     clamp_tensor *scaled = DISPATCH(&scale_op, INPUTS(loss), ATTRS(attrs));
     if (scaled->node)
         scaled->node->applies_scale = scaler->id;

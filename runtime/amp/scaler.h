@@ -62,6 +62,9 @@ bool scaler_catch_up(clamp_scaler *scaler);
 /* Forgets the losses and overflows since the last update. */
 void scaler_abandon_step(clamp_scaler *scaler);
 
+/* For the call of clamp_scaler_scale that backward is passing. Waits for the device. */
+bool scale_is_above_floor(const struct op_call *call);
+
 static inline enum step_outcome outcome_of(const struct step_notes *notes)
 {
     return notes->bad_loss ? STEP_BAD_LOSS : notes->overflow ? STEP_OVERFLOW : STEP_APPLIED;
@@ -70,5 +73,8 @@ static inline enum step_outcome outcome_of(const struct step_notes *notes)
 /* ---- reports.c ---- */
 void reports_start(clamp_scaler *scaler, int64_t number);
 void reports_abandon(clamp_scaler *scaler);
+
+/* A skip that the host decided. `cause`, which may be NULL, explains it if it is one too many. */
+void reports_add(clamp_scaler *scaler, const struct step_report *report, const char *cause);
 
 #endif

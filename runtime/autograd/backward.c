@@ -21,6 +21,7 @@ static bool open_total(clamp_context *ctx, struct node *node, scale_id scale)
     if (!has_total && clamp_ok(ctx)) {
         leaf_reset(node, GRAD_PENDING);
         node->scale = scale;
+        node->blame = 0;
     }
     return has_total;
 }
@@ -69,7 +70,7 @@ static scale_id outgoing_scale(const struct node *node)
 bool grad_wanted(const struct op_call *call, int i)
 {
     const struct node *input = i < call->input_count ? node_of(call)->inputs[i] : NULL;
-    return input && !input->frozen && clamp_ok(call->ctx);
+    return clamp_ok(call->ctx) && node_takes_grad(call->ctx, input);
 }
 
 clamp_dtype grad_dtype(const struct op_call *call, int i)
@@ -155,6 +156,9 @@ static void run_node(struct node *node, bool retain_graph)
         struct scope_mark mark = scope_mark(ctx);
         call->grad = node->grad;
         call->op->backward(call);
+        const struct observer *observer = &autograd_state(ctx)->observer;
+        if (observer->backward && clamp_ok(ctx))
+            observer->backward(observer->user, node);
         call->grad = NULL;
         scope_unwind(ctx, mark);
         ctx->activity = outer_activity;
@@ -179,6 +183,8 @@ void backward_within(const struct op_call *container, clamp_tensor *output, uint
     struct schedule schedule = plan(container->ctx, output->node, boundary);
     if (clamp_ok(container->ctx))
         add_term(output->node, container->grad, node_of(container)->scale);
+    if (!output->node->blame)
+        output->node->blame = node_of(container)->blame;
     run_schedule(schedule, false);
 }
 

@@ -24,14 +24,6 @@ void op_record_error(const struct op_call *call, const char *format, ...)
     fail(call->ctx, CLAMP_ERROR_ARGUMENT, "%s)", message.chars);
 }
 
-bool op_may_update(const struct op_call *call, clamp_tensor *tensor)
-{
-    if (autograd_state(call->ctx)->modes.recomputing)
-        return false;
-    tensor->storage->version++;
-    return true;
-}
-
 static bool check_input(clamp_context *ctx, const clamp_tensor *input,
                         const struct input_spec *spec)
 {
@@ -59,14 +51,17 @@ static bool check_input(clamp_context *ctx, const clamp_tensor *input,
  * because those are the values that it must compute with and save. */
 static clamp_tensor *cast_input(const struct op_call *call, int i, clamp_tensor *input)
 {
-    const struct input_spec *spec = input_spec(call->op, i);
     if (!input || input->dtype == call->dtype || !dtype_is_float(input->dtype) ||
-        !dtype_is_float(call->dtype) || (spec->flags & IN_AS_IS))
+        !dtype_is_float(call->dtype) || call->op->policy == OP_CONTAINER)
         return input;
 
+    const struct input_spec *spec = input_spec(call->op, i);
     const struct storage *mirror = input->storage->mirror;
-    bool rounds = call->op->policy == OP_PRODUCT && call->dtype != CLAMP_F32;
+    bool as_is = spec->flags & IN_AS_IS;
+    bool rounds = call->op->policy == OP_PRODUCT && call->dtype != CLAMP_F32 && !as_is;
     bool cached = mirror && mirror->dtype == call->dtype && (rounds || call->dtype == CLAMP_F32);
+    if (as_is && !cached)
+        return input;
     log_message(call->ctx, CLAMP_LOG_VERBOSE, "cast: op %s, site %s, %s from %s to %s%s",
                 call->op->name, name_string(call->ctx, call->site), spec->name,
                 clamp_dtype_name(input->dtype), clamp_dtype_name(call->dtype),
@@ -107,6 +102,8 @@ static void run(struct autograd *state, const struct op_request *request, struct
     for (int i = 0; i < call->input_count && clamp_ok(ctx); i++)
         if (call->out == request->inputs[i])
             call->out = tensor_alias(call->out); /* the result needs a node of its own */
+    if (state->observer.forward && clamp_ok(ctx))
+        state->observer.forward(state->observer.user, request, call);
     if (clamp_ok(ctx) && call->recorded && dtype_is_float(call->out->dtype))
         tape_record(state, call, request->inputs, request->attrs_size);
 }

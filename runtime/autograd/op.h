@@ -26,7 +26,7 @@ enum input_flags {
     IN_U8 = 1 << 2,
     IN_ANY = IN_FLOAT | IN_I32 | IN_U8,
     IN_OPTIONAL = 1 << 3,
-    IN_AS_IS = 1 << 4,   /* is never cast and has no say in the type: a bias, a mask */
+    IN_AS_IS = 1 << 4,   /* is never rounded and has no say in the type: a bias, a mask */
     IN_NO_GRAD = 1 << 5, /* gets no gradient */
     IN_REPEATS = 1 << 6, /* describes all later inputs too */
 };

@@ -73,7 +73,20 @@ bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, clamp_rule r
     return policy_change(ctx, pattern, true, rule);
 }
 
-static bool has_a_say(const struct op_request *request, int i)
+const char *clamp_policy_get_site(clamp_context *ctx, int index, clamp_rule *rule)
+{
+    const struct autograd *state = autograd_state(ctx);
+    for (size_t i = 0; state && i < state->change_count; i++) {
+        if (state->changes[i].for_sites && index-- == 0) {
+            if (rule)
+                *rule = state->changes[i].rule;
+            return name_string(ctx, state->changes[i].name);
+        }
+    }
+    return NULL;
+}
+
+bool input_has_a_say(const struct op_request *request, int i)
 {
     const clamp_tensor *input = request->inputs[i];
     return input && dtype_is_float(input->dtype) && !(input_spec(request->op, i)->flags & IN_AS_IS);
@@ -85,7 +98,7 @@ static clamp_dtype widest_input(const struct op_request *request)
     clamp_dtype widest = CLAMP_F32;
     bool found = false;
     for (int i = 0; i < request->input_count; i++) {
-        if (has_a_say(request, i)) {
+        if (input_has_a_say(request, i)) {
             clamp_dtype dtype = request->inputs[i]->dtype;
             widest = !found || dtype == widest ? dtype : CLAMP_F32;
             found = true;
@@ -124,23 +137,46 @@ static clamp_rule rule_in_region(clamp_context *ctx, const struct autograd *stat
     return policy_op_rule(ctx, state, request->op, region.level);
 }
 
+static bool is_widened(const struct experiment *experiment, int site)
+{
+    for (size_t i = 0; i < experiment->pin_count; i++)
+        if (experiment->pins[i] == site)
+            return true;
+    return experiment->in_fp32;
+}
+
+/* CLAMP_RULE_DEFAULT only for a cast that no rule of its site overrides. */
+static clamp_rule rule_at_site(clamp_context *ctx, const struct autograd *state,
+                               const struct op_request *request, int site)
+{
+    if (request->op->policy == OP_ALWAYS_FLOAT || is_widened(&state->experiment, site))
+        return FLOAT;
+    struct region region = state->modes.regions[state->modes.depth];
+    clamp_rule rule = changed_rule(ctx, state, name_string(ctx, site), true);
+    if (request->dtype)
+        return rule;
+    if (rule == CLAMP_RULE_DEFAULT || (region.enabled && region.level == CLAMP_O0))
+        rule = rule_in_region(ctx, state, request, region);
+    return rule == LOW && !region.enabled ? WIDEST : rule;
+}
+
+bool policy_follows_inputs(clamp_context *ctx, const struct autograd *state,
+                           const struct op_request *request, int site)
+{
+    return !request->dtype && rule_at_site(ctx, state, request, site) == WIDEST;
+}
+
 clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
                           const struct op_request *request, int site)
 {
     if (request->op->policy == OP_VIEW)
         return request->inputs[0]->dtype;
-    if (request->op->policy == OP_ALWAYS_FLOAT)
-        return CLAMP_F32;
-
-    struct region region = state->modes.regions[state->modes.depth];
-    clamp_rule rule = changed_rule(ctx, state, name_string(ctx, site), true);
+    clamp_rule rule = rule_at_site(ctx, state, request, site);
     if (request->dtype)
         return rule == FLOAT && dtype_is_16_bit(*request->dtype) ? CLAMP_F32 : *request->dtype;
-    if (rule == CLAMP_RULE_DEFAULT || (region.enabled && region.level == CLAMP_O0))
-        rule = rule_in_region(ctx, state, request, region);
 
-    clamp_dtype dtype = rule == FLOAT                   ? CLAMP_F32
-                        : rule == LOW && region.enabled ? region.precision
-                                                        : widest_input(request);
+    clamp_dtype dtype = rule == FLOAT ? CLAMP_F32
+                        : rule == LOW ? state->modes.regions[state->modes.depth].precision
+                                      : widest_input(request);
     return constants_fit(request, dtype) ? dtype : CLAMP_F32;
 }

@@ -28,9 +28,29 @@ struct rule_change {
     clamp_rule rule;
 };
 
+/* Probes. Each is called after an op has run, inside its scope; NULL costs one test. */
+struct observer {
+    void (*forward)(void *user, const struct op_request *request, const struct op_call *call);
+    void (*backward)(void *user, struct node *node);
+    void *user;
+};
+
+/* A pass that is run only to see what happens. It updates no state, and may widen sites. */
+struct experiment {
+    bool running;
+    bool in_fp32;
+    const int *pins; /* sites, by name id */
+    size_t pin_count;
+};
+
 struct autograd {
     struct modes modes;
-    uint64_t nodes_made;
+    uint64_t nodes_made, traces_made;
+    const void *trained; /* during a managed step: the one model whose leaves take gradients */
+
+    struct observer observer;
+    struct experiment experiment;
+    struct journal *journal; /* NULL unless the pass may have to be undone */
 
     int *site_uses; /* by the name id of "path/op" */
     size_t site_capacity;
@@ -59,6 +79,11 @@ bool policy_change(clamp_context *ctx, const char *name, bool for_sites, clamp_r
 /* The type that a call's float result is stored in. */
 clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
                           const struct op_request *request, int site);
+
+/* Whether that is the type of its widest input, and whether input i counts towards that. */
+bool policy_follows_inputs(clamp_context *ctx, const struct autograd *state,
+                           const struct op_request *request, int site);
+bool input_has_a_say(const struct op_request *request, int i);
 
 static inline const struct input_spec *input_spec(const struct op *op, int i)
 {

@@ -38,9 +38,17 @@ static void destroy_node(void *self)
     }
 }
 
+bool node_takes_grad(clamp_context *ctx, const struct node *node)
+{
+    if (!node || !node->is_leaf)
+        return node;
+    const struct autograd *state = autograd_state(ctx);
+    return !node->frozen && (!state || !state->trained || node->model == state->trained);
+}
+
 bool tensor_requires_grad(const clamp_tensor *tensor)
 {
-    return tensor && tensor->node && !tensor->node->frozen;
+    return tensor && node_takes_grad(tensor->ctx, tensor->node);
 }
 
 /* A new handle has no node, so that no node holds itself. */

@@ -21,9 +21,11 @@ struct node {
     clamp_tensor *grad; /* a leaf's gradient; for other nodes, the total during backward */
     enum grad_state state;
     scale_id scale;
+    uint64_t blame; /* while probing: the op that spoiled `grad` (diagnose/trace.c) */
 
     /* Leaves only. Unscaling and clipping are applied as the gradient is read or used. */
     bool is_leaf, frozen;
+    const void *model;         /* whose parameter it is, if anyone's */
     clamp_tensor *grad_factor; /* an fp32 scalar, or NULL */
     double grad_limit;
 
@@ -38,6 +40,7 @@ struct node {
     struct node *next; /* to be destroyed */
 };
 
+bool node_takes_grad(clamp_context *ctx, const struct node *node); /* false for NULL */
 bool tensor_requires_grad(const clamp_tensor *tensor);
 
 /* Makes `call->out` the result of a new node. `given` are the inputs before any cast. */

@@ -33,6 +33,10 @@ struct device {
     struct profile *profile; /* NULL unless profiling */
 };
 
+/* On failure ctx->device stays NULL. */
+bool device_open(clamp_context *ctx, const clamp_open_opts *opts);
+void device_close(clamp_context *ctx);
+
 /* Turns a failed OpenCL status into an error that says "OpenCL could not <action>". */
 bool device_check(clamp_context *ctx, cl_int status, const char *action);
 

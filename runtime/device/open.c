@@ -1,4 +1,4 @@
-/* Opening and closing a context on a device. */
+/* Opening and closing the device. */
 #include "device/fault.h"
 #include "device/pool.h"
 #include "device/profile.h"
@@ -50,7 +50,7 @@ static bool create_queue(clamp_context *ctx, struct device *device, bool profili
     return device_check(ctx, status, "create a queue");
 }
 
-static bool open_device(clamp_context *ctx, struct device *device, const clamp_open_opts *opts)
+static bool set_up(clamp_context *ctx, struct device *device, const clamp_open_opts *opts)
 {
     device->list = clamp_device_list_new();
     device->info = clamp_device_list_choose(device->list, opts->device);
@@ -66,7 +66,7 @@ static bool open_device(clamp_context *ctx, struct device *device, const clamp_o
            (!profiling || profile_open(ctx));
 }
 
-static void close_device(clamp_context *ctx)
+void device_close(clamp_context *ctx)
 {
     struct device *device = ctx->device;
     queue_close(ctx);
@@ -83,32 +83,12 @@ static void close_device(clamp_context *ctx)
     ctx->device = NULL;
 }
 
-clamp_context *clamp_open(const clamp_open_opts *given)
+bool device_open(clamp_context *ctx, const clamp_open_opts *opts)
 {
-    clamp_context *ctx = context_new();
-    clamp_open_opts opts = {CLAMP_OPEN_DEFAULTS};
-    if (!options_read(ctx, "clamp_open", &opts, given))
-        return ctx;
-    ctx->log = opts.log;
-    ctx->log_user = opts.log_user;
-    ctx->log_level = opts.log_level;
-    ctx->random.seed = opts.seed;
-
     ctx->device = host_alloc(ctx, 1, sizeof *ctx->device);
-    if (ctx->device && !open_device(ctx, ctx->device, &opts))
-        close_device(ctx);
-    return ctx;
-}
-
-void clamp_close(clamp_context **ctx)
-{
-    if (!ctx || !*ctx)
-        return;
-    context_release_contents(*ctx);
-    if ((*ctx)->device)
-        close_device(*ctx);
-    context_free(*ctx);
-    *ctx = NULL;
+    if (ctx->device && !set_up(ctx, ctx->device, opts))
+        device_close(ctx);
+    return clamp_ok(ctx);
 }
 
 const clamp_device_info *clamp_context_device(const clamp_context *ctx)

@@ -97,6 +97,8 @@ static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_
     clamp_set_requires_grad(tensor, kind != ENTRY_BUFFER);
     if (clamp_ok(ctx)) {
         tensor->storage->is_parameter = true;
+        if (tensor->node)
+            tensor->node->model = model;
         list->items[list->count++] = (struct entry){.tensor = object_ref(tensor), .kind = kind};
     }
     scope_unwind(ctx, mark);

@@ -48,6 +48,9 @@ bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function)
 /* Both passes. */
 bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function);
 
+/* Takes the first pass back, so that backward can add to the gradients again. */
+void optim_uncheck(clamp_optim *optim);
+
 /* Forgets the step in hand, and moves pending gradients to `state`. */
 void optim_end_step(clamp_optim *optim, enum grad_state state);
 

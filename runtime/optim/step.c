@@ -101,6 +101,12 @@ bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function)
     return clamp_ok(ctx);
 }
 
+void optim_uncheck(clamp_optim *optim)
+{
+    for (size_t i = 0; i < optim->model->parameters.count; i++)
+        leaf_reset(leaf_at(optim, i), leaf_at(optim, i)->state);
+}
+
 static void update(clamp_optim *optim, clamp_scaler *scaler)
 {
     clamp_context *ctx = optim->ctx;

@@ -73,6 +73,7 @@ static clamp_tensor *view_of(const clamp_tensor *tensor, struct storage *storage
     view->storage = object_ref(storage);
     view->dtype = storage ? storage->dtype : tensor->dtype;
     view->offset = tensor->offset;
+    view->origin = tensor->origin;
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         view->strides[axis] = tensor->strides[axis];
     return view;

@@ -36,6 +36,7 @@ struct clamp_tensor {
     int64_t offset;                  /* from the storage's start */
     struct storage *storage;         /* NULL if only the shape and type were kept */
     struct node *node;               /* autograd's; counted. NULL if no gradient flows */
+    uint64_t origin; /* while probing: the op that made these values (diagnose/trace.c) */
 
     struct handle kept;
     int keeps;

@@ -1,5 +1,7 @@
 #include "train/trainer.h"
 
+#include "diagnose/explain.h"
+
 #include <clamp/autograd.h>
 
 #include <math.h>
@@ -12,6 +14,7 @@ static void destroy_trainer(void *self)
         trainer->scaler->on_report = NULL;
     object_unref(trainer->scaler);
     object_unref(trainer->optim);
+    object_unref(trainer->diagnosis);
     free(trainer);
 }
 
@@ -32,17 +35,18 @@ static void on_report(void *user, const struct step_report *report)
     trainer->stats.loss = record.loss;
     trainer->stats.scale = report->state.scale;
     if (trainer->opts.on_step)
-        trainer->opts.on_step(trainer->opts.on_step_user, &record);
+        trainer->opts.on_step(trainer->opts.user, &record);
 }
 
 static bool check_options(clamp_context *ctx, const clamp_trainer_opts *opts)
 {
-    if ((unsigned)opts->on_overflow > CLAMP_SKIP)
+    if ((unsigned)opts->on_overflow > CLAMP_HEAL)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%d is not a clamp_overflow_mode",
                     (int)opts->on_overflow);
-    if (opts->accumulate < 1)
-        return fail(ctx, CLAMP_ERROR_ARGUMENT, "accumulate must be at least 1, not %d",
-                    opts->accumulate);
+    if (opts->accumulate < 1 || opts->max_replays < 0)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "accumulate (%d) must be at least 1, and max_replays (%lld) at least 0",
+                    opts->accumulate, (long long)opts->max_replays);
     if (!(opts->clip_norm >= 0 && opts->clip_value >= 0) ||
         (opts->clip_norm > 0 && opts->clip_value > 0))
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
@@ -89,23 +93,14 @@ void clamp_trainer_free(clamp_trainer **trainer)
     }
 }
 
-/* Forward and backward. The callback's temporaries are gone before backward starts. */
-static void run_batch(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user)
+void trainer_run_batch(clamp_trainer *trainer, const struct subject *subject)
 {
-    clamp_context *ctx = trainer->ctx;
-    struct autograd *state = autograd_state(ctx);
-    const struct modes modes = state->modes;
-    struct scope_mark mark = scope_mark(ctx);
-    sites_restart(state);
-    clamp_autocast_begin(ctx, trainer->opts.precision, trainer->opts.level);
-    clamp_tensor *loss = loss_fn(user);
-    tensor_check(ctx, loss, "the result of the loss callback");
-    state->modes = modes;
-    ctx->scopes.path = mark.path;
-    clamp_tensor *scaled = object_ref(clamp_scaler_scale(trainer->scaler, loss));
-    scope_unwind(ctx, mark);
-    clamp_backward(scaled);
-    object_unref(scaled);
+    clamp_tensor *loss = subject_forward(subject);
+    struct scope_mark mark = scope_mark(trainer->ctx);
+    clamp_backward(clamp_scaler_scale(trainer->scaler, loss));
+    scope_unwind(trainer->ctx, mark);
+    object_unref(loss);
+    subject_end(subject);
 }
 
 static void drop_batches_in_hand(clamp_trainer *trainer)
@@ -117,14 +112,19 @@ static void drop_batches_in_hand(clamp_trainer *trainer)
     trainer->batches_in_hand = 0;
 }
 
-static bool step_optimizer(clamp_trainer *trainer)
+void trainer_prepare_optim(clamp_trainer *trainer, int batches)
 {
     clamp_optim *optim = trainer->optim;
-    optim->batches = trainer->batches_in_hand;
+    optim->batches = batches;
     optim->max_norm = trainer->opts.clip_norm > 0 ? trainer->opts.clip_norm : INFINITY;
     optim->max_value = trainer->opts.clip_value > 0 ? trainer->opts.clip_value : INFINITY;
+}
+
+static bool step_optimizer(clamp_trainer *trainer)
+{
+    trainer_prepare_optim(trainer, trainer->batches_in_hand);
     trainer->batches_in_hand = 0;
-    return optim_step(optim, trainer->scaler, "clamp_trainer_step") &&
+    return optim_step(trainer->optim, trainer->scaler, "clamp_trainer_step") &&
            scaler_update(trainer->scaler, trainer->stats.steps);
 }
 
@@ -156,11 +156,22 @@ bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *us
         return false;
     if (trainer->batches_in_hand == 0)
         optim_end_step(trainer->optim, GRAD_NONE);
-    run_batch(trainer, loss_fn, user);
+    const struct subject subject = {
+        trainer->optim->model, loss_fn, user, trainer->opts.precision, trainer->opts.level,
+        trainer->ctx->random};
+    bool taken = true;
+    if (trainer->opts.on_overflow == CLAMP_SKIP)
+        trainer_run_batch(trainer, &subject);
+    else
+        taken = trainer_run_until_finite(trainer, &subject);
+
     if (clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
-        if (++trainer->batches_in_hand >= trainer->opts.accumulate)
+        trainer->batches_in_hand += taken;
+        if (trainer->batches_in_hand >= trainer->opts.accumulate)
             step_optimizer(trainer);
+        else
+            optim_uncheck(trainer->optim);
     }
     return leave(trainer);
 }
@@ -181,4 +192,9 @@ const clamp_train_stats *clamp_trainer_stats(clamp_trainer *trainer)
         return &none;
     scaler_catch_up(trainer->scaler);
     return &trainer->stats;
+}
+
+const clamp_diagnosis *clamp_trainer_diagnosis(const clamp_trainer *trainer)
+{
+    return trainer && trainer->diagnosis ? &trainer->diagnosis->public : NULL;
 }

@@ -2,6 +2,7 @@
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
 
+#include "diagnose/trial.h"
 #include "optim/optim.h"
 
 #include <clamp/trainer.h>
@@ -15,9 +16,19 @@ struct clamp_trainer {
     clamp_trainer_opts opts;
 
     clamp_train_stats stats;
-    int batches_in_hand; /* whose gradients are waiting for the optimizer */
+    struct diagnosis *diagnosis; /* the latest; counted */
+    int batches_in_hand;         /* whose gradients are waiting for the optimizer */
     bool in_step;
     bool interrupted; /* by an error, which left half a batch's gradients behind */
 };
+
+/* Forward and backward, adding to the gradients in hand. */
+void trainer_run_batch(clamp_trainer *trainer, const struct subject *subject);
+
+/* Tells the optimizer how to clip, and how many batches its gradients are the sum of. */
+void trainer_prepare_optim(clamp_trainer *trainer, int batches);
+
+/* heal.c: trainer_run_batch with replays. False if the batch was dropped, or after an error. */
+bool trainer_run_until_finite(clamp_trainer *trainer, const struct subject *subject);
 
 #endif

@@ -119,7 +119,7 @@ TEST(a_nan_batch_is_skipped_at_any_precision_and_leaves_the_scale)
         train(&clean, 8, CLAMP_TRAINER_OPTS(.precision = precision));
         clamp_trainer *trainer =
             trainer_for(&net, CLAMP_TRAINER_OPTS(.precision = precision, .on_overflow = CLAMP_SKIP,
-                                                 .on_step = remember, .on_step_user = &history));
+                                                 .on_step = remember, .user = &history));
         for (int i = 0; i < 9; i++) {
             net.x = i == 2 ? clamp_mul_scalar(clean.x, NAN) : clean.x;
             clamp_trainer_step(trainer, network_loss, &net);

@@ -19,7 +19,7 @@ static bool make_trainer(struct run *run)
         adamw, CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
                                   .on_overflow = flags->on_overflow,
                                   .accumulate = (int)flags->accumulate, .clip_norm = flags->clip,
-                                  .on_step = progress_on_step, .on_step_user = &run->progress));
+                                  .on_step = progress_on_step, .user = &run->progress));
     return run->trainer;
 }
 

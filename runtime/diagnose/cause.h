@@ -1,0 +1,37 @@
+/* Reading a cause from the traces of a batch. Nothing here knows any model. */
+#ifndef DIAGNOSE_CAUSE_H
+#define DIAGNOSE_CAUSE_H
+
+#include "diagnose/trial.h"
+
+#include <clamp/diagnosis.h>
+
+/* It points into the traces. */
+struct finding {
+    clamp_cause cause;
+    const struct record *record; /* NULL if no op is to blame */
+    bool backward;
+    const struct operand *culprit;
+
+    const struct record *twin; /* the same site in fp32, for a fault of precision */
+
+    /* For an op that cannot take zeros: the operand that has them, and where they began. */
+    const struct operand *zeros;
+    const struct record *origin, *origin_twin;
+};
+
+/* For a probed trial that is not finite although every site ran in fp32. */
+struct finding find_fault(const struct trial *exact);
+
+/* For a probed trial in mixed precision that fails where `exact` is finite. */
+struct finding find_precision_fault(const struct trial *mixed, const struct trial *exact);
+
+/* What one record shows alone, as it runs. The cause is unknown unless a tensor from outside is
+ * bad, and `record` is NULL if nothing is wrong. */
+struct finding find_anomaly(const struct record *record, bool backward);
+
+/* Whether `twin`, the same site in fp32, holds a number that this record's op had to store in its
+ * own type and could not: its result, or an input that it rounds. */
+bool outgrows_its_type(const struct record *record, const struct record *twin);
+
+#endif

@@ -1,0 +1,169 @@
+/* A diagnosis as a struct and as JSON, and its way to the log. */
+#include "core/json.h"
+#include "diagnose/explain.h"
+
+#include <stdlib.h>
+
+struct described_operand {
+    clamp_operand public;
+    struct shape shape;
+};
+
+const char *clamp_cause_name(clamp_cause cause)
+{
+    static const char *const names[] = {
+        "unknown",           "scale_too_high", "forward_overflow", "underflow",
+        "backward_overflow", "bad_input",      "fails_in_fp32",    "bad_parameter",
+    };
+    return (size_t)cause < COUNT_OF(names) ? names[cause] : NULL;
+}
+
+static const clamp_operand *describe(const clamp_context *ctx, const struct operand *operand,
+                                     struct described_operand *to)
+{
+    const struct summary *values = &operand->values;
+    to->shape = operand->shape;
+    to->public = (clamp_operand){
+        .role = operand->role,
+        .name = name_string(ctx, operand->name),
+        .shape = {to->shape.rank, to->shape.dims},
+        .min = values->min,
+        .max = values->max,
+        .zeros = values->zeros,
+        .nans = values->nans,
+        .infinities = values->plus_infinities + values->minus_infinities,
+        .first_bad = values->first_bad,
+        .dtype = operand->dtype,
+    };
+    return &to->public;
+}
+
+static json_t *operand_json(const clamp_operand *operand)
+{
+    if (!operand)
+        return json_null();
+    json_t *shape = json_array();
+    for (int64_t axis = 0; axis < operand->shape.count; axis++)
+        json_array_append_new(shape, json_integer(operand->shape.values[axis]));
+    return json_pack("{ss so ss so so so sI sI sI sI}", "role", operand->role, "name",
+                     json_of_text(operand->name), "dtype", clamp_dtype_name(operand->dtype),
+                     "shape", shape, "min", json_of_figure(operand->min), "max",
+                     json_of_figure(operand->max), "zeros", (json_int_t)operand->zeros, "nans",
+                     (json_int_t)operand->nans, "infinities", (json_int_t)operand->infinities,
+                     "first_bad", (json_int_t)operand->first_bad);
+}
+
+static json_t *diagnosis_json(const clamp_diagnosis *diagnosis)
+{
+    static const char *const actions[] = {"none", "lowered_scale", "pinned", "skipped", "stopped"};
+    json_t *operands = json_array(), *pins = json_array();
+    for (int i = 0; i < diagnosis->operand_count; i++)
+        json_array_append_new(operands, operand_json(diagnosis->operands[i]));
+    for (int64_t i = 0; i < diagnosis->pin_count; i++)
+        json_array_append_new(pins, json_of_text(diagnosis->pins[i]));
+    return json_pack("{sI ss ss so ss ss so so so so so}", "step", (json_int_t)diagnosis->step,
+                     "cause", clamp_cause_name(diagnosis->cause), "action",
+                     actions[diagnosis->action], "site", json_of_text(diagnosis->site), "op",
+                     diagnosis->op, "pass", diagnosis->backward ? "backward" : "forward",
+                     "operands", operands, "culprit", operand_json(diagnosis->culprit), "origin",
+                     json_of_text(diagnosis->origin), "pins", pins, "message",
+                     json_of_text(diagnosis->message));
+}
+
+static void destroy_diagnosis(void *self)
+{
+    struct diagnosis *diagnosis = self;
+    free(diagnosis->operands);
+    free(diagnosis->operand_list);
+    free(diagnosis->pins);
+    free(diagnosis->json);
+    free(diagnosis);
+}
+
+static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
+                    const struct incident *incident)
+{
+    const struct finding *finding = &incident->finding;
+    const struct record *record = finding->record;
+    int count = record ? record->operand_count + finding->backward : 0;
+    diagnosis->operands = host_alloc(ctx, (size_t)count + 1, sizeof *diagnosis->operands);
+    diagnosis->operand_list = host_alloc(ctx, (size_t)count, sizeof(const clamp_operand *));
+    diagnosis->pins = host_alloc(ctx, incident->pins.count, sizeof(const char *));
+    if (!clamp_ok(ctx))
+        return;
+    for (int i = 0; i < count; i++)
+        diagnosis->operand_list[i] =
+            describe(ctx, i < record->operand_count ? &record->operands[i] : &record->grad,
+                     &diagnosis->operands[i]);
+    for (size_t i = 0; i < incident->pins.count; i++)
+        diagnosis->pins[i] = name_string(ctx, incident->pins.sites[i]);
+
+    incident_describe(ctx, incident, &diagnosis->message);
+    diagnosis->public = (clamp_diagnosis){
+        .message = diagnosis->message.chars,
+        .step = incident->step,
+        .cause = finding->cause,
+        .action = incident->action,
+        .site = record ? name_string(ctx, record->site) : "",
+        .op = record ? record->op->name : "",
+        .backward = finding->backward || finding->cause == CLAMP_CAUSE_SCALE_TOO_HIGH,
+        .operand_count = count,
+        .operands = diagnosis->operand_list,
+        .culprit = record ? describe(ctx, finding->culprit, &diagnosis->operands[count]) : NULL,
+        .origin = finding->origin ? name_string(ctx, finding->origin->site) : "",
+        .pins = diagnosis->pins,
+        .pin_count = (int64_t)incident->pins.count,
+    };
+    diagnosis->public.json = diagnosis->json =
+        json_to_line(ctx, diagnosis_json(&diagnosis->public));
+}
+
+struct diagnosis *diagnosis_new(clamp_context *ctx, const struct incident *incident)
+{
+    struct diagnosis *diagnosis =
+        clamp_ok(ctx) ? object_new(ctx, sizeof *diagnosis, destroy_diagnosis) : NULL;
+    if (diagnosis)
+        fill_in(ctx, diagnosis, incident);
+    if (clamp_ok(ctx))
+        return diagnosis;
+    object_unref(diagnosis);
+    return NULL;
+}
+
+/* By the name id of "cause site". */
+struct repeats {
+    int64_t *counts;
+    size_t capacity;
+};
+
+static void destroy_repeats(void *state)
+{
+    free(((struct repeats *)state)->counts);
+}
+
+static bool is_power_of_ten(int64_t count)
+{
+    while (count % 10 == 0)
+        count /= 10;
+    return count == 1;
+}
+
+void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis)
+{
+    const clamp_diagnosis *facts = &diagnosis->public;
+    struct repeats *repeats = context_part(ctx, PART_REPEATS, sizeof *repeats, destroy_repeats);
+    int key = name_intern_joined(ctx, clamp_cause_name(facts->cause), " ", facts->site);
+    if (!repeats || !RESERVE(ctx, repeats->counts, repeats->capacity, (size_t)key + 1))
+        return;
+
+    /* New pins are news even at a known site. */
+    int64_t count = facts->pin_count > 0 ? 1 : ++repeats->counts[key];
+    if (facts->cause == CLAMP_CAUSE_SCALE_TOO_HIGH || !is_power_of_ten(count))
+        log_message(ctx, CLAMP_LOG_VERBOSE, "%s", facts->message);
+    else if (count == 1)
+        log_message(ctx, CLAMP_LOG_WARNING, "%s", facts->message);
+    else
+        log_message(ctx, CLAMP_LOG_WARNING,
+                    "%s This has now happened %lld times; the next notice is at %lld.",
+                    facts->message, (long long)count, 10 * (long long)count);
+}

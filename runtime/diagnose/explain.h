@@ -1,0 +1,38 @@
+/* Putting a finding into words, a struct and JSON, and telling the user. */
+#ifndef DIAGNOSE_EXPLAIN_H
+#define DIAGNOSE_EXPLAIN_H
+
+#include "diagnose/cause.h"
+#include "diagnose/pins.h"
+
+/* A finding, and what was done about it. */
+struct incident {
+    struct finding finding;
+    int64_t step;
+    clamp_action action;
+    struct pins pins;
+    double scale, lowered_scale;
+};
+
+/* message.c */
+void incident_describe(const clamp_context *ctx, const struct incident *incident,
+                       struct text *text);
+
+/* Counted. It needs no trace, and lives no longer than its context. */
+struct diagnosis {
+    struct object object;
+    clamp_diagnosis public;
+    struct text message;
+    struct described_operand *operands;
+    const clamp_operand **operand_list;
+    const char **pins;
+    char *json;
+};
+
+/* NULL on failure. */
+struct diagnosis *diagnosis_new(clamp_context *ctx, const struct incident *incident);
+
+/* Logs it. Repeats of one cause at one site are summed up at 10, 100, 1000 and so on. */
+void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis);
+
+#endif

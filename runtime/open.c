@@ -1,0 +1,38 @@
+/* Opening and closing a context: the one file that sits above every layer. */
+#include "device/device.h"
+
+#include <clamp/diagnosis.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+clamp_context *clamp_open(const clamp_open_opts *given)
+{
+    clamp_context *ctx = context_new();
+    clamp_open_opts opts = {CLAMP_OPEN_DEFAULTS};
+    if (!options_read(ctx, "clamp_open", &opts, given))
+        return ctx;
+    ctx->log = opts.log;
+    ctx->log_user = opts.log_user;
+    ctx->log_level = opts.log_level;
+    ctx->random.seed = opts.seed;
+
+    const char *anomaly = getenv("CLAMP_ANOMALY");
+    if (device_open(ctx, &opts) && anomaly && *anomaly && strcmp(anomaly, "0") != 0) {
+        /* With no log to warn, the only way left to speak is an error. */
+        bool stop = strcmp(anomaly, "stop") == 0 || !log_wanted(ctx, CLAMP_LOG_WARNING);
+        clamp_anomaly_begin(ctx, CLAMP_ANOMALY_OPTS(.stop = stop));
+    }
+    return ctx;
+}
+
+void clamp_close(clamp_context **ctx)
+{
+    if (!ctx || !*ctx)
+        return;
+    context_release_contents(*ctx);
+    if ((*ctx)->device)
+        device_close(*ctx);
+    context_free(*ctx);
+    *ctx = NULL;
+}

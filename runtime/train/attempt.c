@@ -1,0 +1,72 @@
+#include "train/attempt.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+struct attempt attempt_begin(clamp_trainer *trainer, const struct subject *subject)
+{
+    clamp_context *ctx = trainer->ctx;
+    const clamp_model *model = subject->model;
+    struct attempt attempt = {trainer, subject};
+    if (trainer->batches_in_hand == 0)
+        return attempt;
+
+    tensor_download(trainer->scaler->state, &attempt.before);
+    attempt.grads_before = host_alloc(ctx, model->slab_count, sizeof(clamp_tensor *));
+    attempt.had_grad = host_alloc(ctx, model->parameters.count, sizeof *attempt.had_grad);
+    for (size_t i = 0; i < model->slab_count && clamp_ok(ctx); i++)
+        attempt.grads_before[i] = tensor_clone(model->slabs[i].grads, CLAMP_F32);
+    for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); i++)
+        attempt.had_grad[i] = model->parameters.items[i].tensor->node->state == GRAD_PENDING;
+    return attempt;
+}
+
+void attempt_end(struct attempt *attempt)
+{
+    journal_forget(&attempt->journal);
+    free(attempt->grads_before);
+    free(attempt->had_grad);
+}
+
+bool attempt_run(struct attempt *attempt)
+{
+    clamp_trainer *trainer = attempt->trainer;
+    struct autograd *state = autograd_state(trainer->ctx);
+    state->journal = &attempt->journal;
+    trainer_run_batch(trainer, attempt->subject);
+    state->journal = NULL;
+
+    trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
+    if (!optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step") ||
+        !tensor_download(trainer->scaler->state, &attempt->after))
+        return false;
+    if (attempt->before.scale == 0) { /* the first run of a step's first batch */
+        attempt->before = attempt->after;
+        attempt->before.notes = (struct step_notes){0};
+    }
+    return outcome_of(&attempt->after.notes) == STEP_APPLIED;
+}
+
+void attempt_undo(struct attempt *attempt, float scale)
+{
+    clamp_trainer *trainer = attempt->trainer;
+    const clamp_model *model = attempt->subject->model;
+    journal_undo(&attempt->journal);
+
+    struct scaler_state state = attempt->before;
+    state.scale = scale;
+    if (scale < attempt->before.scale)
+        state.clean_steps = 0;
+    tensor_upload(trainer->scaler->state, &state);
+
+    optim_end_step(trainer->optim, GRAD_NONE);
+    if (!attempt->grads_before || !clamp_ok(trainer->ctx))
+        return;
+    clamp_tensor *ratio = tensor_new(trainer->ctx, CLAMP_F32, SCALAR_SHAPE);
+    tensor_fill(ratio, scale / attempt->before.scale);
+    for (size_t i = 0; i < model->slab_count; i++)
+        tensor_copy_scaled(model->slabs[i].grads, attempt->grads_before[i], ratio, INFINITY);
+    for (size_t i = 0; i < model->parameters.count; i++)
+        if (attempt->had_grad[i])
+            model->parameters.items[i].tensor->node->state = GRAD_PENDING;
+}

@@ -1,0 +1,33 @@
+/* One batch's forward and backward pass, in a way that can be taken back and tried again. */
+#ifndef TRAIN_ATTEMPT_H
+#define TRAIN_ATTEMPT_H
+
+#include "autograd/journal.h"
+#include "train/trainer.h"
+
+struct attempt {
+    clamp_trainer *trainer;
+    const struct subject *subject;
+    struct journal journal;
+
+    /* The gradients of earlier batches of the same step: a copy of each slab, and which parameters
+     * have one. NULL if there are no such batches. */
+    clamp_tensor **grads_before;
+    bool *had_grad;
+
+    struct scaler_state before; /* the scaler as the batch found it */
+    struct scaler_state after;  /* and after the last run */
+};
+
+/* The copies belong to the current scope. Call attempt_end whatever happens. */
+struct attempt attempt_begin(clamp_trainer *trainer, const struct subject *subject);
+void attempt_end(struct attempt *attempt);
+
+/* Runs the batch, checks its gradients and waits for the answer. False if they or the loss are not
+ * finite, or after an error. */
+bool attempt_run(struct attempt *attempt);
+
+/* Puts everything back as the batch found it, but with this loss scale. */
+void attempt_undo(struct attempt *attempt, float scale);
+
+#endif
