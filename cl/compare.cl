@@ -5,6 +5,12 @@
 enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
 #define ORDER(a, b) ((a) < (b) ? LESS : (a) == (b) ? EQUAL : (a) > (b) ? GREATER : UNORDERED)
 
+/* Element i, which is `value` in fp32, where integers past 2^24 cannot be told apart. */
+INLINE long exact_integer(tensor t, int i, float value)
+{
+    return t.dtype == I32 ? ELEMENTS(t, int)[i] : (long)value;
+}
+
 /* out = whether the order of a and b is among `accepted`. */
 kernel void compare(struct layout layout, TENSOR(out), TENSOR(a), TENSOR(b), int accepted)
 {
@@ -14,10 +20,10 @@ kernel void compare(struct layout layout, TENSOR(out), TENSOR(a), TENSOR(b), int
     const stretch at = locate_stretch(&layout, item_index());
     for (int i = at.begin; i < at.end; i++) {
         const int in_a = at.row[1] + i * layout.step[1], in_b = at.row[2] + i * layout.step[2];
-        /* fp32 cannot tell large integers apart. */
-        const int order = a.dtype == I32 && b.dtype == I32
-                              ? ORDER(ELEMENTS(a, int)[in_a], ELEMENTS(b, int)[in_b])
-                              : ORDER(load1(a, in_a), load1(b, in_b));
+        const float x = load1(a, in_a), y = load1(b, in_b);
+        int order = ORDER(x, y);
+        if (order == EQUAL && (a.dtype == I32 || b.dtype == I32))
+            order = ORDER(exact_integer(a, in_a, x), exact_integer(b, in_b, y));
         out.data[at.row[0] + i * layout.step[0]] = (order & accepted) != 0;
     }
 }

@@ -37,7 +37,8 @@ struct compare_attrs {
 
 static clamp_tensor *constant_like(const clamp_tensor *other, double value)
 {
-    bool integer = other->dtype == CLAMP_I32 && value == trunc(value) && fabs(value) <= INT32_MAX;
+    bool integer = other->dtype == CLAMP_I32 && value == trunc(value) && value >= INT32_MIN &&
+                   value <= INT32_MAX;
     clamp_tensor *constant = tensor_new(other->ctx, integer ? CLAMP_I32 : CLAMP_F32, SCALAR_SHAPE);
     tensor_fill(constant, value);
     return constant;

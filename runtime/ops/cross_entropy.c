@@ -36,6 +36,9 @@ static bool check_arguments(const struct op_call *call, int axis)
                        SHAPE_TEXT(rows));
     if (!(opts->label_smoothing >= 0 && opts->label_smoothing <= 1))
         return op_fail(call, "label_smoothing must be from 0 to 1, not %g", opts->label_smoothing);
+    if (opts->ignore_index < INT32_MIN || opts->ignore_index > INT32_MAX)
+        return op_fail(call, "ignore_index must fit in i32, and %lld does not",
+                       (long long)opts->ignore_index);
     if ((unsigned)opts->reduction > CLAMP_REDUCE_NONE)
         return op_fail(call, "%d is not a clamp_reduction", (int)opts->reduction);
     return true;
