@@ -1,5 +1,6 @@
 /* Folds along one axis, in a fixed order. Long axes take more than one pass. */
 #include "common.h"
+#include "fold_terms.h"
 
 enum { FOLD_SUM, FOLD_MAX, FOLD_MIN }; /* enum fold_kind */
 
@@ -22,40 +23,55 @@ INLINE float sign_of(int kind)
     return kind == FOLD_MIN ? -1.0f : 1.0f;
 }
 
-/* in [rows][length] to out [rows][parts]; a team folds one part. */
+/* A device's division may be inexact, even by 1. */
+#define DIVIDED(x, divisor) (divisor == 1.0f ? (x) : (x) / divisor)
+
+/* in [rows][length] to out [rows][parts]; a team folds one part. a and b are [rows], or absent. */
 kernel void fold_rows(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
-                      float divisor)
+                      float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p)
 {
     OPEN(out);
     OPEN(in);
+    OPEN(in_a);
+    OPEN(in_b);
     TEAM_MEMORY;
-    const tensor row = advance(in, team_index() / parts * length);
-    const int begin = team_index() % parts * part_length;
+    const int row = team_index() / parts, begin = team_index() % parts * part_length;
+    const vec a = present(in_a) ? ELEMENTS(in_a, float)[row] : 0.0f;
+    const vec b = present(in_b) ? ELEMENTS(in_b, float)[row] : 0.0f;
 
     vec total = neutral(kind);
-    FOR_TEAM_VECTORS (i, n, begin, min(begin + part_length, length))
-        total = fold_in(kind, total, first_n(load(row, i, n), n, sign_of(kind) * neutral(kind)));
+    FOR_TEAM_VECTORS (i, n, begin, min(begin + part_length, length)) {
+        const vec v = term_of(term, load(in, row * length + i, n), a, b, p, IOTA + i);
+        total = fold_in(kind, total, first_n(v, n, sign_of(kind) * neutral(kind)));
+    }
     const float sum = team_sum(TEAM, vec_sum(total)), most = team_max(TEAM, vec_max(total));
     if (lane_index() == 0)
-        store1(out, team_index(), sign_of(kind) * (kind == FOLD_SUM ? sum : most) / divisor);
+        store1(out, team_index(), DIVIDED(kind == FOLD_SUM ? sum : sign_of(kind) * most, divisor));
 }
 
 /* in [blocks][length][width] to out [blocks][parts][width]; a work-item folds one vector's worth of
- * columns in one part. */
+ * columns in one part. a and b are [blocks][width], or absent. */
 kernel void fold_columns(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
-                         float divisor, int blocks, int width)
+                         float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p, int blocks,
+                         int width)
 {
     OPEN(out);
     OPEN(in);
+    OPEN(in_a);
+    OPEN(in_b);
     const int vectors = (width + WIDTH - 1) / WIDTH;
     const int column = item_index() % vectors * WIDTH, n = min(WIDTH, width - column);
     const int out_row = item_index() / vectors, block = out_row / parts;
     if (block >= blocks)
         return;
 
+    const vec a = present(in_a) ? load(in_a, block * width + column, n) : 0.0f;
+    const vec b = present(in_b) ? load(in_b, block * width + column, n) : 0.0f;
     const int begin = out_row % parts * part_length, end = min(begin + part_length, length);
     vec total = neutral(kind);
-    for (int row = begin; row < end; row++)
-        total = fold_in(kind, total, load(in, (block * length + row) * width + column, n));
-    store(out, out_row * width + column, n, sign_of(kind) * total / divisor);
+    for (int row = begin; row < end; row++) {
+        const vec x = load(in, (block * length + row) * width + column, n);
+        total = fold_in(kind, total, term_of(term, x, a, b, p, row));
+    }
+    store(out, out_row * width + column, n, DIVIDED(sign_of(kind) * total, divisor));
 }

@@ -34,25 +34,36 @@ struct shape shape_folded(struct shape shape, axis_set axes, bool keep_axes)
     return result;
 }
 
+int64_t folded_length(struct shape shape, axis_set axes)
+{
+    return shape_count(shape_folded(shape, ~axes, false));
+}
+
 /* Folds the middle axis of a contiguous [blocks, length, width]. */
-static clamp_tensor *fold_middle(clamp_tensor *in, struct shape view, enum fold_kind kind,
-                                 double divisor, clamp_dtype dtype)
+static clamp_tensor *fold_middle(clamp_tensor *in, struct shape view, struct terms terms,
+                                 enum fold_kind kind, double divisor, clamp_dtype dtype)
 {
     clamp_context *ctx = in->ctx;
+    if (view.dims[1] == 1) /* whole vectors, rather than a team for each element */
+        view = SHAPE(1, 1, shape_count(view));
     int64_t blocks = view.dims[0], length = view.dims[1], width = view.dims[2];
     int64_t part = width == 1 ? ROW_PART : COLUMN_PART, parts = max64(1, ceil_div(length, part));
     bool last = parts == 1;
     clamp_tensor *out = tensor_new(ctx, last ? dtype : CLAMP_F32, SHAPE(blocks, parts, width));
+#define FOLD_ARGS                                                                                  \
+    arg_tensor(out), arg_tensor(in), arg_int(length), arg_int(part), arg_int(parts),               \
+        arg_int(kind), arg_float(last ? divisor : 1), arg_int(terms.term), arg_tensor(terms.a),    \
+        arg_tensor(terms.b), arg_float(terms.p)
     if (width == 1)
-        LAUNCH(ctx, KERNEL("reduce.cl", "fold_rows"), grid_teams(blocks * parts), arg_tensor(out),
-               arg_tensor(in), arg_int(length), arg_int(part), arg_int(parts), arg_int(kind),
-               arg_float(last ? divisor : 1));
+        LAUNCH(ctx, KERNEL("reduce.cl", "fold_rows"), grid_teams(blocks * parts), FOLD_ARGS);
     else
         LAUNCH(ctx, KERNEL("reduce.cl", "fold_columns"),
-               grid_items(blocks * parts * ceil_div(width, ctx->device->shape.width)),
-               arg_tensor(out), arg_tensor(in), arg_int(length), arg_int(part), arg_int(parts),
-               arg_int(kind), arg_float(last ? divisor : 1), arg_int(blocks), arg_int(width));
-    return last || !clamp_ok(ctx) ? out : fold_middle(out, out->shape, kind, divisor, dtype);
+               grid_items(blocks * parts * ceil_div(width, ctx->device->shape.width)), FOLD_ARGS,
+               arg_int(blocks), arg_int(width));
+#undef FOLD_ARGS
+    if (last || !clamp_ok(ctx))
+        return out;
+    return fold_middle(out, out->shape, (struct terms){TERM_PLAIN}, kind, divisor, dtype);
 }
 
 clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, double divisor,
@@ -73,11 +84,40 @@ clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, dou
 
         struct shape view = SHAPE(shape_product(shape, 0, begin), shape_product(shape, begin, end),
                                   shape_product(shape, end, shape.rank));
-        result = fold_middle(result, view, kind, axes ? 1 : divisor, axes ? CLAMP_F32 : dtype);
+        result = fold_middle(result, view, (struct terms){TERM_PLAIN}, kind, axes ? 1 : divisor,
+                             axes ? CLAMP_F32 : dtype);
         while (end > begin)
             shape.dims[--end] = 1;
     } while (axes);
     return tensor_reshape(result, shape);
+}
+
+clamp_tensor *fold_view(clamp_tensor *tensor, axis_set axes)
+{
+    /* The folded axes gather at the last of them, which moves nothing if they are adjacent. */
+    struct shape shape = tensor->shape;
+    int end = shape.rank, order[CLAMP_MAX_RANK] = {0, 1, 2, 3, 4, 5}, placed = 0;
+    while (end > 0 && !contains(axes, end - 1))
+        end--;
+    int64_t blocks = 1;
+    for (int axis = 0; axis < end; axis++) {
+        if (!contains(axes, axis)) {
+            order[placed++] = axis;
+            blocks *= shape.dims[axis];
+        }
+    }
+    for (int axis = 0; axis < end; axis++)
+        if (contains(axes, axis))
+            order[placed++] = axis;
+    return tensor_reshape(
+        tensor_contiguous(tensor_permute(tensor, order)),
+        SHAPE(blocks, folded_length(shape, axes), shape_product(shape, end, shape.rank)));
+}
+
+clamp_tensor *fold_terms(clamp_tensor *view, struct terms terms, enum fold_kind kind,
+                         double divisor)
+{
+    return fold_middle(view, view->shape, terms, kind, divisor, CLAMP_F32);
 }
 
 void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad)

@@ -40,8 +40,7 @@ static clamp_tensor *reduce(const struct op *op, clamp_tensor *x, clamp_dims axe
 {
     struct reduce_attrs attrs = {.keep_axes = keep_axes, .divisor = 1};
     if (x && axis_set_from_dims(x->ctx, axes, x->shape.rank, &attrs.axes) && op == &mean_op)
-        for (int axis = 0; axis < x->shape.rank; axis++)
-            attrs.divisor *= attrs.axes & (1u << axis) ? (double)x->shape.dims[axis] : 1;
+        attrs.divisor = (double)folded_length(x->shape, attrs.axes);
     return DISPATCH(op, INPUTS(x), ATTRS(attrs));
 }
 
