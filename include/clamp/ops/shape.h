@@ -1,4 +1,5 @@
-/* Ops that rearrange elements. They take any type, and give views of the same memory. */
+/* Ops that rearrange elements. They take any type. All but clamp_concat give views of the same
+ * memory. */
 #ifndef CLAMP_OPS_SHAPE_H
 #define CLAMP_OPS_SHAPE_H
 
@@ -20,6 +21,15 @@ CLAMP_API clamp_tensor *clamp_expand(clamp_tensor *x, clamp_dims shape);
 #define CLAMP_END INT64_MAX
 CLAMP_API clamp_tensor *clamp_slice(clamp_tensor *x, int axis, int64_t start, int64_t stop,
                                     int64_t step);
+
+/* Slices of the given sizes, which add up to the size of the axis. `parts` has room for
+ * sizes.count, and is filled even on failure. */
+CLAMP_API bool clamp_split(clamp_tensor *x, clamp_dims sizes, int axis, clamp_tensor **parts);
+
+/* Joins one or more tensors whose other axes are equal. They are all floats, whose types may differ
+ * as in arithmetic, or all integers, where u8 with i32 gives i32. With no tensors there is no
+ * context to hold an error, and the result is NULL. */
+CLAMP_API clamp_tensor *clamp_concat(clamp_tensor *const *tensors, int count, int axis);
 
 CLAMP_END_DECLS
 

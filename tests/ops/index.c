@@ -1,0 +1,165 @@
+#include "support/harness.h"
+
+#define D CLAMP_DIMS
+
+struct picking {
+    clamp_tensor *(*op)(clamp_tensor *x, int axis, clamp_tensor *indices);
+    int axis;
+};
+
+static clamp_tensor *embedding(clamp_tensor *weight, int axis, clamp_tensor *indices)
+{
+    (void)axis;
+    return clamp_embedding(indices, weight, NULL);
+}
+
+static clamp_tensor *run_picking(clamp_tensor **in, const void *args)
+{
+    const struct picking *picking = args;
+    return picking->op(in[0], picking->axis, in[1]);
+}
+
+static struct array picking_reference(const struct array *in, const void *args)
+{
+    const struct picking *picking = args;
+    bool gathers = picking->op == clamp_gather;
+    int axis = (picking->axis + in->rank) % in->rank;
+    struct array shape = in[gathers];
+    if (!gathers)
+        shape.dims[axis] = in[1].count;
+    struct array out = array_new(shape.rank, shape.dims);
+    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
+        array_coordinates(&out, i, at);
+        at[axis] = (int64_t)in[1].data[gathers ? i : at[axis]];
+        out.data[i] = *array_at(in, in->rank, at);
+    }
+    if (picking->op == embedding) {
+        memcpy(out.dims, in[1].dims, sizeof out.dims);
+        out.rank = in[1].rank + 1;
+        out.dims[in[1].rank] = in->dims[1];
+    }
+    return out;
+}
+
+#define CHECK_PICKING(op, axis, ...)                                                               \
+    CHECK_OP(#op, run_picking, picking_reference, &(struct picking){op, axis}, {__VA_ARGS__})
+
+TEST(picking)
+{
+    CHECK_PICKING(clamp_gather, 1, VAR(3, 4, 3), INDICES_BELOW(4, 2, 5, 2));
+    CHECK_PICKING(clamp_index_select, 1, VAR(2, 3, 5), INDICES_BELOW(3, 4));
+    CHECK_PICKING(embedding, 0, VAR(4, 19), INDICES_BELOW(4, 2, 3));
+}
+
+LARGE_TEST(picking_in_every_shape)
+{
+    for (int axis = -3; axis < 0; axis++) {
+        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 5, 5, 5));
+        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 3, 1, 4));
+        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 3, 0, 4));
+        CHECK_PICKING(clamp_index_select, axis, VAR(5, 6, 17), INDICES_BELOW(5, 19));
+        CHECK_PICKING(clamp_index_select, axis, VAR(2, 3, 2), {INDICES, 0, 2, CLAMP_SCALAR});
+        CHECK_PICKING(clamp_index_select, axis, VAR(2, 0, 2), INDICES_BELOW(2, 0));
+    }
+    CHECK_PICKING(clamp_gather, 0, VAR(7), INDICES_BELOW(7, 4099));
+    CHECK_PICKING(clamp_gather, 1, VAR(19, 7), INDICES_BELOW(7, 19, 1));
+    CHECK_PICKING(embedding, 0, VAR(3, 4099), INDICES_BELOW(3, 5));
+    CHECK_PICKING(embedding, 0, VAR(131, 1), INDICES_BELOW(131, 2, 1, 3, 1, 50));
+    CHECK_PICKING(embedding, 0, VAR(2, 33), MASK_OF(7));
+    CHECK_PICKING(embedding, 0, VAR(2, 3), {INDICES, 0, 2, CLAMP_SCALAR});
+    CHECK_PICKING(embedding, 0, VAR(2, 3), INDICES_BELOW(2, 4, 0));
+    CHECK_PICKING(embedding, 0, VAR(2, 0), INDICES_BELOW(2, 4));
+}
+
+TEST(integers_are_picked_exactly)
+{
+    clamp_tensor *indices = VECTOR(CLAMP_I32, 1, 1, 0);
+    CHECK_VALUES(clamp_gather(VECTOR(CLAMP_I32, -7, 16777217), 0, indices), 0, 16777217, 16777217,
+                 -7);
+    CHECK_VALUES(clamp_index_select(VALUES(CLAMP_U8, D(2, 2), 1, 2, 3, 255), 0, indices), 0, 3, 255,
+                 3, 255, 1, 2);
+}
+
+TEST(repeated_indices_add_up_in_fp32)
+{
+    clamp_tensor *leaf = clamp_set_requires_grad(clamp_zeros(ctx, CLAMP_F32, D(2, 1)), true);
+    clamp_tensor *rows =
+        embedding(clamp_cast(leaf, CLAMP_BF16), 0, VECTOR(CLAMP_I32, 1, 1, 1, 1, 1));
+    clamp_backward_with(rows,
+                        CLAMP_BACKWARD_OPTS(.grad = VALUES(CLAMP_BF16, D(5, 1), 256, 1, 1, 1, 1)));
+    CHECK_VALUES(clamp_grad(leaf), 0, 0, 260);
+}
+
+TEST(an_index_out_of_range_gives_nan_and_an_error)
+{
+    static const struct picking pickings[] = {{clamp_gather}, {clamp_index_select}, {embedding}};
+    static const double bad[] = {2, -1, INT32_MAX, INT32_MIN};
+    for (size_t i = 0; i < COUNT_OF(pickings) * COUNT_OF(bad); i++) {
+        const struct picking *picking = &pickings[i / COUNT_OF(bad)];
+        bool gathers = picking->op == clamp_gather;
+        double index = bad[i % COUNT_OF(bad)];
+        clamp_tensor *x = clamp_set_requires_grad(VALUES(CLAMP_F16, D(2, 2), 1, 2, 3, 4), true);
+        clamp_tensor *y = picking->op(x, 0,
+                                      gathers ? VALUES(CLAMP_I32, D(2, 2), 1, 1, index, index)
+                                              : VECTOR(CLAMP_I32, 1, index));
+        CHECK(clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false)));
+        CHECK(!clamp_sync(ctx));
+        char text[64];
+        snprintf(text, sizeof text, "index %.0f at position", index);
+        CHECK_ERROR(CLAMP_ERROR_ARGUMENT, text, "from 0 to 1");
+        CHECK_VALUES(y, 0, 3, 4, NAN, NAN);
+        CHECK_VALUES(clamp_grad(x), 0, 0, 0, 1, 1);
+    }
+}
+
+/* Sums of floats differ with their order, so equal bits show that it is the order of the indices.
+ */
+LARGE_TEST(gradients_of_a_large_table_add_up_in_order)
+{
+    enum { ROWS = 50257, WIDTH = 40, COUNT = 100000 };
+    struct array indices = ARRAY(COUNT), expected = ARRAY(ROWS, WIDTH);
+    clamp_tensor *grad = clamp_normal(ctx, CLAMP_F32, D(COUNT, WIDTH), 0, 1);
+    double *terms = values_of(grad);
+    uint64_t random = 0;
+    for (int64_t i = 0; i < COUNT; i++) {
+        indices.data[i] = floor(pow(ROWS, random_between(&random, 0, 1))); /* as words are */
+        double *row = expected.data + (int64_t)indices.data[i] * WIDTH;
+        for (int64_t k = 0; k < WIDTH; k++)
+            row[k] = (float)(row[k] + terms[i * WIDTH + k]);
+    }
+    clamp_tensor *weight =
+        clamp_set_requires_grad(clamp_zeros(ctx, CLAMP_F32, D(ROWS, WIDTH)), true);
+    clamp_backward_with(embedding(weight, 0, tensor_of(CLAMP_I32, D(COUNT), indices.data)),
+                        CLAMP_BACKWARD_OPTS(.grad = grad));
+    CHECK(same_bits(clamp_grad(weight), tensor_of(CLAMP_F32, D(ROWS, WIDTH), expected.data)));
+    free(terms);
+    free(indices.data);
+    free(expected.data);
+}
+
+TEST(bad_picks_are_named)
+{
+    clamp_tensor *x = clamp_zeros(ctx, CLAMP_F32, D(2, 3)), *list = VECTOR(CLAMP_I32, 0);
+    clamp_gather(x, 0, list);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "gather#", "the input's rank");
+    clamp_gather(x, 1, clamp_zeros(ctx, CLAMP_I32, D(3, 3)));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "larger only on axis 1");
+    clamp_index_select(x, 0, clamp_zeros(ctx, CLAMP_I32, D(1, 1)));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "must be a vector");
+    clamp_index_select(x, 2, list);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "no axis 2");
+    clamp_index_select(x, 0, VECTOR(CLAMP_F32, 0));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "indices is fp32", "must be i32");
+    clamp_index_select(clamp_zeros(ctx, CLAMP_F32, CLAMP_SCALAR), 0, list);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "scalar");
+    clamp_embedding(list, clamp_zeros(ctx, CLAMP_F32, D(0, 3)), NULL);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "axis 0 is empty");
+    clamp_embedding(list, VECTOR(CLAMP_F32, 1), NULL);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "[rows, width]");
+    clamp_embedding(clamp_reshape(list, D(1, 1, 1, 1, 1, 1)), x, NULL);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "at most 5 axes");
+    clamp_embedding(list, x, CLAMP_EMBEDDING_OPTS(.padding_idx = -3));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "embedding#", "padding_idx is -3", "2 rows");
+    clamp_embedding(list, NULL, NULL);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "weight is NULL");
+}
