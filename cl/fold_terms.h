@@ -12,6 +12,10 @@ enum fold_term {
     TERM_POSITION, /* x's position where it is a or NaN, else infinity */
 };
 
+/* The most vectors of a row that one work-item of fold_columns takes. A CPU reads ahead only along
+ * such runs. */
+#define MAX_COLUMN_RUN 32
+
 #ifdef __OPENCL_VERSION__
 
 /* Positions pass through a fold as the bits of normal floats, which are in the same order. As

@@ -33,8 +33,13 @@ kernel void index_pick(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(ind
     }
 }
 
+INLINE bool in_band(int index, int band, int bands, int limit, int skipped)
+{
+    return (index & (bands - 1)) == band && (uint)index < (uint)limit && index != skipped;
+}
+
 /* total [blocks][limit][width] += grad [blocks][count][width], in fp32. Indices are [count], or
- * with `own_indices` have the shape of `grad`; then `columns` is 1.
+ * with `own_indices` have the shape of `grad`.
  *
  * A work-item owns a run of `columns` in the rows of one block whose low bits are its band, and
  * goes through the indices in order. So sums need no atomics, and do not depend on the number of
@@ -51,16 +56,31 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
     if (block >= blocks)
         return;
 
-    for (int k = 0; k < count; k++) {
-        const int from = (block * count + k) * width;
-        const int index = index_at(indices, own_indices ? from + begin : k);
-        if ((index & (bands - 1)) != band || index < 0 || index >= limit || index == skipped)
-            continue;
-        global float *row = ELEMENTS(total, float) + (block * limit + index) * width;
+    global float *rows = ELEMENTS(total, float) + block * limit * width;
+    const int first = block * count * width;
+    if (width == 1) {
+        for (int k = 0; k < count; k++) {
+            const int index = index_at(indices, own_indices ? first + k : k);
+            if (in_band(index, band, bands, limit, skipped))
+                rows[index] += load1(grad, first + k);
+        }
+        return;
+    }
+
+    for (int k = 0, from = first; k < count; k++, from += width) {
         int i = begin;
-        for (; i + WIDTH <= end; i += WIDTH)
-            WIDE(vstore)(WIDE(vload)(0, row + i) + load(grad, from + i, WIDTH), 0, row + i);
-        for (; i < end; i++)
-            row[i] += load1(grad, from + i);
+        if (!own_indices) {
+            const int index = index_at(indices, k);
+            if (!in_band(index, band, bands, limit, skipped))
+                continue;
+            global float *row = rows + index * width;
+            for (; i + WIDTH <= end; i += WIDTH)
+                WIDE(vstore)(WIDE(vload)(0, row + i) + load(grad, from + i, WIDTH), 0, row + i);
+        }
+        for (; i < end; i++) {
+            const int index = index_at(indices, own_indices ? from + i : k);
+            if (in_band(index, band, bands, limit, skipped))
+                rows[index * width + i] += load1(grad, from + i);
+        }
     }
 }

@@ -49,7 +49,9 @@ kernel void fold_rows(TENSOR(out), TENSOR(in), int length, int part_length, int 
         store1(out, team_index(), DIVIDED(kind == FOLD_SUM ? sum : sign_of(kind) * most, divisor));
 }
 
-/* in [blocks][length][width] to out [blocks][parts][width]; a work-item folds one vector's worth of
+#define RUN (SPAN < MAX_COLUMN_RUN ? SPAN : MAX_COLUMN_RUN)
+
+/* in [blocks][length][width] to out [blocks][parts][width]; a work-item folds RUN vectors' worth of
  * columns in one part. a and b are [blocks][width], or absent. */
 kernel void fold_columns(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
                          float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p, int blocks,
@@ -59,19 +61,27 @@ kernel void fold_columns(TENSOR(out), TENSOR(in), int length, int part_length, i
     OPEN(in);
     OPEN(in_a);
     OPEN(in_b);
-    const int vectors = (width + WIDTH - 1) / WIDTH;
-    const int column = item_index() % vectors * WIDTH, n = min(WIDTH, width - column);
-    const int out_row = item_index() / vectors, block = out_row / parts;
+    const int runs = (width + RUN * WIDTH - 1) / (RUN * WIDTH);
+    const int first = item_index() % runs * RUN * WIDTH, columns = min(RUN * WIDTH, width - first);
+    const int out_row = item_index() / runs, block = out_row / parts;
     if (block >= blocks)
         return;
 
-    const vec a = present(in_a) ? load(in_a, block * width + column, n) : 0.0f;
-    const vec b = present(in_b) ? load(in_b, block * width + column, n) : 0.0f;
-    const int begin = out_row % parts * part_length, end = min(begin + part_length, length);
-    vec total = neutral(kind);
-    for (int row = begin; row < end; row++) {
-        const vec x = load(in, (block * length + row) * width + column, n);
-        total = fold_in(kind, total, term_of(term, x, a, b, p, row));
+    vec a[RUN], b[RUN], total[RUN];
+    FOR_VECTORS (i, n, 0, columns) {
+        a[i / WIDTH] = present(in_a) ? load(in_a, block * width + first + i, n) : 0.0f;
+        b[i / WIDTH] = present(in_b) ? load(in_b, block * width + first + i, n) : 0.0f;
+        total[i / WIDTH] = neutral(kind);
     }
-    store(out, out_row * width + column, n, DIVIDED(sign_of(kind) * total, divisor));
+    const int begin = out_row % parts * part_length, end = min(begin + part_length, length);
+    for (int row = begin; row < end; row++) {
+        FOR_VECTORS (i, n, 0, columns) {
+            const int k = i / WIDTH;
+            const vec x = load(in, (block * length + row) * width + first + i, n);
+            total[k] = fold_in(kind, total[k], term_of(term, x, a[k], b[k], p, row));
+        }
+    }
+    FOR_VECTORS (i, n, 0, columns)
+        store(out, out_row * width + first + i, n,
+              DIVIDED(sign_of(kind) * total[i / WIDTH], divisor));
 }

@@ -39,6 +39,12 @@ int64_t folded_length(struct shape shape, axis_set axes)
     return shape_count(shape_folded(shape, ~axes, false));
 }
 
+static int64_t column_runs(const clamp_context *ctx, int64_t width)
+{
+    const struct kernel_shape *shape = &ctx->device->shape;
+    return ceil_div(width, shape->width * min64(shape->span, MAX_COLUMN_RUN));
+}
+
 /* Folds the middle axis of a contiguous [blocks, length, width]. */
 static clamp_tensor *fold_middle(clamp_tensor *in, struct shape view, struct terms terms,
                                  enum fold_kind kind, double divisor, clamp_dtype dtype)
@@ -58,8 +64,8 @@ static clamp_tensor *fold_middle(clamp_tensor *in, struct shape view, struct ter
         LAUNCH(ctx, KERNEL("reduce.cl", "fold_rows"), grid_teams(blocks * parts), FOLD_ARGS);
     else
         LAUNCH(ctx, KERNEL("reduce.cl", "fold_columns"),
-               grid_items(blocks * parts * ceil_div(width, ctx->device->shape.width)), FOLD_ARGS,
-               arg_int(blocks), arg_int(width));
+               grid_items(blocks * parts * column_runs(ctx, width)), FOLD_ARGS, arg_int(blocks),
+               arg_int(width));
 #undef FOLD_ARGS
     if (last || !clamp_ok(ctx))
         return out;

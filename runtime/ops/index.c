@@ -65,7 +65,7 @@ static void add_picked(const struct op_call *call, clamp_tensor *total, int axis
     int64_t blocks = shape_product(total->shape, 0, axis), limit = total->shape.dims[axis];
     int64_t width = shape_product(total->shape, axis + 1, total->shape.rank);
     int64_t count = tensor_count(call->grad) / (blocks * width);
-    int64_t columns = own_indices ? 1 : (int64_t)kernels->span * kernels->width;
+    int64_t columns = (int64_t)kernels->width * (own_indices ? 1 : kernels->span);
     int64_t items = blocks * ceil_div(width, columns), bands = bands_for(ctx, items, limit);
     LAUNCH(ctx, KERNEL("index.cl", "index_add"), grid_items(items * bands), arg_tensor(total),
            arg_tensor(tensor_contiguous(call->grad)),

@@ -1,6 +1,6 @@
 #include "support/test.h"
 
-TEST(weights_start_standard_normal)
+LARGE_TEST(weights_start_standard_normal)
 {
     clamp_model *model = clamp_model_new(ctx);
     CHECK(clamp_embedding_new(model, "tokens", 500, 80, NULL));

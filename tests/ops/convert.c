@@ -68,6 +68,7 @@ static struct array compare_reference(const struct array *in, const void *args)
 TEST(comparisons_broadcast)
 {
     CHECK_COMPARE(CLAMP_LT, FIXED_IN(-2, 2, 3, 1), FIXED_IN(-2, 2, 19));
+    CHECK_COMPARE(CLAMP_NE, MASK_OF(2, 19), MASK_OF(19));
     CHECK_COMPARE(CLAMP_GE, FIXED_IN(0, 3, 2, 5), INDICES_BELOW(3, 5));
     CHECK_COMPARE(CLAMP_EQ, MASK_OF(0, 5), INDICES_BELOW(3, 5));
 }
@@ -77,6 +78,7 @@ LARGE_TEST(every_relation)
     for (clamp_relation relation = CLAMP_EQ; relation <= CLAMP_GE; relation++) {
         CHECK_COMPARE(relation, INDICES_BELOW(3, 5, 7), INDICES_BELOW(3, 7));
         CHECK_COMPARE(relation, MASK_OF(4099), INDICES_BELOW(3, 1));
+        CHECK_COMPARE(relation, MASK_OF(2, 4099), MASK_OF(4099));
     }
 }
 

@@ -62,6 +62,7 @@ LARGE_TEST(picking_in_every_shape)
         CHECK_PICKING(clamp_index_select, axis, VAR(2, 0, 2), INDICES_BELOW(2, 0));
     }
     CHECK_PICKING(clamp_gather, 0, VAR(7), INDICES_BELOW(7, 4099));
+    CHECK_PICKING(clamp_gather, 1, VAR(2, 3, 37), INDICES_BELOW(3, 2, 4, 37));
     CHECK_PICKING(clamp_gather, 1, VAR(19, 7), INDICES_BELOW(7, 19, 1));
     CHECK_PICKING(embedding, 0, VAR(3, 4099), INDICES_BELOW(3, 5));
     CHECK_PICKING(embedding, 0, VAR(131, 1), INDICES_BELOW(131, 2, 1, 3, 1, 50));

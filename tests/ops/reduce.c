@@ -167,6 +167,7 @@ LARGE_TEST(long_axes_take_several_passes)
     CHECK_REDUCTION(sum, CLAMP_DIMS(1), false, VAR_IN(-1, 2, 2, 16411));
     CHECK_REDUCTION(mean, CLAMP_DIMS(0), false, VAR_IN(-1, 2, 16411, 2));
     CHECK_REDUCTION(mean, CLAMP_DIMS(1), true, VAR(2, 131, 19));
+    CHECK_REDUCTION_WITH(var, 0, CLAMP_DIMS(1), false, VAR(2, 3, 1061));
     for (int axis = 0; axis < 2; axis++) {
         const struct case_input x = VAR(axis ? 2 : 8209, axis ? 8209 : 2);
         const struct case_input fixed = {FIXED, -2, 2, x.shape};
