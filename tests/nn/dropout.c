@@ -1,0 +1,17 @@
+#include "support/test.h"
+
+TEST(the_layer_drops_only_while_training)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_layer *layer = clamp_dropout_new(model, "drop", 0.5);
+    clamp_tensor *x = clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(100), 1);
+    clamp_tensor *dropped = clamp_apply(layer, x);
+    clamp_seed(ctx, 0);
+    CHECK(same_bits(dropped, clamp_dropout(x, 0.5)) && !same_bits(dropped, x));
+
+    clamp_model_set_training(model, false);
+    CHECK(same_bits(clamp_apply(layer, x), x));
+    CHECK(!clamp_dropout_new(model, "other", 1.5));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "clamp_dropout_new", "1.5");
+    clamp_model_free(&model);
+}
