@@ -1,0 +1,37 @@
+/* Scaled dot-product attention. */
+#ifndef CLAMP_OPS_ATTENTION_H
+#define CLAMP_OPS_ATTENTION_H
+
+#include <clamp/base.h>
+
+CLAMP_BEGIN_DECLS
+
+typedef struct clamp_attention_opts {
+    size_t size;
+    /* NULL, or broadcasts to [batch..., heads, queries, keys]. If u8, true means that the query may
+     * attend to the key. If float, it is added to the scaled scores, and can have a gradient. */
+    clamp_tensor *mask;
+    int64_t causal; /* query i attends only to keys 0 to i; a mask applies as well */
+    double scale;   /* of the scores; 0 stands for 1 / sqrt(size) */
+    double dropout; /* of the weights, as by clamp_dropout */
+} clamp_attention_opts;
+
+#define CLAMP_ATTENTION_DEFAULTS .size = sizeof(clamp_attention_opts)
+#define CLAMP_ATTENTION_OPTS(...)                                                                  \
+    CLAMP_OPTS(clamp_attention_opts, CLAMP_ATTENTION_DEFAULTS, __VA_ARGS__)
+
+/* softmax(query @ key^T * scale + mask) @ value, for query [batch..., heads, queries, size], key
+ * [batch..., heads, keys, size] and value [batch..., heads, keys, any size]. The axes before the
+ * last two broadcast, and need not be there.
+ *
+ * Scores are fp32 in every precision. A query that may attend to nothing gives zeros and zero
+ * gradients. Backward keeps the weights, [batch..., heads, queries, keys], in the result's type.
+ *
+ * Views cost nothing extra, and the result's axes lie in memory in the order of the query's: heads
+ * that were split off with a reshape and a transpose are joined again without a copy. */
+CLAMP_API clamp_tensor *clamp_attention(clamp_tensor *query, clamp_tensor *key, clamp_tensor *value,
+                                        const clamp_attention_opts *opts);
+
+CLAMP_END_DECLS
+
+#endif
