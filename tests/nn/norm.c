@@ -20,7 +20,7 @@ TEST(layers_start_as_the_plain_norm_and_stay_fp32_at_o2)
 
     const char *names[] = {"ln.weight", "ln.bias",   "rms.weight", "gn.weight",
                            "gn.bias",   "bn.weight", "bn.bias"};
-    CHECK_EQ(parameter_count(model), COUNT_OF(names));
+    CHECK(parameter_count(model) == (int)COUNT_OF(names));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         clamp_tensor *parameter = clamp_model_get(model, names[i]);
         double start = strstr(names[i], "weight") ? 1 : 0;

@@ -199,7 +199,7 @@ TEST(a_large_mean_does_not_cancel_the_variance_and_nan_spreads)
 
 LARGE_TEST(a_long_constant_input_gives_exact_zeros)
 {
-    clamp_tensor *x = clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(7 * 150001), 1000.1);
+    clamp_tensor *x = clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(7, 150001), 1000.1);
     for (size_t i = 0; i < COUNT_OF(CENTRED_KINDS); i++)
         CHECK_VALUES(clamp_sum(clamp_abs(centred(CENTRED_KINDS[i], x, 7)), CLAMP_ALL_AXES, false),
                      0, 0);
