@@ -1,0 +1,199 @@
+#include "io/staging.h"
+
+#include "tensor/tensor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Two listings and some advice fit in one message. */
+enum { MAX_LISTING_LENGTH = 1400 };
+
+void listing_add(struct listing *listing, const char *format, ...)
+{
+    if (listing->text.length > MAX_LISTING_LENGTH)
+        listing->left_out++;
+    if (listing->count++ > 0 && !listing->left_out)
+        text_add(&listing->text, ", ");
+    va_list args;
+    va_start(args, format);
+    if (!listing->left_out)
+        text_add_list(&listing->text, format, args);
+    va_end(args);
+}
+
+const char *listing_finish(struct listing *listing)
+{
+    if (listing->left_out > 0)
+        text_add(&listing->text, " and %zu more", listing->left_out);
+    return listing->text.chars;
+}
+
+bool staging_open(struct staging *staging, clamp_context *ctx, const char *function,
+                  const char *path)
+{
+    *staging = (struct staging){.ctx = ctx, .file = weights_open(ctx, function, path)};
+    if (staging->file)
+        staging->wanted = host_alloc(ctx, staging->file->count, sizeof *staging->wanted);
+    return staging->wanted;
+}
+
+void staging_close(struct staging *staging)
+{
+    for (size_t i = 0; i < staging->count; i++)
+        clamp_array_free(&staging->items[i].array);
+    free(staging->items);
+    free(staging->wanted);
+    clamp_weights_close(&staging->file);
+}
+
+static bool fits(struct staging *staging, const clamp_weights_entry *entry, struct shape shape,
+                 enum staged_values values)
+{
+    if (entry->shape.count != shape.rank ||
+        memcmp(entry->shape.values, shape.dims, (size_t)shape.rank * sizeof *shape.dims) != 0) {
+        struct text stored = {0};
+        text_add_dims(&stored, entry->shape);
+        listing_add(&staging->unfit, "%.200s is %.100s instead of %s", entry->name, stored.chars,
+                    SHAPE_TEXT(shape));
+        return false;
+    }
+    if (!entry->readable || (values >= ANY_FLOATS && !dtype_is_float(entry->dtype)) ||
+        (values >= FP32_ANY && entry->dtype != CLAMP_F32)) {
+        listing_add(&staging->unfit, "%.200s has the type %.40s instead of %s", entry->name,
+                    entry->stored_type, values >= FP32_ANY ? "F32" : "F64, F32, F16 or BF16");
+        return false;
+    }
+    return true;
+}
+
+struct staged *staging_want(struct staging *staging, const char *prefix, const char *name,
+                            clamp_tensor *target, enum staged_values values)
+{
+    if (!clamp_ok(staging->ctx))
+        return NULL;
+    struct text key = {0};
+    text_add(&key, "%s%s", prefix, name);
+    const struct weights_entry *entry = weights_find(staging->file, key.chars);
+    if (!entry) {
+        if (staging->missing.count == 0)
+            staging->first_missing = name;
+        listing_add(&staging->missing, "%.200s", key.chars);
+        return NULL;
+    }
+    staging->wanted[entry - staging->file->entries] = true;
+    if (!fits(staging, &entry->view, target->shape, values) ||
+        !RESERVE(staging->ctx, staging->items, staging->capacity, staging->count + 1))
+        return NULL;
+    staging->items[staging->count] = (struct staged){target, entry, values, .factor = 1};
+    return &staging->items[staging->count++];
+}
+
+static void suggest_prefix(const struct staging *staging, struct text *message)
+{
+    size_t wanted = strlen(staging->first_missing);
+    for (size_t i = 0; i < staging->file->count; i++) {
+        const char *name = staging->file->entries[i].view.name;
+        size_t length = strlen(name);
+        if (!staging->wanted[i] && length > wanted && name[length - wanted - 1] == '.' &&
+            strcmp(name + length - wanted, staging->first_missing) == 0 &&
+            strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0) {
+            text_add(message, " The file has %.200s: is \"%.*s\" a prefix to take off?", name,
+                     (int)min64((int64_t)(length - wanted), 200), name);
+            return;
+        }
+    }
+}
+
+bool staging_check(struct staging *staging)
+{
+    struct text message = {0};
+    if (staging->missing.count > 0) {
+        text_add(&message, " Missing: %s.", listing_finish(&staging->missing));
+        suggest_prefix(staging, &message);
+    }
+    if (staging->unfit.count > 0)
+        text_add(&message, " In the file, %s.", listing_finish(&staging->unfit));
+    if (message.length > 0)
+        refuse(&staging->file->source, "does not fit the model, so nothing was loaded.%s",
+               message.chars);
+    return clamp_ok(staging->ctx);
+}
+
+static void check_and_scale(struct staging *staging, const struct staged *item)
+{
+    float *values = (float *)item->array->data; /* the array is ours */
+    for (int64_t i = 0; i < item->array->count && item->values >= FP32_FINITE; i++) {
+        if (!isfinite(values[i]) || (item->values == FP32_NOT_NEGATIVE && values[i] < 0)) {
+            refuse(&staging->file->source, "is damaged: element %lld of %.200s is %g", (long long)i,
+                   item->entry->view.name, values[i]);
+            return;
+        }
+    }
+    for (int64_t i = 0; i < item->array->count && item->factor != 1; i++)
+        values[i] = (float)(values[i] * item->factor);
+}
+
+static float float_at(const clamp_array *array, int64_t index)
+{
+    if (array->dtype == CLAMP_F32)
+        return ((const float *)array->data)[index];
+    union {
+        uint32_t bits;
+        float value;
+    } bf16 = {(uint32_t)((const uint16_t *)array->data)[index] << 16};
+    return bf16.value;
+}
+
+/* With no fp32 master, a value past the target's range would be lost for good. */
+static void check_range(struct staging *staging, const struct staged *item)
+{
+    const clamp_array *array = item->array;
+    const clamp_tensor *target = item->target;
+    if (target->dtype == CLAMP_F32 || target->storage->mirror ||
+        (array->dtype != CLAMP_F32 && array->dtype != CLAMP_BF16))
+        return;
+    double limit = dtype_overflow_limit(target->dtype);
+    for (int64_t i = 0; i < array->count; i++) {
+        float value = float_at(array, i);
+        if (isfinite(value) && fabsf(value) >= limit) {
+            refuse(&staging->file->source,
+                   "element %lld of %.200s is %g, which does not fit in %s. Use O1 or O2",
+                   (long long)i, item->entry->view.name, value, clamp_dtype_name(target->dtype));
+            return;
+        }
+    }
+}
+
+bool staging_read(struct staging *staging)
+{
+    int64_t largest[COUNT_OF(staging->scratch)] = {0};
+    for (size_t i = 0; i < staging->count; i++) {
+        struct staged *item = &staging->items[i];
+        item->array = clamp_weights_array(staging->file, item->entry->view.name);
+        if (!item->array)
+            return false;
+        check_and_scale(staging, item);
+        check_range(staging, item);
+        largest[item->array->dtype] = max64(largest[item->array->dtype], item->array->count);
+    }
+    for (size_t dtype = 0; dtype < COUNT_OF(largest); dtype++)
+        staging->scratch[dtype] =
+            tensor_new_for(staging->ctx, (clamp_dtype)dtype, SHAPE(largest[dtype]), LIFETIME_MODEL);
+    return clamp_sync(staging->ctx); /* a fault from before must not end the commit halfway */
+}
+
+bool staging_commit(struct staging *staging)
+{
+    for (size_t i = 0; i < staging->count; i++) {
+        struct staged *item = &staging->items[i];
+        struct scope_mark mark = scope_mark(staging->ctx);
+        clamp_tensor *values =
+            tensor_within(staging->scratch[item->array->dtype], 0, item->target->shape);
+        tensor_upload(values, item->array->data);
+        tensor_assign(item->target, values);
+        scope_unwind(staging->ctx, mark);
+        clamp_array_free(&item->array);
+    }
+    return clamp_ok(staging->ctx);
+}
