@@ -1,0 +1,59 @@
+/* Checkpoints: all that a run needs to go on with the same bits, in one safetensors file.
+ *
+ *     clamp_position batch = {"batch", 0};
+ *     const clamp_checkpoint_opts *run =
+ *         CLAMP_CHECKPOINT_OPTS(.trainer = trainer, .positions = &batch, .position_count = 1);
+ *     if (resuming)
+ *         clamp_checkpoint_load(ctx, path, run);
+ *     ...
+ *     clamp_checkpoint_save(ctx, path, run);
+ *
+ * Set the run up as at first, and then load. State comes from the file: weights, moments, counts,
+ * the loss scale, random numbers, site rules and any gradients being accumulated. Settings come
+ * from the program, and a warning lists those that differ from the file's. docs/formats.md has
+ * the layout. */
+#ifndef CLAMP_CHECKPOINT_H
+#define CLAMP_CHECKPOINT_H
+
+#include <clamp/trainer.h>
+
+CLAMP_BEGIN_DECLS
+
+/* A number of the program's own, such as an epoch or a place in the data. */
+typedef struct clamp_position {
+    const char *name;
+    int64_t value;
+} clamp_position;
+
+typedef struct clamp_checkpoint_opts {
+    size_t size;
+    /* A trainer; or for the manual loop an optimizer, and its scaler if it has one. With several
+     * optimizers, use a file for each. */
+    clamp_trainer *trainer;
+    clamp_optim *optim;
+    clamp_scaler *scaler;
+    /* A load sets each value by its name, which the file must have. */
+    clamp_position *positions;
+    int position_count;
+    /* A load takes the learning rate, groups, schedule and moving average from the file too: for
+     * a program that changes them as it runs. */
+    int restore_settings;
+} clamp_checkpoint_opts;
+
+#define CLAMP_CHECKPOINT_DEFAULTS .size = sizeof(clamp_checkpoint_opts)
+#define CLAMP_CHECKPOINT_OPTS(...)                                                                 \
+    CLAMP_OPTS(clamp_checkpoint_opts, CLAMP_CHECKPOINT_DEFAULTS, __VA_ARGS__)
+
+/* Call it between batches. It waits for the device, and replaces the file in one step: after an
+ * error, old or new, the old file stays. */
+CLAMP_API bool clamp_checkpoint_save(clamp_context *ctx, const char *path,
+                                     const clamp_checkpoint_opts *opts);
+
+/* A load that fails changes nothing. The model and the kind of optimizer must be the file's; the
+ * precision may differ. */
+CLAMP_API bool clamp_checkpoint_load(clamp_context *ctx, const char *path,
+                                     const clamp_checkpoint_opts *opts);
+
+CLAMP_END_DECLS
+
+#endif
