@@ -1,0 +1,26 @@
+/* Making, comparing and damaging small files. */
+#ifndef SUPPORT_FILES_H
+#define SUPPORT_FILES_H
+
+#include "support/test.h"
+
+#define FORMAT_FIXTURE(name) (TESTS_FOLDER "/fixtures/formats/" name)
+
+struct bytes {
+    size_t size;
+    char data[1 << 16]; /* zeros follow the end */
+};
+
+/* Empty if there is no such file. */
+struct bytes file_bytes(const char *path);
+
+/* Returns the path. */
+const char *write_file(const char *path, const void *data, size_t size);
+
+bool same_files(const char *a, const char *b);
+
+/* A safetensors file with this header, and `data_size` bytes of data. */
+const char *write_safetensors(const char *path, const char *header, const void *data,
+                              size_t data_size);
+
+#endif
