@@ -129,7 +129,7 @@ static void make_row_major(clamp_context *ctx, const struct stored *stored, stru
     char *rows = host_alloc(ctx, (size_t)stored->count, size);
     if (!rows)
         return;
-    int64_t strides[MAX_STORED_RANK], index[MAX_STORED_RANK] = {0}, from = 0;
+    int64_t strides[MAX_STORED_RANK] = {0}, index[MAX_STORED_RANK] = {0}, from = 0;
     for (int axis = 0; axis < stored->rank; axis++)
         strides[axis] = axis ? strides[axis - 1] * stored->dims[axis - 1] : 1;
     for (size_t to = 0; to < (size_t)stored->count; to++) {

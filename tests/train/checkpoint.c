@@ -278,6 +278,7 @@ TEST(settings_are_the_programs_unless_it_asks_for_the_files)
 
     start(&taken, ctx, (struct setup){CLAMP_F32, .bare = true});
     clamp_optim_set_lr(taken.optim, 0.25);
+    train_until(&taken, 1); /* so that the device already holds other groups */
     CHECK(clamp_checkpoint_load(ctx, path, JOB_OPTS(&taken, .restore_settings = 1)));
     CHECK(strstr(test_log(), "the file's: optim.lr = 0.01 (not 0.25)"));
     train_until(&taken, 8);
