@@ -23,7 +23,7 @@ INLINE random_words random_at(struct draw draw, int i)
 #pragma unroll
     for (int round = 0; round < 20; round++) {
         x += y;
-        y = ((y << turns[round % 8]) | (y >> (32 - turns[round % 8]))) ^ x;
+        y = rotate(y, (uvec)turns[round % 8]) ^ x;
         if (round % 4 == 3) {
             const uint injection = round / 4 + 1;
             x += keys[injection % 3];

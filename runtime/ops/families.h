@@ -7,12 +7,21 @@
 /* clang-format off */
 #define OP_FAMILIES(FAMILY) \
     FAMILY(arithmetic) \
+    FAMILY(attention) \
+    FAMILY(batch_norm) \
     FAMILY(convert) \
     FAMILY(cross_entropy) \
+    FAMILY(dropout) \
+    FAMILY(index) \
+    FAMILY(join) \
     FAMILY(loss) \
     FAMILY(matmul) \
+    FAMILY(norm) \
+    FAMILY(normalize) \
     FAMILY(reduce) \
-    FAMILY(shape)
+    FAMILY(shape) \
+    FAMILY(softmax) \
+    FAMILY(statistics)
 /* clang-format on */
 
 #define DECLARE_FAMILY(family) extern const struct op *const family##_ops[];
