@@ -42,6 +42,8 @@ kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int ta
             const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
             const tensor row = advance(columns, TAP_NUMBER(w, taps) * tap_stride);
             vec values[WIDTH];
+            if (x == 0)
+                fetch_ahead(image, &w.image, &from, &touched);
             load_block(values, image, &from, &touched);
             if (to.adjacent && row.dtype == F32)
                 store_across(values, ELEMENTS(row, float) + to.at[0], &places);
@@ -72,6 +74,7 @@ kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_
         const anchor nearest = anchor_on(&w.places, &mine, 0);
         const spots elements = own_elements(&w, &mine);
         vec sums[WIDTH], terms[WIDTH];
+        fetch_ahead(image, &w.image, &to, &elements);
         start_sums(sums, image, &to, &elements, accumulate);
         FOR_TAPS (taps) {
             const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));

@@ -206,6 +206,18 @@ INLINE spots own_elements(const struct windows *w, const share *mine)
 
 /* ---- A vector for each channel of a block, from and to a float tensor ---- */
 
+/* Planes are often too short for a CPU's own prefetching, so this asks for the same spots in the
+ * next image. The compiler's hint is harmless at any address, so it needs no check. */
+INLINE void fetch_ahead(tensor t, const struct side *side, const block *channels, const spots *s)
+{
+#if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
+    const size_t size = t.dtype == F32 ? 4 : 2;
+    const global uchar *next = t.data + (s->offset.s0 + side->stride[0]) * size;
+    FOR_CHANNELS (c, channels->count)
+        __builtin_prefetch((const void *)(size_t)(next + channels->at[c] * size));
+#endif
+}
+
 #define AS_IT_IS(v, dtype) (v)
 
 #define LOAD_BLOCK(type, widen)                                                                    \
@@ -248,7 +260,7 @@ INLINE void load_block(vec *values, tensor t, const block *channels, const spots
             type elements[WIDTH];                                                                  \
             WIDE(vstore)(narrow(values[c], t.dtype), 0, elements);                                 \
             FOR_ELEMENTS (k)                                                                       \
-                if (offsets[k] >= 0)                                                               \
+                if (whole || offsets[k] >= 0)                                                      \
                     to[offsets[k]] = elements[k];                                                  \
         }                                                                                          \
     }

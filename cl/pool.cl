@@ -41,6 +41,8 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
         ivec untouched = -1;
         FOR_TAPS (taps) {
             const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
+            if (x == 0)
+                fetch_ahead(image, &w.image, &from, &touched);
             load_block(values, image, &from, &touched);
             if (kind != POOL_MAX) {
                 FOR_CHANNELS (c, mine.channels)
@@ -86,9 +88,11 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
         const anchor nearest = anchor_on(&w.places, &mine, 0);
         const spots elements = own_elements(&w, &mine);
         vec sums[WIDTH], terms[WIDTH], winners[WIDTH];
+        fetch_ahead(total, &w.image, &to, &elements);
         start_sums(sums, total, &to, &elements, accumulate);
         FOR_TAPS (taps) {
             const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));
+            fetch_ahead(grad, &w.places, &from, &places);
             load_block(terms, grad, &from, &places);
             if (kind == POOL_MAX) {
                 const float tap = TAP_NUMBER(w, taps);

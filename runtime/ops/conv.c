@@ -1,6 +1,6 @@
 #include "ops/conv.h"
 
-#include "ops/conv_products.h"
+#include "ops/conv_method.h"
 #include "ops/families.h"
 #include "ops/fold.h"
 
@@ -26,6 +26,12 @@ static clamp_tensor *as_matrices(const struct conv_plan *plan, clamp_tensor *wei
 {
     return tensor_reshape(
         weight, SHAPE(plan->groups, plan->outputs, plan->in.dims[CHANNEL_AXIS] * plan->taps));
+}
+
+static const struct conv_method *method_for(const struct conv_plan *plan)
+{
+    bool depthwise = plan->outputs == 1 && plan->in.dims[CHANNEL_AXIS] == 1;
+    return depthwise ? &conv_depthwise : &conv_by_products;
 }
 
 /* The bias's shape, with axes that broadcast it over an image. */
@@ -77,7 +83,7 @@ static void conv_forward(struct op_call *call)
     if (tensor_count(in) > 0) {
         struct window window = window_of(call);
         struct conv_plan plan = conv_plan(&window, in, out);
-        convolve(&plan, out, in, as_matrices(&plan, call->in[WEIGHT]), bias);
+        method_for(&plan)->forward(&plan, out, in, as_matrices(&plan, call->in[WEIGHT]), bias);
     } else if (bias) {
         tensor_copy(call->out, tensor_reshape(bias, per_channel(call)));
     } else {
@@ -88,12 +94,14 @@ static void conv_forward(struct op_call *call)
 static void add_input_grad(struct op_call *call, const struct conv_plan *plan,
                            const clamp_tensor *grad)
 {
+    const struct conv_method *method = method_for(plan);
+
     /* Overlapping tiles add up in fp32, so that a 16-bit gradient is still rounded once. */
-    bool accumulate = true, direct = plan->axis == IMAGE_AXIS;
+    bool accumulate = true, direct = method == &conv_depthwise || plan->axis == IMAGE_AXIS;
     clamp_tensor *total = direct ? grad_total(call, INPUT, &accumulate)
                                  : tensor_zeros(call->ctx, CLAMP_F32, call->in[INPUT]->shape);
-    convolve_input_grad(plan, planes_of(call, total), grad, as_matrices(plan, call->in[WEIGHT]),
-                        accumulate);
+    method->input_grad(plan, planes_of(call, total), grad, as_matrices(plan, call->in[WEIGHT]),
+                       accumulate);
     if (!direct)
         grad_add(call, INPUT, total);
 }
@@ -125,7 +133,7 @@ static void conv_backward(struct op_call *call)
     if (grad_wanted(call, WEIGHT)) {
         bool accumulate;
         clamp_tensor *total = as_matrices(&plan, grad_total(call, WEIGHT, &accumulate));
-        convolve_weight_grad(&plan, total, grad, in, accumulate);
+        method_for(&plan)->weight_grad(&plan, total, grad, in, accumulate);
     }
 }
 

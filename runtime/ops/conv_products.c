@@ -1,6 +1,5 @@
-#include "ops/conv_products.h"
-
 #include "blas/packed.h"
+#include "ops/conv_method.h"
 
 #include <stdlib.h>
 
@@ -86,8 +85,8 @@ static clamp_tensor **pack_weights(const struct conv_plan *plan, const clamp_ten
 }
 
 /* out[output][place] = sum of weight[input, tap][output] * columns[input, tap][place] */
-void convolve(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
-              const clamp_tensor *weight, const clamp_tensor *bias)
+static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
+                    const clamp_tensor *weight, const clamp_tensor *bias)
 {
     clamp_context *ctx = out->ctx;
     clamp_tensor **weights = pack_weights(plan, weight, true);
@@ -110,8 +109,8 @@ void convolve(const struct conv_plan *plan, clamp_tensor *out, const clamp_tenso
 }
 
 /* columns[input, tap][place] = sum of weight[output][input, tap] * grad[output][place] */
-void convolve_input_grad(const struct conv_plan *plan, clamp_tensor *total,
-                         const clamp_tensor *grad, const clamp_tensor *weight, bool accumulate)
+static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
+                       const clamp_tensor *weight, bool accumulate)
 {
     clamp_context *ctx = total->ctx;
     clamp_tensor **weights = pack_weights(plan, weight, false);
@@ -150,8 +149,8 @@ static void add_weight_sums(const struct conv_plan *plan, clamp_tensor *total,
 }
 
 /* sums[tap, input][output] = sum of columns[place][tap, input] * grad[place][output] */
-void convolve_weight_grad(const struct conv_plan *plan, clamp_tensor *total,
-                          const clamp_tensor *grad, const clamp_tensor *in, bool accumulate)
+static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
+                        const clamp_tensor *in, bool accumulate)
 {
     clamp_context *ctx = total->ctx;
     struct gemm_size size =
@@ -178,3 +177,5 @@ void convolve_weight_grad(const struct conv_plan *plan, clamp_tensor *total,
                         accumulate);
     free(sums);
 }
+
+const struct conv_method conv_by_products = {forward, input_grad, weight_grad};

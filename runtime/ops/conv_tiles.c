@@ -41,11 +41,11 @@ struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
                              .taps = window_taps(window),
                              .outputs = out->shape.dims[CHANNEL_AXIS]};
 
-    /* Slices are whole blocks of channels where the kernel is small enough. */
+    /* Slices are whole blocks of channels, unless one channel alone fills a product's depth. */
     int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = tuning->block_depth / plan.taps;
-    plan.slice_inputs = part_length(inputs, round_up(most_inputs, WINDOW_CPU_WIDTH));
+    int64_t block = most_inputs > 0 ? WINDOW_CPU_WIDTH : 1;
     plan.slice_inputs =
-        min64(inputs, round_up(plan.slice_inputs, most_inputs > 0 ? WINDOW_CPU_WIDTH : 1));
+        min64(inputs, round_up(part_length(inputs, round_up(most_inputs, block)), block));
     plan.slices = ceil_div(inputs, plan.slice_inputs);
 
     struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};

@@ -56,10 +56,16 @@ void window_unfold(const struct window *window, const clamp_tensor *image, struc
 void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
                  const clamp_tensor *bias, bool accumulate);
 
-/* For other kernels that build on cl/conv_window.h. */
-enum window_direction { TO_PLACES, TO_IMAGE };
+/* What a kernel writes. */
+enum window_direction {
+    TO_PLACES,
+    TO_IMAGE,
+    TO_TAPS, /* a sum over each span of places */
+};
+
+/* Divides the work of a kernel that builds on cl/conv_window.h, and fills in its parameter. */
 struct grid window_grid(const struct window *window, const clamp_tensor *image,
                         const clamp_tensor *places, enum window_direction direction,
-                        struct windows *windows);
+                        struct windows *w);
 
 #endif

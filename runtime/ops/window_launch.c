@@ -34,6 +34,15 @@ static struct side side_of(const clamp_tensor *planes)
     return side;
 }
 
+/* Spans that leave a sum for each tap grow with the taps, so that those sums take little room. */
+static int64_t vectors_per_span(const struct kernel_shape *shape, enum window_direction direction,
+                                int64_t taps)
+{
+    enum { FEWEST_SUMMED = 32, MOST_SUMMED = 1024 };
+    return direction == TO_TAPS ? min64(max64(taps, FEWEST_SUMMED), MOST_SUMMED)
+                                : max64(1, shape->span / taps);
+}
+
 struct grid window_grid(const struct window *window, const clamp_tensor *image,
                         const clamp_tensor *places, enum window_direction direction,
                         struct windows *w)
@@ -63,7 +72,7 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
 
     const struct kernel_shape *shape = &image->ctx->device->shape;
     int width = shape->for_cpu ? WINDOW_CPU_WIDTH : WINDOW_GPU_WIDTH;
-    w->span = width * (int)max64(1, shape->span / window_taps(window));
+    w->span = width * (int)vectors_per_span(shape, direction, window_taps(window));
     w->spans = (int)ceil_div(w->points, w->span);
     return grid_items(phases * w->spans * ceil_div(w->channels, width));
 }

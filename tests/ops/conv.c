@@ -59,13 +59,22 @@ TEST(conv1d_with_every_setting)
                VAR(2, 4, 21), VAR(6, 2, 3), VAR(6));
 }
 
+TEST(depthwise)
+{
+    CHECK_CONV("depthwise", OPTS(.stride = D(2, 1), .padding = D(1), .groups = 9), VAR(2, 9, 4, 9),
+               VAR(9, 1, 3, 3), VAR(9));
+}
+
 LARGE_TEST(odd_shapes_and_settings)
 {
     CHECK_CONV("conv3d", OPTS(.stride = D(1, 2, 3), .padding = D(1, 0, 2), .dilation = D(2, 1, 2)),
                VAR(2, 2, 4, 5, 7), VAR(3, 2, 2, 3, 3), VAR(3));
     CHECK_CONV("no_batch_or_bias", OPTS(.groups = 1), VAR(3, 4, 13), VAR(2, 3, 2, 3));
-    CHECK_CONV("depthwise", OPTS(.padding = D(1), .groups = 10), VAR(1, 10, 4, 4), VAR(10, 1, 3, 3),
-               VAR(10));
+    CHECK_CONV("multiplier", OPTS(.padding = D(1), .groups = 10), VAR(1, 10, 4, 4),
+               VAR(20, 1, 3, 3), VAR(20));
+    CHECK_CONV("depthwise3d",
+               OPTS(.stride = D(1, 2, 3), .padding = D(1), .dilation = D(2, 1, 2), .groups = 3),
+               VAR(2, 3, 4, 5, 7), VAR(3, 1, 2, 3, 3));
     CHECK_CONV("patches", OPTS(.stride = D(4)), VAR(2, 3, 9, 8), VAR(5, 3, 4, 4), VAR(5));
     CHECK_CONV("gaps", OPTS(.stride = D(6), .dilation = D(4)), VAR(2, 2, 40), VAR(2, 2, 5));
     CHECK_CONV("stride_past_the_end", OPTS(.stride = D(9), .padding = D(2)), VAR(3, 2, 3),
@@ -135,6 +144,8 @@ LARGE_TEST(tiles_and_slices_are_exact)
     check_exact("tiles_of_padding", CLAMP_F32, D(2, 32, 50), D(2, 32, 8),
                 OPTS(.stride = D(2), .padding = D(20001)));
     check_exact("long_kernel", CLAMP_F32, D(2, 3, 3000), D(2, 3, 1100), OPTS(.groups = 1));
+    check_exact("depthwise", CLAMP_F16, D(3, 19, 61, 50), D(19, 1, 5, 5),
+                OPTS(.padding = D(2), .groups = 19));
     check_exact("many_outputs", CLAMP_BF16, D(9, 3, 20, 20), D(300, 3, 1, 1), OPTS(.groups = 1));
 }
 
@@ -152,23 +163,28 @@ LARGE_TEST(sums_and_weight_gradients_are_fp32)
     clamp_tensor *ones = clamp_full(ctx, CLAMP_F16, D(1, 4096, 1), 1);
     CHECK_VALUES(clamp_conv1d(ones, ones, NULL, NULL), 0, 4096);
 
-    clamp_tensor *w = clamp_set_requires_grad(VALUES(CLAMP_F32, D(1, 1, 1), 2), true);
-    clamp_autocast_begin(ctx, CLAMP_F16, CLAMP_O1);
-    clamp_tensor *y = clamp_conv1d(VALUES(CLAMP_F32, D(1, 3), 60000, 60000, 1), w,
-                                   VECTOR(CLAMP_F32, -100000), NULL);
-    clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false));
-    clamp_autocast_end(ctx);
-    CHECK_EQ(clamp_tensor_dtype(y), CLAMP_F16);
-    CHECK_VALUES(y, 0, 20000, 20000, -INFINITY);
-    CHECK_VALUES(clamp_grad(w), 0, 120001);
+    clamp_tensor *x = VALUES(CLAMP_F32, D(1, 3), 60000, 60000, 1);
+    for (int outputs = 1; outputs <= 2; outputs++) { /* depthwise, and by products */
+        clamp_tensor *w =
+            clamp_set_requires_grad(clamp_full(ctx, CLAMP_F32, D(outputs, 1, 1), 2), true);
+        clamp_autocast_begin(ctx, CLAMP_F16, CLAMP_O1);
+        clamp_tensor *y = clamp_conv1d(x, w, clamp_full(ctx, CLAMP_F32, D(outputs), -100000), NULL);
+        clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false));
+        clamp_autocast_end(ctx);
+        CHECK_EQ(clamp_tensor_dtype(y), CLAMP_F16);
+        CHECK_VALUES(clamp_slice(y, 0, 0, 1, 1), 0, 20000, 20000, -INFINITY);
+        CHECK_VALUES(clamp_slice(clamp_grad(w), 0, 0, 1, 1), 0, 120001);
+    }
 }
 
 LARGE_TEST(a_nan_reaches_only_its_own_windows)
 {
     clamp_tensor *x = VALUES(CLAMP_F16, D(1, 3, 4), 1, 1, 1, 1, 1, 1, 1, NAN, 1, 1, 1, 1);
-    CHECK_VALUES(clamp_conv2d(x, clamp_full(ctx, CLAMP_F16, D(1, 1, 1, 3), 1), NULL,
-                              OPTS(.padding = D(0, 1))),
-                 0, 2, 3, 3, 2, 2, 3, NAN, NAN, 2, 3, 3, 2);
+    for (int outputs = 1; outputs <= 2; outputs++) { /* depthwise, and by products */
+        clamp_tensor *w = clamp_full(ctx, CLAMP_F16, D(outputs, 1, 1, 3), 1);
+        clamp_tensor *y = clamp_conv2d(x, w, NULL, OPTS(.padding = D(0, 1)));
+        CHECK_VALUES(clamp_slice(y, 0, 0, 1, 1), 0, 2, 3, 3, 2, 2, 3, NAN, NAN, 2, 3, 3, 2);
+    }
 }
 
 static clamp_tensor *run_unfold(clamp_tensor **in, const void *args)
