@@ -36,12 +36,14 @@ test_files = {
   'io/model_file': 'host',
   'io/safetensors': 'host',
   'nn/attention': 'host',
+  'nn/conv': 'host',
   'nn/dropout': 'host',
   'nn/embedding': 'host',
   'nn/model': 'host',
   'nn/norm': 'host',
   'ops/arithmetic': 'kernels',
   'ops/attention': 'kernels',
+  'ops/conv': 'kernels',
   'ops/convert': 'kernels',
   'ops/cross_entropy': 'kernels',
   'ops/dropout': 'kernels',
@@ -50,6 +52,7 @@ test_files = {
   'ops/loss': 'kernels',
   'ops/matmul': 'kernels',
   'ops/norm': 'kernels',
+  'ops/pool': 'kernels',
   'ops/reduce': 'kernels',
   'ops/shape': 'kernels',
   'ops/softmax': 'kernels',
@@ -70,5 +73,5 @@ foreach path, suite : test_files
     include_directories: '.',
     c_args: folders,
   )
-  test(path.underscorify(), program, suite: suite, timeout: 1200, depends: clamp_program)
+  test(path.underscorify(), program, suite: suite, timeout: 1200, depends: [clamp_program, examples])
 endforeach

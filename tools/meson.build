@@ -13,3 +13,5 @@ clamp_program = executable(
   'cli/train.c',
   dependencies: [clamp_dep, clblast, opencl, jansson, libm],
 )
+
+subdir('examples')

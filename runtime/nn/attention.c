@@ -94,12 +94,9 @@ clamp_tensor *clamp_attention_apply(const clamp_layer *layer, clamp_tensor *quer
         return tensor_placeholder(ctx);
     }
     const struct attention *self = (const struct attention *)layer;
-    if (check_input(self, query, "the query") && check_input(self, key, "the key") &&
-        check_input(self, value, "the value"))
-        clamp_scope_begin(ctx, NULL);
-    if (!clamp_ok(ctx))
+    if (!check_input(self, query, "the query") || !check_input(self, key, "the key") ||
+        !check_input(self, value, "the value") || !layer_scope_begin(layer))
         return tensor_placeholder(ctx);
-    ctx->scopes.path = layer->name;
     return clamp_scope_end(ctx, attend(self, (clamp_tensor *[ROLES]){query, key, value}, mask));
 }
 

@@ -182,17 +182,22 @@ clamp_tensor *uniform_for_fan_in(clamp_context *ctx, struct shape shape, int64_t
     return clamp_uniform(ctx, CLAMP_F32, (clamp_dims){shape.rank, shape.dims}, -bound, bound);
 }
 
+bool layer_scope_begin(const clamp_layer *layer)
+{
+    clamp_context *ctx = layer->model->ctx;
+    if (clamp_ok(ctx))
+        clamp_scope_begin(ctx, NULL);
+    if (clamp_ok(ctx))
+        ctx->scopes.path = layer->name;
+    return clamp_ok(ctx);
+}
+
 clamp_tensor *clamp_apply(const clamp_layer *layer, clamp_tensor *x)
 {
     clamp_context *ctx = layer ? layer->model->ctx : clamp_tensor_context(x);
     if (!layer)
         fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_apply: the layer is NULL");
-    if (!layer || !tensor_check(ctx, x, "clamp_apply: the input"))
+    if (!layer || !tensor_check(ctx, x, "clamp_apply: the input") || !layer_scope_begin(layer))
         return tensor_placeholder(ctx);
-
-    clamp_scope_begin(ctx, NULL);
-    if (!clamp_ok(ctx))
-        return tensor_placeholder(ctx);
-    ctx->scopes.path = layer->name;
     return clamp_scope_end(ctx, layer->apply(layer, x));
 }

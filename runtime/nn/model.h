@@ -78,6 +78,9 @@ struct entry *model_find(const clamp_model *model, const char *name);
 void *layer_new(clamp_model *model, const char *name, size_t size,
                 clamp_tensor *(*apply)(const clamp_layer *layer, clamp_tensor *x));
 
+/* Opens a scope whose sites start with the layer's name. False, and no scope, after an error. */
+bool layer_scope_begin(const clamp_layer *layer);
+
 /* Adds "LAYER.name", and releases `initial` from its scope. */
 clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind kind,
                         clamp_tensor *initial);

@@ -9,6 +9,7 @@
     FAMILY(arithmetic) \
     FAMILY(attention) \
     FAMILY(batch_norm) \
+    FAMILY(conv) \
     FAMILY(convert) \
     FAMILY(cross_entropy) \
     FAMILY(dropout) \
@@ -18,10 +19,12 @@
     FAMILY(matmul) \
     FAMILY(norm) \
     FAMILY(normalize) \
+    FAMILY(pool) \
     FAMILY(reduce) \
     FAMILY(shape) \
     FAMILY(softmax) \
-    FAMILY(statistics)
+    FAMILY(statistics) \
+    FAMILY(unfold)
 /* clang-format on */
 
 #define DECLARE_FAMILY(family) extern const struct op *const family##_ops[];

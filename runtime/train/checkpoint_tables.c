@@ -76,10 +76,22 @@ const struct field run_fields[] = {
     {NULL},
 };
 
+#define CAUSE(name, NAME) \
+    {"trainer.causes." #name, RUN(stats.causes[CLAMP_CAUSE_##NAME]), ROLE_LATE_STATE, LONG_COUNT}
+
 const struct field trainer_fields[] = {
     {"trainer.steps",            RUN(stats.steps),           ROLE_STATE,   LONG_COUNT},
     {"trainer.applied",          RUN(stats.applied),         ROLE_STATE,   LONG_COUNT},
     {"trainer.skipped",          RUN(stats.skipped),         ROLE_STATE,   LONG_COUNT},
+    {"trainer.replayed",         RUN(stats.replayed),        ROLE_LATE_STATE, LONG_COUNT},
+    CAUSE(unknown, UNKNOWN),
+    CAUSE(scale_too_high, SCALE_TOO_HIGH),
+    CAUSE(forward_overflow, FORWARD_OVERFLOW),
+    CAUSE(underflow, UNDERFLOW),
+    CAUSE(backward_overflow, BACKWARD_OVERFLOW),
+    CAUSE(bad_input, BAD_INPUT),
+    CAUSE(fails_in_fp32, FAILS_IN_FP32),
+    CAUSE(bad_parameter, BAD_PARAMETER),
     {"trainer.loss",             RUN(stats.loss),            ROLE_STATE,   ANY},
     {"in_hand.batches",          RUN(batches_in_hand),       ROLE_STATE,   COUNT},
     {"trainer.precision",        RUN(trainer.precision),     ROLE_SETTING, WORDS("fp32", "fp16", "bf16")},

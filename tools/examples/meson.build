@@ -1,0 +1,4 @@
+examples = []
+foreach name : []
+  examples += executable(name, name + '.c', dependencies: [clamp_dep, libm])
+endforeach
