@@ -9,8 +9,8 @@ INLINE void store_across(const vec *values, global float *to, const spots *s)
     vec rows[WIDTH], dealt[WIDTH];
     FOR_ELEMENTS (k)
         rows[k] = values[k];
-    UNROLLED for (int bit = 1; bit < WIDTH; bit *= 2)
-    {
+#pragma unroll
+    for (int bit = 1; bit < WIDTH; bit *= 2) {
         FOR_ELEMENTS (k) {
             const vec a = rows[2 * k % WIDTH], b = rows[2 * k % WIDTH + 1];
             dealt[k] = k < WIDTH / 2 ? (vec)(a.even, b.even) : (vec)(a.odd, b.odd);
@@ -32,8 +32,11 @@ kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int ta
     share mine;
     if (!find_share(&mine, &w))
         return;
-    const block from = find_block(&mine, &w, &w.image), to = find_block(&mine, &w, &w.places);
-    const tap_range taps[] = ALL_TAPS(w);
+    block from, to;
+    find_block(&from, &mine, &w, &w.image);
+    find_block(&to, &mine, &w, &w.places);
+    tap_range taps[3];
+    find_taps(taps, &mine, &w, false);
 
     FOR_POINTS (mine, w) {
         const anchor corner = anchor_on(&w.image, &mine, w.stride);
@@ -64,10 +67,13 @@ kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_
     share mine;
     if (!find_share(&mine, &w))
         return;
-    const block from = find_block(&mine, &w, &w.places), to = find_block(&mine, &w, &w.image);
-    const tap_range taps[] = TAPS_OF_PHASE(w, mine.phase);
+    block from, to;
+    find_block(&from, &mine, &w, &w.places);
+    find_block(&to, &mine, &w, &w.image);
+    tap_range taps[3];
+    find_taps(taps, &mine, &w, true);
     float biases[WIDTH];
-    FOR_CHANNELS (c, mine.channels)
+    FOR_COUNT (c, mine.channels)
         biases[c] = present(bias) ? load1(bias, mine.first_channel + c) : 0.0f;
 
     FOR_POINTS (mine, w) {
@@ -79,11 +85,11 @@ kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_
         FOR_TAPS (taps) {
             const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));
             load_block(terms, advance(columns, TAP_NUMBER(w, taps) * tap_stride), &from, &places);
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 sums[c] += terms[c];
         }
         if (present(bias))
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 sums[c] += biases[c];
         store_block(sums, image, &to, &elements);
     }

@@ -19,10 +19,11 @@ kernel void depthwise_gather(struct windows w, TENSOR(out), TENSOR(in), TENSOR(w
     if (!find_share(&mine, &w))
         return;
     const struct side source = backward ? w.places : w.image;
-    const block from = find_block(&mine, &w, &source);
-    const block to = find_block(&mine, &w, backward ? &w.image : &w.places);
-    const tap_range forward_taps[] = ALL_TAPS(w), backward_taps[] = TAPS_OF_PHASE(w, mine.phase);
-    const tap_range *taps = backward ? backward_taps : forward_taps;
+    block from, to;
+    find_block(&from, &mine, &w, &source);
+    find_block(&to, &mine, &w, backward ? &w.image : &w.places);
+    tap_range taps[3];
+    find_taps(taps, &mine, &w, backward);
     const global float *weights = ELEMENTS(weight, float) + mine.first_channel * tap_count(&w);
 
     FOR_POINTS (mine, w) {
@@ -35,11 +36,11 @@ kernel void depthwise_gather(struct windows w, TENSOR(out), TENSOR(in), TENSOR(w
             const global float *of_tap = weights + TAP_NUMBER(w, taps);
             const ivec counts = backward ? touched.inside : (ivec)-1; /* padding is a real zero */
             load_block(terms, in, &from, &touched);
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 sums[c] += counts ? terms[c] * of_tap[c * tap_count(&w)] : 0.0f;
         }
         if (present(bias))
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 sums[c] += load1(bias, mine.first_channel + c);
         store_block(sums, out, &to, &own);
     }
@@ -54,9 +55,11 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
     share all;
     if (!find_share(&all, &w))
         return;
-    const block in_image = find_block(&all, &w, &w.image),
-                in_grad = find_block(&all, &w, &w.places);
-    const tap_range taps[] = ALL_TAPS(w);
+    block in_image, in_grad;
+    find_block(&in_image, &all, &w, &w.image);
+    find_block(&in_grad, &all, &w, &w.places);
+    tap_range taps[3];
+    find_taps(taps, &all, &w, false);
     parts += (item_index() % w.spans * w.channels + all.first_channel) * tap_count(&w);
 
     FOR_TAPS (taps) {
@@ -70,10 +73,10 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
             const spots places = own_places(&w, &mine);
             load_block(values, image, &in_image, &touched);
             load_block(grads, grad, &in_grad, &places);
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 sums[c] += values[c] * grads[c];
         }
-        FOR_CHANNELS (c, mine.channels)
+        FOR_COUNT (c, mine.channels)
             parts[c * tap_count(&w) + TAP_NUMBER(w, taps)] = vec_sum(sums[c]);
     }
 }

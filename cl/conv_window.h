@@ -21,10 +21,9 @@
 
 #define BOTH(a, b) ((a) & (b))
 #define UNROLLED _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
 #define FOR_AXES(axis) UNROLLED for (int axis = WINDOW_AXES - 1; axis >= 0; axis--)
 #define FOR_ELEMENTS(k) UNROLLED for (int k = 0; k < WIDTH; k++)
-#define FOR_CHANNELS(c, count) ROLLED for (int c = 0; c < (count); c++)
+#define FOR_COUNT(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 
 /* ---- A work-item's share ---- */
 
@@ -63,13 +62,15 @@ INLINE bool find_share(share *mine, const struct windows *w)
     return true;
 }
 
+/* The carry is a sign bit, because Oclgrind miscounts when a comparison of vectors is added. */
 INLINE void next_points(share *mine, const struct windows *w)
 {
     uvec carry = 0;
     FOR_AXES (axis) {
-        mine->at[axis] += mine->step[axis] - carry;
-        carry = axis > 0 ? as_uvec(mine->at[axis] >= (uint)w->grid[axis]) : 0;
-        mine->at[axis] -= carry & (uint)w->grid[axis];
+        const uint size = w->grid[axis];
+        mine->at[axis] += mine->step[axis] + carry;
+        carry = axis > 0 ? (size - 1 - mine->at[axis]) >> 31 : 0;
+        mine->at[axis] -= -carry & size;
     }
     mine->points -= WIDTH;
 }
@@ -82,20 +83,21 @@ typedef struct {
     bool adjacent; /* a whole block, side by side in memory */
 } block;
 
-INLINE block find_block(const share *mine, const struct windows *w, const struct side *side)
+/* Not a return value: inlining that leaves an intrinsic behind that Oclgrind lacks. */
+INLINE void find_block(block *channels, const share *mine, const struct windows *w,
+                       const struct side *side)
 {
-    block channels = {mine->channels};
+    channels->count = mine->channels;
     int group = mine->first_channel / w->channels_per_group;
     int channel = mine->first_channel % w->channels_per_group;
-    channels.adjacent = side->channel_stride == 1 && channel + WIDTH <= w->channels_per_group;
-    FOR_CHANNELS (c, channels.count) {
-        channels.at[c] = group * side->group_stride + channel * side->channel_stride;
+    channels->adjacent = side->channel_stride == 1 && channel + WIDTH <= w->channels_per_group;
+    FOR_COUNT (c, channels->count) {
+        channels->at[c] = group * side->group_stride + channel * side->channel_stride;
         if (++channel == w->channels_per_group) {
             channel = 0;
             group++;
         }
     }
-    return channels;
 }
 
 /* ---- Taps ---- */
@@ -106,14 +108,8 @@ typedef struct {
     uint shift, shift_step;
 } tap_range;
 
-INLINE tap_range all_taps(const struct windows *w, int axis)
-{
-    const tap_range all = {0, 1, w->taps[axis], -w->padding[axis], w->dilation[axis]};
-    return all;
-}
-
-/* Those for which phase + padding - tap * dilation is a multiple of the stride. */
-INLINE tap_range taps_of_phase(const struct windows *w, int axis, int phase)
+/* Keeps the taps for which phase + padding - tap * dilation is a multiple of the stride. */
+INLINE void keep_phase(tap_range *taps, const struct windows *w, int axis, int phase)
 {
     const int stride = w->stride[axis], dilation = w->dilation[axis];
     int divisor = stride; /* becomes their greatest common one */
@@ -125,28 +121,30 @@ INLINE tap_range taps_of_phase(const struct windows *w, int axis, int phase)
     int first = dilation == 1 && from >= 0 ? from % stride : 0;
     while (first < end && (from - first * dilation) % stride != 0)
         first++;
-    tap_range some = {first, step, 0, 0, -(dilation / divisor)};
-    if (first < end) {
-        some.count = (w->taps[axis] - 1 - first) / step + 1;
-        some.shift = (from - first * dilation) / stride;
-    }
-    return some;
+    taps->first = first;
+    taps->step = step;
+    taps->count = first < end ? (taps->count - 1 - first) / step + 1 : 0;
+    taps->shift = first < end ? (from - first * dilation) / stride : 0;
+    taps->shift_step = -(dilation / divisor);
 }
 
-#define ALL_TAPS(w)                                                                                \
-    {                                                                                              \
-        all_taps(&w, 1), all_taps(&w, 2), all_taps(&w, 3)                                          \
+/* A range for each spatial axis: all taps, or backward those of the share's phase. */
+INLINE void find_taps(tap_range *taps, const share *mine, const struct windows *w, bool backward)
+{
+#pragma unroll
+    for (int axis = 1; axis < WINDOW_AXES; axis++) {
+        const tap_range all = {0, 1, w->taps[axis], -w->padding[axis], w->dilation[axis]};
+        taps[axis - 1] = all;
+        if (backward)
+            keep_phase(&taps[axis - 1], w, axis, mine->phase[axis]);
     }
-#define TAPS_OF_PHASE(w, phase)                                                                    \
-    {                                                                                              \
-        taps_of_phase(&w, 1, phase[1]), taps_of_phase(&w, 2, phase[2]),                            \
-            taps_of_phase(&w, 3, phase[3])                                                         \
-    }
+}
 
 /* Within FOR_TAPS, TAP_NUMBER counts through the whole window in row-major order. */
 #define FOR_TAPS(taps)                                                                             \
-    ROLLED for (int z = 0; z < taps[0].count; z++) ROLLED for (int y = 0; y < taps[1].count; y++)  \
-        ROLLED for (int x = 0; x < taps[2].count; x++)
+    FOR_COUNT (z, taps[0].count)                                                                   \
+        FOR_COUNT (y, taps[1].count)                                                               \
+            FOR_COUNT (x, taps[2].count)
 #define TAP_(range, i) (range.first + i * range.step)
 #define SHIFT_(range, i) (range.shift + i * range.shift_step)
 #define TAP_NUMBER(w, taps)                                                                        \
@@ -213,7 +211,7 @@ INLINE void fetch_ahead(tensor t, const struct side *side, const block *channels
 #if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
     const size_t size = t.dtype == F32 ? 4 : 2;
     const global uchar *next = t.data + (s->offset.s0 + side->stride[0]) * size;
-    FOR_CHANNELS (c, channels->count)
+    FOR_COUNT (c, channels->count)
         __builtin_prefetch((const void *)(size_t)(next + channels->at[c] * size));
 #endif
 }
@@ -223,12 +221,12 @@ INLINE void fetch_ahead(tensor t, const struct side *side, const block *channels
 #define LOAD_BLOCK(type, widen)                                                                    \
     if (s->as_vector) {                                                                            \
         const global type *from = ELEMENTS(t, type) + s->offset.s0;                                \
-        FOR_CHANNELS (c, channels->count)                                                          \
+        FOR_COUNT (c, channels->count)                                                             \
             values[c] = s->inside ? widen(WIDE(vload)(0, from + channels->at[c]), t.dtype) : 0.0f; \
     } else {                                                                                       \
         uint offsets[WIDTH];                                                                       \
         WIDE(vstore)(s->offset & as_uvec(s->inside), 0, offsets);                                  \
-        FOR_CHANNELS (c, channels->count) {                                                        \
+        FOR_COUNT (c, channels->count) {                                                           \
             const global type *from = ELEMENTS(t, type) + channels->at[c];                         \
             type elements[WIDTH];                                                                  \
             FOR_ELEMENTS (k)                                                                       \
@@ -250,12 +248,12 @@ INLINE void load_block(vec *values, tensor t, const block *channels, const spots
 #define STORE_BLOCK(type, narrow)                                                                  \
     if (whole && s->as_vector) {                                                                   \
         global type *to = ELEMENTS(t, type) + s->offset.s0;                                        \
-        FOR_CHANNELS (c, channels->count)                                                          \
+        FOR_COUNT (c, channels->count)                                                             \
             WIDE(vstore)(narrow(values[c], t.dtype), 0, to + channels->at[c]);                     \
     } else {                                                                                       \
         int offsets[WIDTH];                                                                        \
         WIDE(vstore)(as_ivec(s->offset) | ~s->inside, 0, offsets);                                 \
-        FOR_CHANNELS (c, channels->count) {                                                        \
+        FOR_COUNT (c, channels->count) {                                                           \
             global type *to = ELEMENTS(t, type) + channels->at[c];                                 \
             type elements[WIDTH];                                                                  \
             WIDE(vstore)(narrow(values[c], t.dtype), 0, elements);                                 \

@@ -4,18 +4,19 @@
 
 enum { POOL_MAX, POOL_AVERAGE_PADDED, POOL_AVERAGE_INSIDE }; /* enum pool_kind */
 
-/* What the sums of the windows at these places are divided by. */
+/* What the sums of the windows at these places are divided by. The limits are vectors because
+ * Oclgrind's unsigned min and max go wrong with a scalar. */
 INLINE vec window_sizes(const struct windows *w, const anchor *places, uint4 shift, int kind)
 {
     const uint shifts[] = {0, shift.s1, shift.s2, shift.s3};
     vec size = 1.0f;
-    UNROLLED for (int axis = 1; axis < WINDOW_AXES; axis++)
-    {
+#pragma unroll
+    for (int axis = 1; axis < WINDOW_AXES; axis++) {
         const uint padding = w->padding[axis], left_out = kind == POOL_AVERAGE_INSIDE ? padding : 0;
         const uvec begin = (places->at[axis] + shifts[axis]) * (uint)w->stride[axis];
         const uvec end =
-            min(begin + (uint)w->taps[axis], w->image.size[axis] + 2 * padding - left_out);
-        size *= convert_vec(as_ivec(end - max(begin, left_out)));
+            min(begin + (uint)w->taps[axis], (uvec)(w->image.size[axis] + 2 * padding - left_out));
+        size *= convert_vec(as_ivec(end - max(begin, (uvec)left_out)));
     }
     return size;
 }
@@ -28,8 +29,11 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
     share mine;
     if (!find_share(&mine, &w))
         return;
-    const block from = find_block(&mine, &w, &w.image), to = find_block(&mine, &w, &w.places);
-    const tap_range taps[] = ALL_TAPS(w);
+    block from, to;
+    find_block(&from, &mine, &w, &w.image);
+    find_block(&to, &mine, &w, &w.places);
+    tap_range taps[3];
+    find_taps(taps, &mine, &w, false);
 
     FOR_POINTS (mine, w) {
         const anchor corner = anchor_on(&w.image, &mine, w.stride);
@@ -45,12 +49,12 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
                 fetch_ahead(image, &w.image, &from, &touched);
             load_block(values, image, &from, &touched);
             if (kind != POOL_MAX) {
-                FOR_CHANNELS (c, mine.channels)
+                FOR_COUNT (c, mine.channels)
                     results[c] += values[c];
                 continue;
             }
             const float tap = TAP_NUMBER(w, taps);
-            FOR_CHANNELS (c, mine.channels) {
+            FOR_COUNT (c, mine.channels) {
                 const vec v = values[c];
                 const ivec wins = touched.inside & (untouched | (v > results[c]) | (v != v));
                 results[c] = wins ? v : results[c];
@@ -63,7 +67,7 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
         const spots places = spots_at(&w.places, &own, 0);
         if (kind != POOL_MAX) {
             const vec sizes = window_sizes(&w, &own, 0, kind);
-            FOR_CHANNELS (c, mine.channels)
+            FOR_COUNT (c, mine.channels)
                 results[c] /= sizes;
         }
         store_block(results, out, &to, &places);
@@ -81,8 +85,11 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
     share mine;
     if (!find_share(&mine, &w))
         return;
-    const block from = find_block(&mine, &w, &w.places), to = find_block(&mine, &w, &w.image);
-    const tap_range taps[] = TAPS_OF_PHASE(w, mine.phase);
+    block from, to;
+    find_block(&from, &mine, &w, &w.places);
+    find_block(&to, &mine, &w, &w.image);
+    tap_range taps[3];
+    find_taps(taps, &mine, &w, true);
 
     FOR_POINTS (mine, w) {
         const anchor nearest = anchor_on(&w.places, &mine, 0);
@@ -97,12 +104,12 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
             if (kind == POOL_MAX) {
                 const float tap = TAP_NUMBER(w, taps);
                 load_block(winners, chosen, &from, &places);
-                FOR_CHANNELS (c, mine.channels)
+                FOR_COUNT (c, mine.channels)
                     sums[c] += winners[c] == tap ? terms[c] : 0.0f;
             } else {
                 const vec sizes =
                     places.inside ? window_sizes(&w, &nearest, TAP_SHIFT(taps), kind) : 1.0f;
-                FOR_CHANNELS (c, mine.channels)
+                FOR_COUNT (c, mine.channels)
                     sums[c] += terms[c] / sizes;
             }
         }

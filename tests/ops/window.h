@@ -19,7 +19,7 @@ static inline int64_t tap_count(const struct geometry *g)
 {
     int64_t taps = 1;
     for (int axis = 0; axis < g->rank; axis++)
-        taps *= along(g->kernel, axis, 0);
+        taps *= along(g->kernel, axis, 1);
     return taps;
 }
 
@@ -39,7 +39,7 @@ static inline struct array array_of_places(const struct geometry *g, struct arra
     for (int axis = 0; axis < g->rank; axis++) {
         int64_t *size = &x.dims[x.rank - g->rank + axis], places = 0;
         int64_t stride = along(g->stride, axis, 1), padding = along(g->padding, axis, 0);
-        int64_t reach = (along(g->kernel, axis, 0) - 1) * along(g->dilation, axis, 1);
+        int64_t reach = (along(g->kernel, axis, 1) - 1) * along(g->dilation, axis, 1);
         int64_t end = *size + padding + (g->ceil_mode ? stride - 1 : 0);
         for (int64_t at = -padding; at + reach < end && !(g->ceil_mode && at >= *size);
              at += stride)
@@ -58,7 +58,7 @@ static inline int64_t touched(const struct geometry *g, const struct array *x,
     int64_t index = 0, scale = 1, outside = 0;
     for (int axis = g->rank - 1; axis >= 0; axis--) {
         int own = x->rank - g->rank + axis;
-        int64_t kernel = along(g->kernel, axis, 0), padding = along(g->padding, axis, 0);
+        int64_t kernel = along(g->kernel, axis, 1), padding = along(g->padding, axis, 0);
         int64_t at = place % out->dims[own] * along(g->stride, axis, 1) - padding +
                      tap % kernel * along(g->dilation, axis, 1);
         if (outside != PAST_PADDING && (at < 0 || at >= x->dims[own]))
