@@ -29,14 +29,7 @@ kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int ta
 {
     OPEN(image);
     OPEN(columns);
-    share mine;
-    if (!find_share(&mine, &w))
-        return;
-    block from, to;
-    find_block(&from, &mine, &w, &w.image);
-    find_block(&to, &mine, &w, &w.places);
-    tap_range taps[3];
-    find_taps(taps, &mine, &w, false);
+    BEGIN_SHARE(false);
 
     FOR_POINTS (mine, w) {
         const anchor corner = anchor_on(&w.image, &mine, w.stride);
@@ -64,14 +57,7 @@ kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_
     OPEN(image);
     OPEN(columns);
     OPEN(bias);
-    share mine;
-    if (!find_share(&mine, &w))
-        return;
-    block from, to;
-    find_block(&from, &mine, &w, &w.places);
-    find_block(&to, &mine, &w, &w.image);
-    tap_range taps[3];
-    find_taps(taps, &mine, &w, true);
+    BEGIN_SHARE(true);
     float biases[WIDTH];
     FOR_COUNT (c, mine.channels)
         biases[c] = present(bias) ? load1(bias, mine.first_channel + c) : 0.0f;

@@ -15,15 +15,8 @@ kernel void depthwise_gather(struct windows w, TENSOR(out), TENSOR(in), TENSOR(w
     OPEN(in);
     OPEN(weight);
     OPEN(bias);
-    share mine;
-    if (!find_share(&mine, &w))
-        return;
+    BEGIN_SHARE(backward);
     const struct side source = backward ? w.places : w.image;
-    block from, to;
-    find_block(&from, &mine, &w, &source);
-    find_block(&to, &mine, &w, backward ? &w.image : &w.places);
-    tap_range taps[3];
-    find_taps(taps, &mine, &w, backward);
     const global float *weights = ELEMENTS(weight, float) + mine.first_channel * tap_count(&w);
 
     FOR_POINTS (mine, w) {
@@ -52,18 +45,12 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
 {
     OPEN(image);
     OPEN(grad);
-    share all;
-    if (!find_share(&all, &w))
-        return;
-    block in_image, in_grad;
-    find_block(&in_image, &all, &w, &w.image);
-    find_block(&in_grad, &all, &w, &w.places);
-    tap_range taps[3];
-    find_taps(taps, &all, &w, false);
+    BEGIN_SHARE(false);
+    const share all = mine;
     parts += (item_index() % w.spans * w.channels + all.first_channel) * tap_count(&w);
 
     FOR_TAPS (taps) {
-        share mine = all;
+        mine = all;
         vec sums[WIDTH], values[WIDTH], grads[WIDTH];
         FOR_ELEMENTS (c)
             sums[c] = 0.0f;
@@ -71,8 +58,8 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
             const anchor corner = anchor_on(&w.image, &mine, w.stride);
             const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
             const spots places = own_places(&w, &mine);
-            load_block(values, image, &in_image, &touched);
-            load_block(grads, grad, &in_grad, &places);
+            load_block(values, image, &from, &touched);
+            load_block(grads, grad, &to, &places);
             FOR_COUNT (c, mine.channels)
                 sums[c] += values[c] * grads[c];
         }

@@ -140,6 +140,18 @@ INLINE void find_taps(tap_range *taps, const share *mine, const struct windows *
     }
 }
 
+/* Starts a kernel whose parameter is named `w`. Returns if there is nothing to do, else declares
+ * the share `mine`, its `taps`, and the blocks that it reads `from` and writes `to`. */
+#define BEGIN_SHARE(backward)                                                                      \
+    share mine;                                                                                    \
+    block from, to;                                                                                \
+    tap_range taps[WINDOW_AXES - 1];                                                               \
+    if (!find_share(&mine, &w))                                                                    \
+        return;                                                                                    \
+    find_block(&from, &mine, &w, backward ? &w.places : &w.image);                                 \
+    find_block(&to, &mine, &w, backward ? &w.image : &w.places);                                   \
+    find_taps(taps, &mine, &w, backward)
+
 /* Within FOR_TAPS, TAP_NUMBER counts through the whole window in row-major order. */
 #define FOR_TAPS(taps)                                                                             \
     FOR_COUNT (z, taps[0].count)                                                                   \

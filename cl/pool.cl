@@ -26,14 +26,7 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
     OPEN(image);
     OPEN(out);
     OPEN(chosen);
-    share mine;
-    if (!find_share(&mine, &w))
-        return;
-    block from, to;
-    find_block(&from, &mine, &w, &w.image);
-    find_block(&to, &mine, &w, &w.places);
-    tap_range taps[3];
-    find_taps(taps, &mine, &w, false);
+    BEGIN_SHARE(false);
 
     FOR_POINTS (mine, w) {
         const anchor corner = anchor_on(&w.image, &mine, w.stride);
@@ -82,14 +75,7 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
     OPEN(total);
     OPEN(grad);
     OPEN(chosen);
-    share mine;
-    if (!find_share(&mine, &w))
-        return;
-    block from, to;
-    find_block(&from, &mine, &w, &w.places);
-    find_block(&to, &mine, &w, &w.image);
-    tap_range taps[3];
-    find_taps(taps, &mine, &w, true);
+    BEGIN_SHARE(true);
 
     FOR_POINTS (mine, w) {
         const anchor nearest = anchor_on(&w.places, &mine, 0);
