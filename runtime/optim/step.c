@@ -101,10 +101,19 @@ bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function)
     return clamp_ok(ctx);
 }
 
+static void forget_check(clamp_optim *optim)
+{
+    object_unref(optim->checked_by);
+    optim->checked_by = NULL;
+    optim->max_norm = optim->max_value = INFINITY;
+    optim->batches = 1;
+}
+
 void optim_uncheck(clamp_optim *optim)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++)
         leaf_reset(leaf_at(optim, i), leaf_at(optim, i)->state);
+    forget_check(optim);
 }
 
 static void update(clamp_optim *optim, clamp_scaler *scaler)
@@ -148,10 +157,7 @@ void optim_end_step(clamp_optim *optim, enum grad_state state)
         else
             leaf_reset(leaf, GRAD_NONE);
     }
-    object_unref(optim->checked_by);
-    optim->checked_by = NULL;
-    optim->max_norm = optim->max_value = INFINITY;
-    optim->batches = 1;
+    forget_check(optim);
 }
 
 bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function)
