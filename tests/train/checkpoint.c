@@ -12,6 +12,7 @@ struct setup {
     double momentum;  /* SGD's; 0 is AdamW */
     bool moves_scale; /* with a scaler that soon overflows, backs off and grows again */
     bool bare;        /* no schedule, group or average */
+    bool skips;       /* and does not heal */
     uint64_t seed;
 };
 
@@ -41,6 +42,7 @@ static void start(struct job *job, clamp_context *context, struct setup setup)
         CLAMP_SCALER_OPTS(.init_scale = 0x1p19, .growth_interval = 3, .hysteresis = 2);
     job->trainer = clamp_trainer_new(
         job->optim, CLAMP_TRAINER_OPTS(.precision = setup.precision, .level = setup.level,
+                                       .on_overflow = setup.skips ? CLAMP_SKIP : CLAMP_HEAL,
                                        .accumulate = setup.accumulate ? setup.accumulate : 1,
                                        .scaler = setup.moves_scale ? restless : NULL));
     if (setup.bare)
@@ -119,7 +121,7 @@ static void check_resume(clamp_context *fresh, struct setup setup, int64_t cut)
 
     const clamp_train_stats *stats = clamp_trainer_stats(second.trainer);
     CHECK(stats->steps == 40 && stats->applied >= 6 && isfinite(stats->loss));
-    CHECK(setup.moves_scale ? stats->skipped > 2 : stats->skipped >= 1);
+    CHECK(stats->skipped >= 1 && (!setup.moves_scale || stats->skipped + stats->replayed > 2));
     CHECK_EQ(stats->scale, clamp_trainer_stats(straight.trainer)->scale);
 }
 
@@ -129,6 +131,7 @@ TEST(resuming_gives_the_same_bits)
         {CLAMP_F32, CLAMP_O0},
         {CLAMP_F32, CLAMP_O0, .momentum = 0.9},
         {CLAMP_F16, CLAMP_O1, .moves_scale = true},
+        {CLAMP_F16, CLAMP_O1, .moves_scale = true, .skips = true},
         {CLAMP_F16, CLAMP_O2, .moves_scale = true},
         {CLAMP_BF16, CLAMP_O1},
         {CLAMP_BF16, CLAMP_O3},

@@ -106,6 +106,20 @@ json_t *json_text(const char *text)
     return string;
 }
 
+void print_plainly(const char *text)
+{
+    for (; *text; text++)
+        putchar((unsigned char)*text < ' ' || *text == 127 ? '?' : *text);
+}
+
+void *allocate(int64_t count, size_t size)
+{
+    void *memory = calloc(count > 0 ? (size_t)count : 1, size);
+    if (!memory)
+        complain("out of memory for %lld values", (long long)count);
+    return memory;
+}
+
 double seconds_now(void)
 {
     struct timespec now;

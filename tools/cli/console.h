@@ -36,6 +36,12 @@ int finish(clamp_context **ctx, json_t *result, bool json);
 json_t *json_figure(double value);
 json_t *json_text(const char *text);
 
+/* To stdout, with '?' for the control characters that a terminal would obey. */
+void print_plainly(const char *text);
+
+/* Zeroed, and never empty. NULL is a failure that has been reported. */
+void *allocate(int64_t count, size_t size);
+
 double seconds_now(void);
 
 #endif

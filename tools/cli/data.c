@@ -1,44 +1,14 @@
 #include "data.h"
 
-#include <math.h>
+#include "element.h"
+
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define FASHION_MNIST "/usr/share/datasets/fashion-mnist/"
-
-enum { PIXELS = IMAGE_SIDE * IMAGE_SIDE };
-
-static void *allocate(int64_t count, size_t size)
-{
-    void *memory = calloc((size_t)count + 1, size);
-    if (!memory)
-        complain("out of memory for %lld values", (long long)count);
-    return memory;
-}
-
-static float half_to_float(uint16_t bits)
-{
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size = exponent == 31  ? (fraction ? NAN : INFINITY)
-                 : exponent == 0 ? ldexpf((float)fraction, -24)
-                                 : ldexpf((float)(1024 + fraction), exponent - 25);
-    return bits >> 15 ? -size : size;
-}
-
-static double element(const clamp_array *array, int64_t i)
-{
-    switch (array->dtype) {
-    case CLAMP_U8:
-        return ((const uint8_t *)array->data)[i];
-    case CLAMP_I32:
-        return ((const int32_t *)array->data)[i];
-    case CLAMP_F16:
-        return half_to_float(((const uint16_t *)array->data)[i]);
-    default:
-        return ((const float *)array->data)[i];
-    }
-}
 
 /* All elements, which must be whole numbers below `limit`. */
 static int32_t *integers_of(const clamp_array *array, const char *path, const char *noun,
@@ -104,90 +74,92 @@ bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *i
     return data->integers;
 }
 
+static bool cut_into_windows(struct dataset *data, const char *path, int64_t tokens,
+                             struct token_limits limits)
+{
+    if (tokens < 2)
+        return complain("%s has %lld tokens, and it takes two to predict one", path,
+                        (long long)tokens);
+    data->length = limits.positions < SEQUENCE_LENGTH ? limits.positions : SEQUENCE_LENGTH;
+    if (tokens - 1 < data->length)
+        data->length = tokens - 1;
+    data->stride = data->length;
+    data->count = (tokens - 1) / data->length;
+    return true;
+}
+
+static bool take_rows(struct dataset *data, const char *path, clamp_dims shape,
+                      struct token_limits limits)
+{
+    data->count = shape.values[0];
+    data->stride = shape.values[1];
+    data->length = data->stride - 1;
+    return (data->count > 0 && data->length > 0 && data->length <= limits.positions) ||
+           complain("%s has %lld rows of %lld tokens. This model takes rows of 2 to %lld", path,
+                    (long long)data->count, (long long)data->stride,
+                    (long long)limits.positions + 1);
+}
+
+/* Reads to the end, so a pipe serves too. */
+static uint8_t *read_bytes(FILE *file, int64_t *count)
+{
+    uint8_t *bytes = NULL;
+    *count = 0;
+    for (size_t room = 1 << 16; !feof(file); room *= 2) {
+        uint8_t *larger = realloc(bytes, room);
+        if (larger) {
+            bytes = larger;
+            *count += (int64_t)fread(bytes + *count, 1, room - (size_t)*count, file);
+        }
+        if (!larger || ferror(file)) {
+            free(bytes);
+            return NULL;
+        }
+    }
+    return bytes;
+}
+
+bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
+                       struct token_limits limits)
+{
+    *data = (struct dataset){.ctx = ctx};
+    clamp_array text = {.dtype = CLAMP_U8};
+    FILE *file = fopen(path, "rb");
+    uint8_t *bytes = file ? read_bytes(file, &text.count) : NULL;
+    if (!bytes)
+        complain("cannot read %s: %s", path, strerror(errno));
+    if (file)
+        fclose(file);
+    text.data = bytes;
+    if (bytes && cut_into_windows(data, path, text.count, limits))
+        data->integers = integers_of(&text, path, "byte", limits.vocabulary);
+    free(bytes);
+    if (data->integers && limits.vocabulary > 256)
+        say("--text takes each byte as a token, but this model has %lld tokens. If it has a "
+            "tokenizer, give its ids with --tokens",
+            (long long)limits.vocabulary);
+    return data->integers;
+}
+
+bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *path,
+                         struct token_limits limits)
+{
+    *data = (struct dataset){.ctx = ctx};
+    const clamp_array *ids = clamp_array_load(ctx, path);
+    if (ids && ids->shape.count > 2)
+        complain("%s has %lld axes. Tokens take one, or two for [rows, length]", path,
+                 (long long)ids->shape.count);
+    else if (ids && (ids->shape.count == 2 ? take_rows(data, path, ids->shape, limits)
+                                           : cut_into_windows(data, path, ids->count, limits)))
+        data->integers = integers_of(ids, path, "token", limits.vocabulary);
+    clamp_array_free(&ids);
+    return data->integers;
+}
+
 void dataset_free(struct dataset *data)
 {
     clamp_array_free(&data->images);
     free(data->integers);
     free(data->order);
     *data = (struct dataset){0};
-}
-
-/* SplitMix64. */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t z = *state += 0x9e3779b97f4a7c15u;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    return z ^ (z >> 31);
-}
-
-static bool shuffle(struct dataset *data, const struct sampler *sampler)
-{
-    if (data->order && data->order_epoch == sampler->position.epoch)
-        return true;
-    if (!data->order)
-        data->order = allocate(data->count, sizeof *data->order);
-    if (!data->order)
-        return false;
-    data->order_epoch = sampler->position.epoch;
-    uint64_t state = sampler->seed;
-    state = next_random(&state) ^ (uint64_t)data->order_epoch;
-    for (int64_t i = 0; i < data->count; i++) {
-        uint64_t other = next_random(&state) % (uint64_t)(i + 1);
-        data->order[i] = data->order[other];
-        data->order[other] = i;
-    }
-    return true;
-}
-
-static void copy_image(const clamp_array *images, int64_t example, float *pixels)
-{
-    if (images->dtype == CLAMP_U8) {
-        const uint8_t *bytes = (const uint8_t *)images->data + example * PIXELS;
-        for (int i = 0; i < PIXELS; i++)
-            pixels[i] = (float)bytes[i] / 255;
-    } else {
-        for (int i = 0; i < PIXELS; i++)
-            pixels[i] = (float)element(images, example * PIXELS + i);
-    }
-}
-
-static int64_t example_at(const struct dataset *data, const struct sampler *sampler, int64_t i)
-{
-    int64_t place = sampler->position.example + i;
-    return sampler->shuffle ? data->order[place] : place;
-}
-
-static void upload_images(const struct dataset *data, const struct sampler *sampler,
-                          struct batch *batch)
-{
-    float *pixels = allocate(batch->size * PIXELS, sizeof *pixels);
-    int32_t *labels = allocate(batch->size, sizeof *labels);
-    if (pixels && labels) {
-        for (int64_t i = 0; i < batch->size; i++) {
-            copy_image(data->images, example_at(data, sampler, i), pixels + i * PIXELS);
-            labels[i] = data->integers[example_at(data, sampler, i)];
-        }
-        batch->inputs = clamp_tensor_set_name(
-            clamp_from_host(data->ctx, CLAMP_F32, CLAMP_DIMS(batch->size, PIXELS), pixels),
-            "images");
-        batch->targets = clamp_from_host(data->ctx, CLAMP_I32, CLAMP_DIMS(batch->size), labels);
-    }
-    free(pixels);
-    free(labels);
-}
-
-bool dataset_next(struct dataset *data, struct sampler *sampler, struct batch *batch)
-{
-    struct position *position = &sampler->position;
-    int64_t left = data->count - position->example;
-    *batch = (struct batch){.size = left < sampler->batch ? left : sampler->batch};
-    if (sampler->shuffle && !shuffle(data, sampler))
-        return false;
-    upload_images(data, sampler, batch);
-
-    position->example += batch->size;
-    if (position->example == data->count)
-        *position = (struct position){.epoch = position->epoch + 1};
-    return batch->inputs && clamp_ok(data->ctx);
 }

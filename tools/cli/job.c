@@ -15,6 +15,12 @@ static const char *conflict_in(const struct job_flags *flags)
         return "--images and --labels go together";
     if (!flags->test_images != !flags->test_labels)
         return "--test-images and --test-labels go together";
+    if (flags->model != MODEL_GPT)
+        return flags->text || flags->tokens ? "--text and --tokens are for --model gpt" : NULL;
+    if (flags->images || flags->test_images)
+        return "--model gpt takes --text or --tokens, not images";
+    if (!flags->text == !flags->tokens)
+        return "--model gpt needs either --text FILE or --tokens FILE.npy";
     return NULL;
 }
 
@@ -23,7 +29,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
     *to = (struct job_flags){.model = -1,
                              .precision = CLAMP_F16,
                              .level = CLAMP_O1,
-                             .on_overflow = CLAMP_SKIP,
+                             .on_overflow = CLAMP_HEAL,
                              .epochs = -1,
                              .steps = -1,
                              .batch = -1,
@@ -34,9 +40,9 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--model", MODEL_NAMES, "the reference model", .choice = &to->model},
         {"--precision", "fp32|fp16|bf16", "default fp16", .choice = &to->precision},
         {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
-        {"--on-overflow", "skip", "what to do with a step that is not finite", .choice = &to->on_overflow},
+        {"--on-overflow", "skip|replay|heal", "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
         {"--epochs", "N", "passes over the data (default 1)", .count = &to->epochs},
-        {"--steps", "N", "or batches in all; 0 only evaluates", .count = &to->steps},
+        {"--steps", "N", "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
         {"--batch", "N", "examples per batch (default: the model's)", .count = &to->batch, .least = 1},
         {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
         {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
@@ -47,6 +53,11 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--labels", "FILE", "their classes, 0 to 9", .text = &to->labels},
         {"--test-images", "FILE", "to measure accuracy on", .text = &to->test_images},
         {"--test-labels", "FILE", "their classes", .text = &to->test_labels},
+        {"--text", "FILE", "for gpt: each byte is a token", .text = &to->text},
+        {"--tokens", "FILE", "or ids in a .npy file: one sequence, or a row for each", .text = &to->tokens},
+        {"--init", "FILE", "start from these safetensors weights", .text = &to->init},
+        {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &to->save},
+        {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},
         {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
         {"--verbose", NULL, "report every cast and overflow", .on = &to->verbose},
         DEVICE_FLAG(&to->device),
@@ -69,6 +80,10 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
 static bool load_data(struct job *job)
 {
     const struct job_flags *flags = job->flags;
+    if (flags->text)
+        return dataset_load_text(&job->train, job->ctx, flags->text, job->network.tokens);
+    if (flags->tokens)
+        return dataset_load_tokens(&job->train, job->ctx, flags->tokens, job->network.tokens);
     bool has_test_set = flags->test_images || !flags->images;
     return dataset_load_images(&job->train, job->ctx, flags->images, flags->labels, false) &&
            (!has_test_set || dataset_load_images(&job->test, job->ctx, flags->test_images,
@@ -79,9 +94,12 @@ bool job_open(struct job *job, const struct job_flags *flags)
 {
     *job = (struct job){.flags = flags};
     job->ctx = open_context(flags->device, (uint64_t)flags->seed, flags->verbose);
-    if (!clamp_ok(job->ctx) || !load_data(job))
+    const char *sizes_from = flags->resume ? flags->resume : flags->init;
+    if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, flags->model, sizes_from) ||
+        !load_data(job))
         return false;
-    network_build(&job->network, job->ctx, flags->model);
+    if (flags->init && !flags->resume)
+        clamp_model_load(job->network.model, flags->init, NULL);
     job->sampler = (struct sampler){
         .batch = flags->batch > 0 ? flags->batch : job->network.default_batch,
         .shuffle = !flags->no_shuffle,
@@ -92,6 +110,7 @@ bool job_open(struct job *job, const struct job_flags *flags)
 
 int job_finish(struct job *job, json_t *result)
 {
+    network_free(&job->network);
     dataset_free(&job->train);
     dataset_free(&job->test);
     return finish(&job->ctx, result, job->flags->json);
@@ -121,10 +140,8 @@ static bool is_highest(const float *logits, int label)
 static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
 {
     int64_t count = clamp_tensor_count(logits), right = 0;
-    float *values = calloc((size_t)count + 1, sizeof *values);
-    if (!values)
-        complain("out of memory for the logits");
-    else if (clamp_tensor_read(logits, CLAMP_F32, values, count))
+    float *values = allocate(count, sizeof *values);
+    if (values && clamp_tensor_read(logits, CLAMP_F32, values, count))
         for (int64_t row = 0; row < count / IMAGE_CLASSES; row++)
             right += is_highest(values + row * IMAGE_CLASSES, labels[row]);
     free(values);
@@ -147,10 +164,11 @@ struct evaluation job_evaluate(struct job *job, struct dataset *data)
         clamp_autocast_end(ctx);
         double share = (double)job->batch.size / (double)data->count;
         total.loss += share * clamp_tensor_item(loss_of(job, logits));
-        right += count_right(logits, labels);
+        if (data->images)
+            right += count_right(logits, labels);
         clamp_scope_end(ctx, NULL);
     }
     clamp_no_grad_end(ctx);
-    total.accuracy = clamp_ok(ctx) ? (double)right / (double)data->count : NAN;
+    total.accuracy = data->images && clamp_ok(ctx) ? (double)right / (double)data->count : NAN;
     return total;
 }

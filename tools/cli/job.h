@@ -2,9 +2,9 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
-#include "data.h"
 #include "flags.h"
 #include "models.h"
+#include "sampler.h"
 
 /* A count or choice that was not given is -1. */
 struct job_flags {
@@ -12,7 +12,8 @@ struct job_flags {
     int64_t epochs, steps, batch, accumulate, seed;
     double lr, clip;
     bool no_shuffle, json, verbose;
-    const char *device, *images, *labels, *test_images, *test_labels, *log;
+    const char *device, *images, *labels, *test_images, *test_labels, *text, *tokens;
+    const char *init, *save, *resume, *log;
 };
 
 /* As parse_flags, and it checks that the flags go together. */
@@ -27,7 +28,8 @@ struct job {
     struct batch batch; /* the one in hand */
 };
 
-/* Opens the device, loads the data and builds the model. Call job_finish whatever it returns. */
+/* Opens the device, loads the data and builds the model, with the weights of --init unless the
+ * run resumes. Call job_finish whatever it returns. */
 bool job_open(struct job *job, const struct job_flags *flags);
 
 /* As finish(). */
@@ -37,7 +39,7 @@ int job_finish(struct job *job, json_t *result);
 clamp_tensor *job_loss(void *job);
 
 struct evaluation {
-    double loss, accuracy;
+    double loss, accuracy; /* accuracy is NaN for tokens */
 };
 
 /* Over a whole data set, at the job's precision. NaN on failure. */

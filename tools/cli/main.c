@@ -15,6 +15,7 @@ static const struct {
 } commands[] = {
     {"devices", command_devices, "list the OpenCL devices"},
     {"train", command_train, "train a reference model"},
+    {"inspect", command_inspect, "list the tensors of a file, with their ranges"},
     {"bench", command_bench, "measure speed"},
 };
 

@@ -1,6 +1,6 @@
 #include "models.h"
 
-#include "data.h"
+#include <stdlib.h>
 
 static clamp_tensor *mlp_forward(const struct network *net, clamp_tensor *x)
 {
@@ -19,9 +19,44 @@ static void build_mlp(struct network *net)
     net->forward = mlp_forward;
 }
 
-void network_build(struct network *network, clamp_context *ctx, enum model_kind kind)
+static clamp_tensor *cnn_forward(const struct network *net, clamp_tensor *x)
+{
+    int64_t batch = clamp_tensor_size(x, 0);
+    x = clamp_reshape(x, CLAMP_DIMS(batch, 1, IMAGE_SIDE, IMAGE_SIDE));
+    x = clamp_max_pool2d(clamp_relu(clamp_apply(net->layers[0], x)), CLAMP_DIMS(2), NULL);
+    x = clamp_max_pool2d(clamp_relu(clamp_apply(net->layers[1], x)), CLAMP_DIMS(2), NULL);
+    x = clamp_relu(clamp_apply(net->layers[2], clamp_reshape(x, CLAMP_DIMS(batch, -1))));
+    return clamp_apply(net->layers[3], x);
+}
+
+static void build_cnn(struct network *net)
+{
+    const clamp_conv_layer_opts *padded = CLAMP_CONV_LAYER_OPTS(.padding = CLAMP_DIMS(1));
+    const int64_t pooled_side = IMAGE_SIDE / 4;
+    net->layers[0] = clamp_conv2d_new(net->model, "conv1", 1, 32, CLAMP_DIMS(3), padded);
+    net->layers[1] = clamp_conv2d_new(net->model, "conv2", 32, 64, CLAMP_DIMS(3), padded);
+    net->layers[2] = clamp_linear_new(net->model, "fc1", 64 * pooled_side * pooled_side, 128, NULL);
+    net->layers[3] = clamp_linear_new(net->model, "fc2", 128, IMAGE_CLASSES, NULL);
+    net->default_batch = 128;
+    net->forward = cnn_forward;
+}
+
+bool network_build(struct network *network, clamp_context *ctx, enum model_kind kind,
+                   const char *sizes_from)
 {
     *network = (struct network){.model = clamp_model_new(ctx)};
-    if (kind == MODEL_MLP)
+    if (kind == MODEL_GPT)
+        return gpt_build(network, ctx, sizes_from);
+    if (kind == MODEL_CNN)
+        build_cnn(network);
+    else
         build_mlp(network);
+    return clamp_ok(ctx);
+}
+
+void network_free(struct network *network)
+{
+    clamp_model_free(&network->model);
+    free(network->gpt);
+    network->gpt = NULL;
 }

@@ -2,20 +2,29 @@
 #ifndef CLI_MODELS_H
 #define CLI_MODELS_H
 
-#include "console.h"
+#include "data.h"
 
-#define MODEL_NAMES "mlp"
-enum model_kind { MODEL_MLP };
+#define MODEL_NAMES "mlp|cnn|gpt"
+enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT };
 
 struct network {
     clamp_model *model;
-    clamp_layer *layers[4];
     int64_t default_batch;
 
     /* Logits, with the classes on the last axis. */
     clamp_tensor *(*forward)(const struct network *network, clamp_tensor *inputs);
+
+    clamp_layer *layers[4];     /* of the image models */
+    struct gpt *gpt;            /* gpt.c */
+    struct token_limits tokens; /* that gpt takes */
 };
 
-void network_build(struct network *network, clamp_context *ctx, enum model_kind kind);
+/* With fresh weights. `sizes_from` is NULL, or a safetensors file that gpt takes its sizes and the
+ * prefix of its names from. Call network_free whatever this returns. */
+bool network_build(struct network *network, clamp_context *ctx, enum model_kind kind,
+                   const char *sizes_from);
+void network_free(struct network *network);
+
+bool gpt_build(struct network *network, clamp_context *ctx, const char *sizes_from);
 
 #endif

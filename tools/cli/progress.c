@@ -20,6 +20,8 @@ bool progress_close_log(struct progress *progress)
 {
     FILE *log = progress->log;
     progress->log = NULL;
+    json_decref(progress->diagnoses);
+    progress->diagnoses = NULL;
     return !log || fclose(log) == 0 || log_failed(progress);
 }
 
@@ -43,10 +45,23 @@ static void write_log_line(struct progress *progress, const clamp_step_record *r
                              json_figure(record->loss), "scale", json_figure(record->scale),
                              "grad_norm", json_figure(record->grad_norm), "lr",
                              json_figure(record->lr), "applied", (int)record->applied);
+    if (progress->diagnoses)
+        json_object_set_new(line, "diagnoses", progress->diagnoses);
+    progress->diagnoses = NULL;
     if (json_dumpf(line, progress->log, JSON_REAL_PRECISION(9)) != 0 ||
         fputc('\n', progress->log) == EOF || fflush(progress->log) != 0)
         log_failed(progress);
     json_decref(line);
+}
+
+void progress_on_diagnosis(void *user, const clamp_diagnosis *diagnosis)
+{
+    struct progress *progress = user;
+    if (!progress->log)
+        return;
+    if (!progress->diagnoses)
+        progress->diagnoses = json_array();
+    json_array_append_new(progress->diagnoses, json_loads(diagnosis->json, 0, NULL));
 }
 
 void progress_on_step(void *user, const clamp_step_record *record)

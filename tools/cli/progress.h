@@ -16,6 +16,7 @@ struct progress {
 
     FILE *log;
     const char *log_path;
+    json_t *diagnoses; /* since the last line of the log */
 };
 
 bool progress_open_log(struct progress *progress, const char *path, bool append);
@@ -26,7 +27,8 @@ void progress_start_clock(struct progress *progress, int64_t step);
 /* NaN until a step has been timed. */
 double progress_step_seconds(const struct progress *progress, int64_t step);
 
-/* A clamp_step_fn. */
+/* A clamp_diagnosis_fn and a clamp_step_fn. */
+void progress_on_diagnosis(void *progress, const clamp_diagnosis *diagnosis);
 void progress_on_step(void *progress, const clamp_step_record *record);
 
 #endif

@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "job.h"
 #include "progress.h"
+#include "resume.h"
 
 #include <math.h>
 
@@ -9,6 +10,8 @@ struct run {
     struct progress progress;
     clamp_trainer *trainer;
     double step_seconds;
+    bool trained; /* on at least one batch */
+    struct evaluation evaluation;
 };
 
 static bool make_trainer(struct run *run)
@@ -16,30 +19,35 @@ static bool make_trainer(struct run *run)
     const struct job_flags *flags = run->job.flags;
     clamp_optim *adamw = clamp_adamw_new(run->job.network.model, CLAMP_ADAMW_OPTS(.lr = flags->lr));
     run->trainer = clamp_trainer_new(
-        adamw, CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
-                                  .on_overflow = flags->on_overflow,
-                                  .accumulate = (int)flags->accumulate, .clip_norm = flags->clip,
-                                  .on_step = progress_on_step, .user = &run->progress));
-    return run->trainer;
+        adamw,
+        CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
+                           .on_overflow = flags->on_overflow, .accumulate = (int)flags->accumulate,
+                           .clip_norm = flags->clip, .on_step = progress_on_step,
+                           .on_diagnosis = progress_on_diagnosis, .user = &run->progress));
+    return run->trainer && (!flags->resume || run_resume(&run->job, run->trainer, flags->resume));
 }
 
-static int64_t total_steps(const struct job *job)
+static int64_t total_steps(const struct job *job, int64_t done)
 {
-    if (job->flags->steps >= 0)
-        return job->flags->steps;
-    int64_t per_epoch = (job->train.count + job->sampler.batch - 1) / job->sampler.batch;
-    return per_epoch * (job->flags->epochs >= 0 ? job->flags->epochs : 1);
+    const struct job_flags *flags = job->flags;
+    if (flags->steps >= 0)
+        return flags->steps;
+    return done + batches_until(&job->train, &job->sampler, flags->epochs >= 0 ? flags->epochs : 1);
 }
 
 static bool train(struct run *run)
 {
     struct job *job = &run->job;
     int64_t step = clamp_trainer_stats(run->trainer)->steps, first = step;
-    run->progress.total_steps = total_steps(job);
+    run->progress.total_steps = total_steps(job, step);
+    run->progress.skipped = clamp_trainer_stats(run->trainer)->skipped;
+    if (step > 0 && step >= run->progress.total_steps && job->flags->steps != 0)
+        say("the checkpoint has done %lld steps already, and --steps and --epochs count those too",
+            (long long)step);
     progress_start_clock(&run->progress, step);
 
     bool ok = true;
-    while (ok && step < run->progress.total_steps) {
+    while (ok && !stop_signal() && step < run->progress.total_steps) {
         clamp_scope_begin(job->ctx, NULL);
         ok = dataset_next(&job->train, &job->sampler, &job->batch) &&
              clamp_trainer_step(run->trainer, job_loss, job);
@@ -51,32 +59,90 @@ static bool train(struct run *run)
     }
     clamp_trainer_stats(run->trainer);
     run->step_seconds = progress_step_seconds(&run->progress, step);
+    run->trained = step > first;
     return ok && clamp_ok(job->ctx);
 }
 
-static json_t *summarise(struct run *run, struct evaluation test)
+/* On the test set. Without one, a run that did not train is measured on its training data. */
+static void evaluate(struct run *run)
+{
+    struct job *job = &run->job;
+    if (job->test.count > 0)
+        run->evaluation = job_evaluate(job, &job->test);
+    else if (!run->trained)
+        run->evaluation.loss = job_evaluate(job, &job->train).loss;
+}
+
+static json_t *pinned_sites(clamp_context *ctx)
+{
+    json_t *sites = json_array();
+    const char *site;
+    clamp_rule rule;
+    for (int i = 0; (site = clamp_policy_get_site(ctx, i, &rule)); i++)
+        if (rule == CLAMP_RULE_FLOAT)
+            json_array_append_new(sites, json_text(site));
+    return sites;
+}
+
+static json_t *counts_of_causes(const clamp_train_stats *stats)
+{
+    json_t *counts = json_object();
+    for (int cause = 0; clamp_cause_name(cause); cause++)
+        if (stats->causes[cause] > 0)
+            json_object_set_new(counts, clamp_cause_name(cause),
+                                json_integer(stats->causes[cause]));
+    return counts;
+}
+
+static void print_summary(const struct run *run, const clamp_train_stats *stats)
+{
+    if (run->trained)
+        printf("%lld steps: %lld applied, %lld skipped, %lld replayed; last loss %.4f, scale %.8g, "
+               "%.1f MB at most\n",
+               (long long)stats->steps, (long long)stats->applied, (long long)stats->skipped,
+               (long long)stats->replayed, stats->loss, stats->scale,
+               (double)clamp_context_counters(run->job.ctx)->peak_bytes / 1e6);
+    if (!isnan(run->evaluation.accuracy))
+        printf("test accuracy %.2f%%, test loss %.4f\n", 100 * run->evaluation.accuracy,
+               run->evaluation.loss);
+    else if (!run->trained && !stop_signal())
+        printf("loss %.6f\n", run->evaluation.loss);
+}
+
+static json_t *summarise(struct run *run)
 {
     const struct job *job = &run->job;
     const clamp_train_stats *stats = clamp_trainer_stats(run->trainer);
-    double loss = stats->steps > 0 ? stats->loss : test.loss;
-    uint64_t peak_bytes = clamp_context_counters(job->ctx)->peak_bytes;
-    if (!job->flags->json && clamp_ok(job->ctx)) {
-        if (stats->steps > 0)
-            printf("%lld steps: %lld applied, %lld skipped; last loss %.4f, scale %.8g, "
-                   "%.1f ms/step, %.1f MB at most\n",
-                   (long long)stats->steps, (long long)stats->applied, (long long)stats->skipped,
-                   loss, stats->scale, run->step_seconds * 1e3, (double)peak_bytes / 1e6);
-        if (!isnan(test.accuracy))
-            printf("test accuracy %.2f%%, test loss %.4f\n", 100 * test.accuracy, test.loss);
-    }
-    return json_pack("{so ss sI sI sI sI so so so so s[] s{} so sI}", "device",
-                     json_text(clamp_context_device(job->ctx)->name), "precision",
-                     clamp_dtype_name(job->flags->precision), "steps", (json_int_t)stats->steps,
-                     "applied", (json_int_t)stats->applied, "skipped", (json_int_t)stats->skipped,
-                     "replayed", (json_int_t)0, "loss", json_figure(loss), "accuracy",
-                     json_figure(test.accuracy), "test_loss", json_figure(test.loss), "scale",
-                     json_figure(stats->scale), "pinned", "causes", "step_ms",
-                     json_figure(run->step_seconds * 1e3), "peak_bytes", (json_int_t)peak_bytes);
+    if (!job->flags->json && clamp_ok(job->ctx))
+        print_summary(run, stats);
+    /* clang-format off */
+    return json_pack("{so ss sI sI sI sI so so so so so so so sI sb}",
+        "device", json_text(clamp_context_device(job->ctx)->name),
+        "precision", clamp_dtype_name(job->flags->precision),
+        "steps", (json_int_t)stats->steps,
+        "applied", (json_int_t)stats->applied,
+        "skipped", (json_int_t)stats->skipped,
+        "replayed", (json_int_t)stats->replayed,
+        "loss", json_figure(run->trained ? stats->loss : run->evaluation.loss),
+        "accuracy", json_figure(run->evaluation.accuracy),
+        "test_loss", json_figure(job->test.count > 0 ? run->evaluation.loss : NAN),
+        "scale", json_figure(stats->scale),
+        "pinned", pinned_sites(job->ctx),
+        "causes", counts_of_causes(stats),
+        "step_ms", json_figure(run->step_seconds * 1e3),
+        "peak_bytes", (json_int_t)clamp_context_counters(job->ctx)->peak_bytes,
+        "interrupted", stop_signal() != 0);
+    /* clang-format on */
+}
+
+static bool save(struct run *run)
+{
+    const char *path = run->job.flags->save;
+    if (!run_save(&run->job, run->trainer, path))
+        return false;
+    say("saved step %lld to %s%s", (long long)clamp_trainer_stats(run->trainer)->steps, path,
+        stop_signal() ? ". To go on, run the same command with --resume and that file" : "");
+    return true;
 }
 
 int command_train(int argc, char **argv)
@@ -85,19 +151,23 @@ int command_train(int argc, char **argv)
     int status;
     if (!job_parse("train", &flags, argc, argv, &status))
         return status;
+    if (flags.save && !check_can_save(flags.save))
+        return finish(NULL, NULL, flags.json);
+    if (flags.save)
+        catch_stop_signals();
 
-    struct run run = {0};
+    struct run run = {.evaluation = {NAN, NAN}};
     struct job *job = &run.job;
     json_t *result = NULL;
     if (job_open(job, &flags) && make_trainer(&run) &&
-        (!flags.log || progress_open_log(&run.progress, flags.log, false))) {
-        say("training in %s at O%d on %s", clamp_dtype_name(flags.precision), flags.level,
-            clamp_context_device(job->ctx)->name);
-        struct evaluation test = {NAN, NAN};
-        if (train(&run) && job->test.count > 0)
-            test = job_evaluate(job, &job->test);
-        result = summarise(&run, test);
+        (!flags.log || progress_open_log(&run.progress, flags.log, flags.resume))) {
+        say("%s in %s at O%d on %s", flags.steps == 0 ? "evaluating" : "training",
+            clamp_dtype_name(flags.precision), flags.level, clamp_context_device(job->ctx)->name);
+        if (train(&run) && (!flags.save || save(&run)) && !stop_signal())
+            evaluate(&run);
+        result = summarise(&run);
     }
     progress_close_log(&run.progress);
-    return job_finish(job, result);
+    status = job_finish(job, result);
+    return status == EXIT_DONE && stop_signal() ? EXIT_SIGNALLED + stop_signal() : status;
 }

@@ -1,0 +1,17 @@
+/* A run's checkpoint: the library's, with the place in the data. */
+#ifndef CLI_RESUME_H
+#define CLI_RESUME_H
+
+#include "job.h"
+
+/* So that a mistake in the path shows before the training, not after. */
+bool check_can_save(const char *path);
+
+bool run_save(struct job *job, clamp_trainer *trainer, const char *path);
+bool run_resume(struct job *job, clamp_trainer *trainer, const char *path);
+
+/* From now on the first SIGINT or SIGTERM only makes stop_signal() return its number. */
+void catch_stop_signals(void);
+int stop_signal(void);
+
+#endif

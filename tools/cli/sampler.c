@@ -1,0 +1,115 @@
+#include "sampler.h"
+
+#include "element.h"
+
+#include <stdlib.h>
+
+/* SplitMix64. */
+static uint64_t next_random(uint64_t *state)
+{
+    uint64_t z = *state += 0x9e3779b97f4a7c15u;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
+    return z ^ (z >> 31);
+}
+
+static bool shuffle(struct dataset *data, const struct sampler *sampler)
+{
+    if (data->order && data->order_epoch == sampler->position.epoch)
+        return true;
+    if (!data->order)
+        data->order = allocate(data->count, sizeof *data->order);
+    if (!data->order)
+        return false;
+    data->order_epoch = sampler->position.epoch;
+    uint64_t state = sampler->seed;
+    state = next_random(&state) ^ (uint64_t)data->order_epoch;
+    for (int64_t i = 0; i < data->count; i++) {
+        uint64_t other = next_random(&state) % (uint64_t)(i + 1);
+        data->order[i] = data->order[other];
+        data->order[other] = i;
+    }
+    return true;
+}
+
+static void copy_image(const clamp_array *images, int64_t example, float *pixels)
+{
+    if (images->dtype == CLAMP_U8) {
+        const uint8_t *bytes = (const uint8_t *)images->data + example * PIXELS;
+        for (int i = 0; i < PIXELS; i++)
+            pixels[i] = (float)bytes[i] / 255;
+    } else {
+        for (int i = 0; i < PIXELS; i++)
+            pixels[i] = (float)element(images, example * PIXELS + i);
+    }
+}
+
+static int64_t example_at(const struct dataset *data, const struct sampler *sampler, int64_t i)
+{
+    int64_t place = sampler->position.example + i;
+    return sampler->shuffle ? data->order[place] : place;
+}
+
+static void upload_images(const struct dataset *data, const struct sampler *sampler,
+                          struct batch *batch)
+{
+    float *pixels = allocate(batch->size * PIXELS, sizeof *pixels);
+    int32_t *labels = allocate(batch->size, sizeof *labels);
+    if (pixels && labels) {
+        for (int64_t i = 0; i < batch->size; i++) {
+            copy_image(data->images, example_at(data, sampler, i), pixels + i * PIXELS);
+            labels[i] = data->integers[example_at(data, sampler, i)];
+        }
+        batch->inputs = clamp_tensor_set_name(
+            clamp_from_host(data->ctx, CLAMP_F32, CLAMP_DIMS(batch->size, PIXELS), pixels),
+            "images");
+        batch->targets = clamp_from_host(data->ctx, CLAMP_I32, CLAMP_DIMS(batch->size), labels);
+    }
+    free(pixels);
+    free(labels);
+}
+
+static void upload_tokens(const struct dataset *data, const struct sampler *sampler,
+                          struct batch *batch)
+{
+    int64_t count = batch->size * data->length;
+    int32_t *inputs = allocate(2 * count, sizeof *inputs);
+    if (!inputs)
+        return;
+    int32_t *targets = inputs + count;
+    for (int64_t i = 0; i < batch->size; i++) {
+        const int32_t *first = data->integers + example_at(data, sampler, i) * data->stride;
+        memcpy(inputs + i * data->length, first, (size_t)data->length * sizeof *first);
+        memcpy(targets + i * data->length, first + 1, (size_t)data->length * sizeof *first);
+    }
+    clamp_dims shape = CLAMP_DIMS(batch->size, data->length);
+    batch->inputs =
+        clamp_tensor_set_name(clamp_from_host(data->ctx, CLAMP_I32, shape, inputs), "tokens");
+    batch->targets = clamp_from_host(data->ctx, CLAMP_I32, shape, targets);
+    free(inputs);
+}
+
+bool dataset_next(struct dataset *data, struct sampler *sampler, struct batch *batch)
+{
+    struct position *position = &sampler->position;
+    int64_t left = data->count - position->example;
+    *batch = (struct batch){.size = left < sampler->batch ? left : sampler->batch};
+    if (sampler->shuffle && !shuffle(data, sampler))
+        return false;
+    (data->images ? upload_images : upload_tokens)(data, sampler, batch);
+
+    position->example += batch->size;
+    if (position->example == data->count)
+        *position = (struct position){.epoch = position->epoch + 1};
+    return batch->inputs && clamp_ok(data->ctx);
+}
+
+int64_t batches_until(const struct dataset *data, const struct sampler *sampler, int64_t epochs)
+{
+    struct position at = sampler->position;
+    if (at.epoch >= epochs)
+        return 0;
+    int64_t per_epoch = (data->count + sampler->batch - 1) / sampler->batch;
+    int64_t in_this_epoch = (data->count - at.example + sampler->batch - 1) / sampler->batch;
+    return in_this_epoch + (epochs - at.epoch - 1) * per_epoch;
+}
