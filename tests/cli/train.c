@@ -79,3 +79,10 @@ TEST(bad_files_are_named)
     CHECK_EXIT(TRAIN("--log", temp_path("no/folder")), 1, "cannot write the log");
     CHECK_EXIT(TRAIN("--log", "/dev/full"), 1, "cannot write the log", "No space");
 }
+
+TEST(the_cnn_learns)
+{
+    struct outcome run = TRAIN("--model", "cnn", "--epochs", "6", "--batch", "10", "--test-images",
+                               images, "--test-labels", labels);
+    CHECK(json_field(run.json, "applied") == 30 && json_field(run.json, "accuracy") == 1);
+}
