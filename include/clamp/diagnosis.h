@@ -26,8 +26,8 @@ typedef enum clamp_action {
     CLAMP_ACTION_NONE,
     CLAMP_ACTION_LOWERED_SCALE, /* and replayed the batch */
     CLAMP_ACTION_PINNED,        /* sites to fp32, and replayed the batch */
-    CLAMP_ACTION_SKIPPED,
-    CLAMP_ACTION_STOPPED, /* with an error */
+    CLAMP_ACTION_SKIPPED,       /* the batch */
+    CLAMP_ACTION_STOPPED,       /* with an error */
 } clamp_action;
 
 /* The structs here are owned by the library, and later versions add fields at their ends. A string
@@ -64,6 +64,11 @@ typedef struct clamp_diagnosis {
     const char *origin; /* for a division by zero and its kin: the site that made the zeros */
     const char *const *pins;
     int64_t pin_count;
+
+    /* Numbers that do not apply are NaN. */
+    double largest_in_fp32; /* after a forward overflow: the magnitude that did not fit */
+    double scale;           /* the loss scale that the batch failed at */
+    double next_scale;      /* and what it is after the action */
 } clamp_diagnosis;
 
 /* The diagnosis lives until the callback returns. It must not call libclamp on the same context. */

@@ -91,7 +91,8 @@ typedef struct clamp_train_stats {
 /* Waits for the device. Never NULL; after an error it holds what was known by then. */
 CLAMP_API const clamp_train_stats *clamp_trainer_stats(clamp_trainer *trainer);
 
-/* The latest, valid until the next step; NULL if there has been none. */
+/* The latest, valid until the next step; NULL if there has been none. For a batch that got pins it
+ * is the one with the pins, even if the scale then had to fall as well. */
 CLAMP_API const clamp_diagnosis *clamp_trainer_diagnosis(const clamp_trainer *trainer);
 
 CLAMP_END_DECLS

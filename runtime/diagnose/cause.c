@@ -1,21 +1,60 @@
 #include "diagnose/cause.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
-/* The operand whose zeros make an op, or its gradient, infinite. */
-static const struct operand *singular_operand(const struct record *record)
+static const struct operand *operand_called(const struct record *record, const char *role)
+{
+    for (int i = 0; i < record->operand_count; i++)
+        if (strcmp(record->operands[i].role, role) == 0)
+            return &record->operands[i];
+    return NULL;
+}
+
+bool is_op(const struct record *record, const char *name)
+{
+    return strcmp(record->op->name, name) == 0;
+}
+
+/* For an op that raises an operand to a power: that operand, and the lowest such power. A logarithm
+ * counts as a power just below 0. */
+static const struct operand *base_of(const struct record *record, double *power)
 {
     static const struct {
         const char *op, *role;
-    } singular[] = {
-        {"div", "b"}, {"log", "input"}, {"sqrt", "input"}, {"rsqrt", "input"}, {"pow", "a"},
+        double power;
+    } powers[] = {
+        {"div", "b", -1},
+        {"log", "input", -DBL_MIN},
+        {"sqrt", "input", 0.5},
+        {"rsqrt", "input", -0.5},
     };
-    for (size_t row = 0; row < COUNT_OF(singular); row++)
-        for (int i = 0; i < record->operand_count; i++)
-            if (strcmp(record->op->name, singular[row].op) == 0 &&
-                strcmp(record->operands[i].role, singular[row].role) == 0)
-                return &record->operands[i];
-    return NULL;
+    for (size_t row = 0; row < COUNT_OF(powers); row++) {
+        *power = powers[row].power;
+        if (is_op(record, powers[row].op))
+            return operand_called(record, powers[row].role);
+    }
+    const struct operand *exponent = operand_called(record, "b");
+    *power = exponent ? exponent->values.min : record->constants[1];
+    return is_op(record, "pow") ? operand_called(record, "a") : NULL;
+}
+
+/* The operand whose negative values explain a NaN in the result. */
+static const struct operand *negative_operand(const struct record *record)
+{
+    double power;
+    const struct operand *base = base_of(record, &power);
+    bool explains = base && power != trunc(power) && base->values.min < 0;
+    return explains && record->out.values.nans > 0 ? base : NULL;
+}
+
+/* The operand whose zeros would make the op, or its gradient, infinite. */
+static const struct operand *singular_operand(const struct record *record, bool backward)
+{
+    double power;
+    const struct operand *base = base_of(record, &power);
+    return power < (backward ? 1 : 0) && !negative_operand(record) ? base : NULL;
 }
 
 /* Zeros that the same operand in fp32 lacks, or any zeros if there is no such run. */
@@ -33,35 +72,53 @@ static const struct record *earlier_producer(const struct record *record,
     return operand->producer && operand->producer->index < record->index ? operand->producer : NULL;
 }
 
-/* Upstream from an operand with zeros, to the op that made them from inputs with none. */
-static void trace_zeros(struct finding *finding, int operand, const struct trace *exact)
+bool is_never_zero(const struct record *record)
 {
-    const struct record *record = finding->record;
-    finding->zeros = &record->operands[operand];
-    for (record = earlier_producer(record, finding->zeros); record;) {
-        const struct record *source = NULL;
-        for (int i = 0; i < record->operand_count && !source; i++)
-            if (has_new_zeros(record, i, exact))
-                source = earlier_producer(record, &record->operands[i]);
-        finding->origin = record;
-        record = source;
+    return is_op(record, "exp") || is_op(record, "sigmoid") || is_op(record, "softmax") ||
+           is_op(record, "softplus");
+}
+
+/* The operand that best explains the zeros in a result: the one that has the largest share. */
+static const struct operand *source_of_zeros(const struct record *record, const struct trace *exact)
+{
+    const struct operand *source = NULL;
+    double most = 0;
+    for (int i = 0; i < record->operand_count && !is_never_zero(record); i++) {
+        const struct operand *operand = &record->operands[i];
+        if (!has_new_zeros(record, i, exact) || !earlier_producer(record, operand))
+            continue;
+        double share = (double)operand->values.zeros / (double)operand->values.count;
+        source = share > most ? operand : source;
+        most = fmax(most, share);
     }
+    return source;
+}
+
+/* Upstream from an operand with zeros, to the op that made them from inputs with none. */
+static void trace_zeros(struct finding *finding, const struct operand *zeros,
+                        const struct trace *exact)
+{
+    finding->zeros = zeros;
+    finding->origin = earlier_producer(finding->record, zeros);
+    while (finding->origin && (zeros = source_of_zeros(finding->origin, exact)))
+        finding->origin = zeros->producer;
     if (exact && finding->origin)
         finding->origin_twin = trace_find(exact, finding->origin->site);
 }
 
 static struct finding blame(clamp_cause cause, const struct record *record, bool backward)
 {
-    return (struct finding){cause, record, backward, backward ? &record->bad_grad : &record->out};
+    return (struct finding){cause, record, backward, backward ? &record->bad_grad : &record->out,
+                            .negatives = negative_operand(record)};
 }
 
 static struct finding blame_with_zeros(clamp_cause cause, const struct record *record,
                                        bool backward)
 {
     struct finding finding = blame(cause, record, backward);
-    const struct operand *singular = singular_operand(record);
+    const struct operand *singular = singular_operand(record, backward);
     if (singular && singular->values.zeros > 0)
-        trace_zeros(&finding, (int)(singular - record->operands), NULL);
+        trace_zeros(&finding, singular, NULL);
     return finding;
 }
 
@@ -120,15 +177,21 @@ struct finding find_fault(const struct trial *exact)
     return blame_with_zeros(CLAMP_CAUSE_FAILS_IN_FP32, record, backward);
 }
 
-bool outgrows_its_type(const struct record *record, const struct record *twin)
+double value_beyond_type(const struct record *record, const struct record *twin)
 {
     double limit = dtype_overflow_limit(dtype_is_float(record->dtype) ? record->dtype : CLAMP_F32);
-    bool outgrows = largest_in(&twin->out.values) >= limit;
-    for (int i = 0;
-         i < twin->operand_count && i < record->operand_count && record->op->policy == OP_PRODUCT;
-         i++)
-        outgrows |= record->operands[i].has_a_say && largest_in(&twin->operands[i].values) >= limit;
-    return outgrows;
+    double largest = largest_in(&twin->out.values);
+    int64_t rounded =
+        record->op->policy == OP_PRODUCT ? min64(twin->operand_count, record->operand_count) : 0;
+    for (int i = 0; i < rounded && largest < limit; i++)
+        if (record->operands[i].has_a_say)
+            largest = largest_in(&twin->operands[i].values);
+    return largest >= limit ? largest : 0;
+}
+
+bool outgrows_its_type(const struct record *record, const struct record *twin)
+{
+    return value_beyond_type(record, twin) > 0;
 }
 
 struct finding find_precision_fault(const struct trial *mixed, const struct trial *exact)
@@ -142,18 +205,19 @@ struct finding find_precision_fault(const struct trial *mixed, const struct tria
     struct finding finding = blame(
         diverged ? CLAMP_CAUSE_FORWARD_OVERFLOW : CLAMP_CAUSE_BACKWARD_OVERFLOW, record, !diverged);
     finding.twin = twin;
-    const struct operand *singular = singular_operand(record);
+    const struct operand *singular = singular_operand(record, finding.backward);
+    /* A norm, for one, has a division inside it. NaN is the evidence of that. */
+    bool divides_inside = record->op->policy != OP_PRODUCT && !finding.negatives &&
+                          finding.culprit->values.nans > 0 && !outgrows_its_type(record, twin);
     for (int i = 0; i < record->operand_count; i++) {
-        /* Any op may have a division inside it, but only NaN or a known one is evidence of that. */
-        bool suspect = singular
-                           ? singular == &record->operands[i]
-                           : finding.culprit->values.nans > 0 && !outgrows_its_type(record, twin);
+        bool suspect = singular ? singular == &record->operands[i] : divides_inside;
         if (suspect && has_new_zeros(record, i, &exact->trace)) {
             finding.cause = CLAMP_CAUSE_UNDERFLOW;
-            trace_zeros(&finding, i, &exact->trace);
-            break;
+            trace_zeros(&finding, &record->operands[i], &exact->trace);
+            return finding;
         }
     }
+    finding.too_large = diverged ? value_beyond_type(record, twin) : 0;
     return finding;
 }
 

@@ -14,11 +14,19 @@ struct finding {
     const struct operand *culprit;
 
     const struct record *twin; /* the same site in fp32, for a fault of precision */
+    double too_large;          /* for a forward overflow: value_beyond_type */
 
     /* For an op that cannot take zeros: the operand that has them, and where they began. */
     const struct operand *zeros;
     const struct record *origin, *origin_twin;
+
+    const struct operand *negatives; /* for an op that cannot take them */
 };
+
+bool is_op(const struct record *record, const char *name);
+
+/* Whether the op's exact result is never zero, so that a zero is an underflow. */
+bool is_never_zero(const struct record *record);
 
 /* For a probed trial that is not finite although every site ran in fp32. */
 struct finding find_fault(const struct trial *exact);
@@ -30,8 +38,9 @@ struct finding find_precision_fault(const struct trial *mixed, const struct tria
  * bad, and `record` is NULL if nothing is wrong. */
 struct finding find_anomaly(const struct record *record, bool backward);
 
-/* Whether `twin`, the same site in fp32, holds a number that this record's op had to store in its
- * own type and could not: its result, or an input that it rounds. */
+/* The magnitude of a number in `twin`, the same site in fp32, that this record's op had to store in
+ * its own type and could not: its result, or else an input that it rounds. 0 if there is none. */
+double value_beyond_type(const struct record *record, const struct record *twin);
 bool outgrows_its_type(const struct record *record, const struct record *twin);
 
 #endif

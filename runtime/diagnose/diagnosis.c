@@ -2,6 +2,7 @@
 #include "core/json.h"
 #include "diagnose/explain.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 struct described_operand {
@@ -61,13 +62,15 @@ static json_t *diagnosis_json(const clamp_diagnosis *diagnosis)
         json_array_append_new(operands, operand_json(diagnosis->operands[i]));
     for (int64_t i = 0; i < diagnosis->pin_count; i++)
         json_array_append_new(pins, json_of_text(diagnosis->pins[i]));
-    return json_pack("{sI ss ss so ss ss so so so so so}", "step", (json_int_t)diagnosis->step,
-                     "cause", clamp_cause_name(diagnosis->cause), "action",
-                     actions[diagnosis->action], "site", json_of_text(diagnosis->site), "op",
-                     diagnosis->op, "pass", diagnosis->backward ? "backward" : "forward",
-                     "operands", operands, "culprit", operand_json(diagnosis->culprit), "origin",
-                     json_of_text(diagnosis->origin), "pins", pins, "message",
-                     json_of_text(diagnosis->message));
+    return json_pack(
+        "{sI ss ss so ss ss so so so so so so so so}", "step", (json_int_t)diagnosis->step, "cause",
+        clamp_cause_name(diagnosis->cause), "action", actions[diagnosis->action], "site",
+        json_of_text(diagnosis->site), "op", diagnosis->op, "pass",
+        diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
+        operand_json(diagnosis->culprit), "origin", json_of_text(diagnosis->origin), "pins", pins,
+        "largest_in_fp32", json_of_figure(diagnosis->largest_in_fp32), "scale",
+        json_of_figure(diagnosis->scale), "next_scale", json_of_figure(diagnosis->next_scale),
+        "message", json_of_text(diagnosis->message));
 }
 
 static void destroy_diagnosis(void *self)
@@ -78,6 +81,11 @@ static void destroy_diagnosis(void *self)
     free(diagnosis->pins);
     free(diagnosis->json);
     free(diagnosis);
+}
+
+static double unless_zero(double value)
+{
+    return value == 0 ? NAN : value;
 }
 
 static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
@@ -113,6 +121,9 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
         .origin = finding->origin ? name_string(ctx, finding->origin->site) : "",
         .pins = diagnosis->pins,
         .pin_count = (int64_t)incident->pins.count,
+        .largest_in_fp32 = unless_zero(finding->too_large),
+        .scale = unless_zero(incident->scale),
+        .next_scale = unless_zero(incident->next_scale),
     };
     diagnosis->public.json = diagnosis->json =
         json_to_line(ctx, diagnosis_json(&diagnosis->public));
@@ -148,6 +159,22 @@ static bool is_power_of_ten(int64_t count)
     return count == 1;
 }
 
+static void log_repeats(clamp_context *ctx, const clamp_diagnosis *facts, int64_t count)
+{
+    struct text text = {0};
+    if (facts->step > 0)
+        text_add(&text, "step %lld: ", (long long)facts->step);
+    text_add(&text, "the same fault");
+    if (*facts->site)
+        text_add(&text, " at %.200s", facts->site);
+    if (facts->cause != CLAMP_CAUSE_UNKNOWN)
+        text_add(&text, " (%s)", clamp_cause_name(facts->cause));
+    log_message(ctx, CLAMP_LOG_WARNING, "%s has now %s %lld %s. The next notice is at %lld.",
+                text.chars, facts->action == CLAMP_ACTION_SKIPPED ? "cost" : "happened",
+                (long long)count, facts->action == CLAMP_ACTION_SKIPPED ? "batches" : "times",
+                10 * (long long)count);
+}
+
 void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis)
 {
     const clamp_diagnosis *facts = &diagnosis->public;
@@ -156,14 +183,11 @@ void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis)
     if (!repeats || !RESERVE(ctx, repeats->counts, repeats->capacity, (size_t)key + 1))
         return;
 
-    /* New pins are news even at a known site. */
-    int64_t count = facts->pin_count > 0 ? 1 : ++repeats->counts[key];
-    if (facts->cause == CLAMP_CAUSE_SCALE_TOO_HIGH || !is_power_of_ten(count))
-        log_message(ctx, CLAMP_LOG_VERBOSE, "%s", facts->message);
-    else if (count == 1)
-        log_message(ctx, CLAMP_LOG_WARNING, "%s", facts->message);
-    else
-        log_message(ctx, CLAMP_LOG_WARNING,
-                    "%s This has now happened %lld times; the next notice is at %lld.",
-                    facts->message, (long long)count, 10 * (long long)count);
+    /* A lower scale is never news, and new pins are even at a known site. */
+    int64_t count = facts->action == CLAMP_ACTION_LOWERED_SCALE ? 0
+                    : facts->action == CLAMP_ACTION_PINNED      ? 1
+                                                                : ++repeats->counts[key];
+    log_message(ctx, count == 1 ? CLAMP_LOG_WARNING : CLAMP_LOG_VERBOSE, "%s", facts->message);
+    if (count > 1 && is_power_of_ten(count))
+        log_repeats(ctx, facts, count);
 }

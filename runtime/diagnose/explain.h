@@ -11,7 +11,8 @@ struct incident {
     int64_t step;
     clamp_action action;
     struct pins pins;
-    double scale, lowered_scale;
+    double scale, next_scale; /* before and after; 0 outside a trainer */
+    double lowest_scale;
 };
 
 /* message.c */

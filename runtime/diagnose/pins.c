@@ -6,13 +6,14 @@
 #include <string.h>
 
 /* Past this many trials the search settles for a set that works but may not be the least. */
-enum { MAX_TRIALS = 100 };
+enum { MAX_TRIALS = 200 };
 
 struct search {
     const struct subject *subject;
     const struct trial *mixed, *exact;
     double scale;
     bool *pinned; /* for each of mixed's records */
+    bool *start;  /* the set that works, before it is shrunk */
     struct pins pins;
     int trials;
 };
@@ -41,7 +42,8 @@ static bool works(struct search *search)
         trial_run(search->subject, (struct trial_plan){.scale = search->scale,
                                                        .probed = true,
                                                        .pins = search->pins.sites,
-                                                       .pin_count = search->pins.count});
+                                                       .pin_count = search->pins.count,
+                                                       .results_only = true});
     bool cured = trial.finite && !first_divergence(&trial, search->exact);
     trial_free(&trial);
     return cured;
@@ -75,28 +77,32 @@ static void shrink(struct search *search, size_t begin, size_t end)
 {
     size_t count = 0;
     for (size_t i = begin; i < end; i++)
-        count += search->pinned[i];
+        count += search->start[i];
     if (count == 0 || search->trials >= MAX_TRIALS)
         return;
 
     memset(&search->pinned[begin], 0, (end - begin) * sizeof *search->pinned);
     if (works(search))
         return;
-    for (size_t i = begin; i < end; i++)
-        search->pinned[i] = is_candidate(search->mixed->trace.records[i]);
+    memcpy(&search->pinned[begin], &search->start[begin], (end - begin) * sizeof *search->pinned);
     if (count > 1) {
         shrink(search, begin, (begin + end) / 2);
         shrink(search, (begin + end) / 2, end);
     }
 }
 
-static bool search_all_sites(struct search *search)
+static void pin_everything(struct search *search)
+{
+    for (size_t i = 0; i < search->mixed->trace.count; i++)
+        search->pinned[i] = is_candidate(search->mixed->trace.records[i]);
+}
+
+static bool search_from_pinned(struct search *search)
 {
     size_t count = search->mixed->trace.count;
-    for (size_t i = 0; i < count; i++)
-        search->pinned[i] = is_candidate(search->mixed->trace.records[i]);
     if (!works(search))
         return false;
+    memcpy(search->start, search->pinned, count * sizeof *search->pinned);
     shrink(search, 0, count);
     list_pins(search);
     return true;
@@ -107,18 +113,25 @@ struct pins pins_find(const struct subject *subject, double scale, const struct 
 {
     clamp_context *ctx = subject->model->ctx;
     size_t count = mixed->trace.count;
-    struct search search = {subject, mixed, exact, scale, host_alloc(ctx, count, sizeof(bool))};
+    struct search search = {subject, mixed, exact, scale};
+    search.pinned = host_alloc(ctx, count, sizeof *search.pinned);
+    search.start = host_alloc(ctx, count, sizeof *search.start);
     search.pins.sites = host_alloc(ctx, count, sizeof *search.pins.sites);
     bool *widened = host_alloc(ctx, count, sizeof *widened);
 
     bool found = false;
-    if (search.pinned && search.pins.sites && widened) {
+    if (search.pinned && search.start && search.pins.sites && widened) {
         pin_by_range(&search, widened);
-        found = works(&search) || search_all_sites(&search);
+        found = search_from_pinned(&search);
+        if (!found) { /* ranges do not show what an underflow needs */
+            pin_everything(&search);
+            found = search_from_pinned(&search);
+        }
     }
     if (!found || !clamp_ok(ctx))
         search.pins.count = 0;
     free(widened);
+    free(search.start);
     free(search.pinned);
     return search.pins;
 }

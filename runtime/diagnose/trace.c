@@ -68,7 +68,7 @@ static struct operand operand_of(const struct trace *trace, const char *role, cl
 {
     const struct storage *storage = tensor->storage;
     bool has_master = tensor->dtype != CLAMP_F32 && storage->mirror;
-    return (struct operand){
+    struct operand operand = {
         .role = role,
         .name = storage->name,
         .is_parameter = storage->is_parameter,
@@ -77,6 +77,10 @@ static struct operand operand_of(const struct trace *trace, const char *role, cl
         .values = summarise(has_master ? tensor_mirror(tensor) : tensor),
         .producer = trace_producer(trace, tensor),
     };
+    if (operand.producer && is_spoiled(&operand.values) &&
+        !is_spoiled(&operand.producer->out.values))
+        operand.producer = NULL; /* the program has overwritten it since */
+    return operand;
 }
 
 /* A view that had to copy still counts as its input. */
@@ -105,11 +109,14 @@ struct record *trace_forward(struct trace *trace, const struct op_request *reque
     }
 
     record->follows_inputs = policy_follows_inputs(ctx, autograd_state(ctx), request, call->site);
-    for (int i = 0; i < MAX_CONSTANTS; i++)
+    record->constant_inputs = request->constant_inputs;
+    for (int i = 0; i < MAX_CONSTANTS; i++) {
+        record->constants[i] = request->constants[i];
         record->masks |= request->constants[i] == -INFINITY;
+    }
     record->operands = host_alloc(ctx, (size_t)request->input_count, sizeof *record->operands);
     for (int i = 0; i < request->input_count && clamp_ok(ctx); i++) {
-        if (!request->inputs[i])
+        if (!request->inputs[i] || trace->results_only)
             continue;
         struct operand *operand = &record->operands[record->operand_count++];
         *operand = operand_of(trace, input_spec(call->op, i)->name, request->inputs[i]);

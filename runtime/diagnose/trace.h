@@ -23,8 +23,10 @@ struct record {
     int site;
     size_t index; /* in the trace */
     clamp_dtype dtype;
-    bool follows_inputs; /* its type is that of its widest input */
-    bool masks;          /* it has a constant of -infinity */
+    bool follows_inputs;      /* its type is that of its widest input */
+    bool masks;               /* it has a constant of -infinity */
+    unsigned constant_inputs; /* these two are the request's */
+    double constants[MAX_CONSTANTS];
 
     int operand_count; /* those that are there; none for a view */
     struct operand *operands;
@@ -43,6 +45,7 @@ struct trace {
     size_t count, capacity;
     struct record **by_site;
     size_t site_capacity;
+    bool results_only; /* records get no operands, which saves most of the probes */
 };
 
 struct trace trace_new(clamp_context *ctx);

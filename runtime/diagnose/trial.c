@@ -105,9 +105,10 @@ struct trial trial_run(const struct subject *subject, struct trial_plan plan)
     struct autograd *state = autograd_state(ctx);
     const struct observer observer = state->observer;
     const struct random_state random = ctx->random;
-    state->observer = plan.probed
-                          ? (struct observer){observe_forward, observe_backward, &trial.trace}
-                          : (struct observer){0};
+    trial.trace.results_only = plan.results_only;
+    state->observer = (struct observer){plan.probed ? observe_forward : NULL,
+                                        plan.probed && !plan.results_only ? observe_backward : NULL,
+                                        &trial.trace};
     state->experiment = (struct experiment){true, plan.in_fp32, plan.pins, plan.pin_count};
     for (size_t i = 0; i < count; i++) {
         struct node *leaf = leaf_at(subject, i);

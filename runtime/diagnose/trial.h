@@ -29,6 +29,7 @@ struct trial_plan {
     bool keep_grads; /* fill in `grads` */
     const int *pins; /* more sites to run in fp32, by name id */
     size_t pin_count;
+    bool results_only; /* probe no more than first_divergence needs */
 };
 
 struct trial {

@@ -165,10 +165,9 @@ bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *us
     else
         taken = trainer_run_until_finite(trainer, &subject);
 
-    if (clamp_ok(trainer->ctx)) {
+    if (taken && clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
-        trainer->batches_in_hand += taken;
-        if (trainer->batches_in_hand >= trainer->opts.accumulate)
+        if (++trainer->batches_in_hand >= trainer->opts.accumulate)
             step_optimizer(trainer);
         else
             optim_uncheck(trainer->optim);

@@ -28,7 +28,8 @@ void trainer_run_batch(clamp_trainer *trainer, const struct subject *subject);
 /* Tells the optimizer how to clip, and how many batches its gradients are the sum of. */
 void trainer_prepare_optim(clamp_trainer *trainer, int batches);
 
-/* heal.c: trainer_run_batch with replays. False if the batch was dropped, or after an error. */
+/* heal.c: trainer_run_batch with replays. False after an error, or if the batch was dropped,
+ * which this counts. */
 bool trainer_run_until_finite(clamp_trainer *trainer, const struct subject *subject);
 
 #endif
