@@ -29,15 +29,15 @@
         "a > b ? 0.0f : a == b ? 0.5f * g : g", "b > a ? 0.0f : a == b ? 0.5f * g : g") \
     ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
-    ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a == 0.0f ? 0.0f : a < 0.0f ? -g : g") \
+    ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
     ROW(exp,        OP_WIDE_RANGE, READS_X, "exp(a)", "g * exp(a)") \
     ROW(log,        OP_WIDE_RANGE, READS_X, "log(a)", "g / a") \
     ROW(log1p,      OP_WIDE_RANGE, READS_X, "log1p(a)", "g / (1.0f + a)") \
     ROW(sqrt,       OP_PLAIN,      READS_X, "sqrt(a)", "0.5f * g / sqrt(a)") \
     ROW(rsqrt,      OP_WIDE_RANGE, READS_X, "1.0f / sqrt(a)", "-0.5f * g / sqrt(a) / a") \
-    ROW(clip,       OP_PLAIN,      READS_X, "a < b ? b : a > c ? c : a", "a < b || a > c ? 0.0f : g") \
+    ROW(clip,       OP_PLAIN,      READS_X, "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
     ROW(relu,       OP_PLAIN,      READS_Y, "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
-    ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a <= 0.0f ? g * b : g") \
+    ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
     ROW(gelu,       OP_PLAIN,      READS_X, "a * normal_cdf(a)", \
         "g * (normal_cdf(a) + a * normal_pdf(a))") \
     ROW(gelu_tanh,  OP_PLAIN,      READS_X, "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \

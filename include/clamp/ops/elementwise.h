@@ -32,7 +32,7 @@ CLAMP_API clamp_tensor *clamp_log1p(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_sqrt(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_rsqrt(clamp_tensor *x);
 
-/* Either bound may be infinite. */
+/* Either bound may be infinite. The gradient is zero at a bound and beyond it. */
 CLAMP_API clamp_tensor *clamp_clip(clamp_tensor *x, double low, double high);
 
 CLAMP_API clamp_tensor *clamp_relu(clamp_tensor *x);
