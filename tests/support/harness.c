@@ -27,7 +27,7 @@ struct trial {
                (trial)->op_case->name, clamp_dtype_name((trial)->dtype), (trial)->layout,          \
                __VA_ARGS__)
 
-static double unit_roundoff(clamp_dtype dtype)
+double unit_roundoff(clamp_dtype dtype)
 {
     return dtype == CLAMP_F16 ? 0x1p-11 : dtype == CLAMP_BF16 ? 0x1p-8 : 0x1p-24;
 }

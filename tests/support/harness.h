@@ -67,6 +67,9 @@ struct op_case {
 #define CHECK_OP(...) check_op(&(const struct op_case){__VA_ARGS__}, __FILE__, __LINE__)
 void check_op(const struct op_case *op_case, const char *file, int line);
 
+/* The largest relative error of one rounding. */
+double unit_roundoff(clamp_dtype dtype);
+
 /* For references. The harness frees the array that a reference returns. */
 struct array array_new(int rank, const int64_t *dims); /* zeros */
 #define ARRAY(...) array_new((int)CLAMP_DIMS(__VA_ARGS__).count, CLAMP_DIMS(__VA_ARGS__).values)
