@@ -12,6 +12,7 @@ clamp_program = executable(
   'cli/job.c',
   'cli/main.c',
   'cli/models.c',
+  'cli/outputs.c',
   'cli/progress.c',
   'cli/resume.c',
   'cli/sampler.c',

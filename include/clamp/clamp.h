@@ -3,6 +3,7 @@
 #define CLAMP_CLAMP_H
 
 #include <clamp/array.h>
+#include <clamp/audit.h>
 #include <clamp/autocast.h>
 #include <clamp/autograd.h>
 #include <clamp/checkpoint.h>
@@ -29,6 +30,8 @@
 #include <clamp/ops/shape.h>
 #include <clamp/ops/softmax.h>
 #include <clamp/optim.h>
+#include <clamp/policy_file.h>
+#include <clamp/report.h>
 #include <clamp/scaler.h>
 #include <clamp/tensor.h>
 #include <clamp/trainer.h>

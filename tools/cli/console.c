@@ -54,6 +54,11 @@ void note_failure(const char *format, ...)
     say("error: %s", failure);
 }
 
+const char *first_failure(void)
+{
+    return failure;
+}
+
 static void on_log(void *user, clamp_log_level level, const char *message)
 {
     (void)user;

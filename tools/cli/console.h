@@ -14,6 +14,7 @@ void say(const char *format, ...) PRINTF_LIKE(1);
 
 /* Says why the command failed, and keeps the first such message for finish(). */
 void note_failure(const char *format, ...) PRINTF_LIKE(1);
+const char *first_failure(void); /* "" if there has been none */
 #define complain(...) (note_failure(__VA_ARGS__), returned_false())
 
 static inline bool returned_false(void)

@@ -1,9 +1,11 @@
 #include "job.h"
 
 #include "commands.h"
+#include "outputs.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const char *conflict_in(const struct job_flags *flags)
 {
@@ -26,7 +28,8 @@ static const char *conflict_in(const struct job_flags *flags)
 
 bool job_parse(const char *command, struct job_flags *to, int argc, char **argv, int *status)
 {
-    *to = (struct job_flags){.model = -1,
+    *to = (struct job_flags){.is_audit = strcmp(command, "audit") == 0,
+                             .model = -1,
                              .precision = CLAMP_F16,
                              .level = CLAMP_O1,
                              .on_overflow = CLAMP_HEAL,
@@ -40,9 +43,9 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--model", MODEL_NAMES, "the reference model", .choice = &to->model},
         {"--precision", "fp32|fp16|bf16", "default fp16", .choice = &to->precision},
         {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
-        {"--on-overflow", "skip|replay|heal", "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
-        {"--epochs", "N", "passes over the data (default 1)", .count = &to->epochs},
-        {"--steps", "N", "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
+        {"--on-overflow", OVERFLOW_MODES, "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
+        {"--epochs", "N", to->is_audit ? "passes over the data to train for first (default 0)" : "passes over the data (default 1)", .count = &to->epochs},
+        {"--steps", "N", to->is_audit ? "or batches in all, resumed ones too" : "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
         {"--batch", "N", "examples per batch (default: the model's)", .count = &to->batch, .least = 1},
         {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
         {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
@@ -59,6 +62,9 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &to->save},
         {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},
         {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
+        {"--report", "FILE", "write an HTML page with charts and an audit, even on an error", .text = &to->report},
+        {"--policy", "FILE", "load rules for ops and sites, such as pins", .text = &to->policy},
+        {"--save-policy", "FILE", to->is_audit ? "write the rules, with the pins that --precision needs" : "write the rules and pins at the end", .text = &to->save_policy},
         {"--verbose", NULL, "report every cast and overflow", .on = &to->verbose},
         DEVICE_FLAG(&to->device),
         JSON_FLAG(&to->json),
@@ -72,6 +78,8 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         to->level = CLAMP_O0;
     }
     const char *conflict = conflict_in(to);
+    if (to->is_audit && to->epochs < 0 && to->steps < 0)
+        to->steps = 0;
     if (conflict)
         *status = wrong_usage(command, "%s", conflict);
     return !conflict;
@@ -94,6 +102,7 @@ bool job_open(struct job *job, const struct job_flags *flags)
 {
     *job = (struct job){.flags = flags};
     job->ctx = open_context(flags->device, (uint64_t)flags->seed, flags->verbose);
+    job->report = report_for(job);
     const char *sizes_from = flags->resume ? flags->resume : flags->init;
     if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, flags->model, sizes_from) ||
         !load_data(job))

@@ -6,14 +6,17 @@
 #include "models.h"
 #include "sampler.h"
 
+#define OVERFLOW_MODES "skip|replay|heal"
+
 /* A count or choice that was not given is -1. */
 struct job_flags {
     int model, precision, level, on_overflow;
     int64_t epochs, steps, batch, accumulate, seed;
     double lr, clip;
+    bool is_audit; /* the command */
     bool no_shuffle, json, verbose;
     const char *device, *images, *labels, *test_images, *test_labels, *text, *tokens;
-    const char *init, *save, *resume, *log;
+    const char *init, *save, *resume, *log, *report, *policy, *save_policy;
 };
 
 /* As parse_flags, and it checks that the flags go together. */
@@ -25,7 +28,8 @@ struct job {
     struct network network;
     struct dataset train, test; /* test.count is 0 if there is none */
     struct sampler sampler;
-    struct batch batch; /* the one in hand */
+    struct batch batch;   /* the one in hand */
+    clamp_report *report; /* NULL without --report */
 };
 
 /* Opens the device, loads the data and builds the model, with the weights of --init unless the

@@ -15,6 +15,7 @@ static const struct {
 } commands[] = {
     {"devices", command_devices, "list the OpenCL devices"},
     {"train", command_train, "train a reference model"},
+    {"audit", command_audit, "measure what mixed precision does to one batch"},
     {"inspect", command_inspect, "list the tensors of a file, with their ranges"},
     {"bench", command_bench, "measure speed"},
 };

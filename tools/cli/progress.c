@@ -57,6 +57,7 @@ static void write_log_line(struct progress *progress, const clamp_step_record *r
 void progress_on_diagnosis(void *user, const clamp_diagnosis *diagnosis)
 {
     struct progress *progress = user;
+    clamp_report_on_diagnosis(progress->report, diagnosis);
     if (!progress->log)
         return;
     if (!progress->diagnoses)
@@ -67,6 +68,7 @@ void progress_on_diagnosis(void *user, const clamp_diagnosis *diagnosis)
 void progress_on_step(void *user, const clamp_step_record *record)
 {
     struct progress *progress = user;
+    clamp_report_on_step(progress->report, record);
     progress->skipped += !record->applied;
     if (progress->log)
         write_log_line(progress, record);

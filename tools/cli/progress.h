@@ -1,4 +1,4 @@
-/* Following a run: the progress line, the step log and the speed. */
+/* Following a run: the progress line, the step log, the report and the speed. */
 #ifndef CLI_PROGRESS_H
 #define CLI_PROGRESS_H
 
@@ -14,6 +14,7 @@ struct progress {
     int64_t timed_from;
     double start_time, shown_time;
 
+    clamp_report *report; /* may be NULL */
     FILE *log;
     const char *log_path;
     json_t *diagnoses; /* since the last line of the log */

@@ -1,5 +1,6 @@
+/* `clamp train`, and `clamp audit`, which is a run of no steps by default that ends in an audit. */
 #include "commands.h"
-#include "job.h"
+#include "outputs.h"
 #include "progress.h"
 #include "resume.h"
 
@@ -12,6 +13,7 @@ struct run {
     double step_seconds;
     bool trained; /* on at least one batch */
     struct evaluation evaluation;
+    const clamp_audit *audit;
 };
 
 static bool make_trainer(struct run *run)
@@ -48,10 +50,13 @@ static bool train(struct run *run)
 
     bool ok = true;
     while (ok && !stop_signal() && step < run->progress.total_steps) {
+        const struct position before = job->sampler.position;
         clamp_scope_begin(job->ctx, NULL);
         ok = dataset_next(&job->train, &job->sampler, &job->batch) &&
              clamp_trainer_step(run->trainer, job_loss, job);
         clamp_scope_end(job->ctx, NULL);
+        if (!ok)
+            job->sampler.position = before; /* for the audit */
         if (++step == first + job->flags->accumulate && step < run->progress.total_steps) {
             clamp_sync(job->ctx);
             progress_start_clock(&run->progress, step);
@@ -145,29 +150,77 @@ static bool save(struct run *run)
     return true;
 }
 
-int command_train(int argc, char **argv)
+/* An audit with nothing to train, resume or save needs no trainer, which at O3 would round away the
+ * weights that it compares with. */
+static bool prepare(struct run *run)
+{
+    const struct job_flags *flags = run->job.flags;
+    bool needs_trainer = !flags->is_audit || flags->steps != 0 || flags->resume || flags->save;
+    run->progress.report = run->job.report;
+    return (!needs_trainer || make_trainer(run)) &&
+           (!flags->policy || clamp_policy_load(run->job.ctx, flags->policy)) &&
+           (!flags->log || progress_open_log(&run->progress, flags->log, flags->resume));
+}
+
+/* Gives the result for --json. */
+static json_t *train_and_audit(struct run *run)
+{
+    struct job *job = &run->job;
+    const struct job_flags *flags = job->flags;
+    const char *doing = flags->steps != 0 ? "training"
+                        : flags->is_audit ? "auditing"
+                                          : "evaluating";
+    say("%s in %s at O%d on %s", doing, clamp_dtype_name(flags->precision), flags->level,
+        clamp_context_device(job->ctx)->name);
+    if (run->trainer && train(run) && (!flags->save || save(run)) && !stop_signal() &&
+        !flags->is_audit)
+        evaluate(run);
+    json_t *result = flags->is_audit ? NULL : summarise(run);
+    double scale = run->trainer ? clamp_trainer_stats(run->trainer)->scale : 0;
+
+    /* The error has been said, and fails the command. Only a numeric one has a batch to blame. */
+    bool can_audit = clamp_ok(job->ctx) || clamp_error(job->ctx) == CLAMP_ERROR_NUMERIC;
+    clamp_clear_error(job->ctx);
+    if (can_audit && flags->report && !flags->is_audit)
+        say("auditing a batch for the report");
+    if (can_audit && (flags->is_audit || flags->report))
+        run->audit = audit_next_batch(job, scale);
+    write_policy(job, flags->is_audit ? run->audit : NULL);
+    if (!flags->is_audit || !run->audit)
+        return result;
+    if (!flags->json)
+        fputs(run->audit->text, stdout);
+    return json_loads(run->audit->json, 0, NULL);
+}
+
+static int run_command(const char *command, int argc, char **argv)
 {
     struct job_flags flags;
     int status;
-    if (!job_parse("train", &flags, argc, argv, &status))
+    if (!job_parse(command, &flags, argc, argv, &status))
         return status;
-    if (flags.save && !check_can_save(flags.save))
-        return finish(NULL, NULL, flags.json);
-    if (flags.save)
-        catch_stop_signals();
+    const char *const outputs[] = {flags.save, flags.report, flags.save_policy};
+    for (size_t i = 0; i < COUNT_OF(outputs); i++) {
+        if (outputs[i] && !check_can_save(outputs[i]))
+            return finish(NULL, NULL, flags.json);
+        if (outputs[i])
+            catch_stop_signals();
+    }
 
     struct run run = {.evaluation = {NAN, NAN}};
-    struct job *job = &run.job;
-    json_t *result = NULL;
-    if (job_open(job, &flags) && make_trainer(&run) &&
-        (!flags.log || progress_open_log(&run.progress, flags.log, flags.resume))) {
-        say("%s in %s at O%d on %s", flags.steps == 0 ? "evaluating" : "training",
-            clamp_dtype_name(flags.precision), flags.level, clamp_context_device(job->ctx)->name);
-        if (train(&run) && (!flags.save || save(&run)) && !stop_signal())
-            evaluate(&run);
-        result = summarise(&run);
-    }
+    json_t *result = job_open(&run.job, &flags) && prepare(&run) ? train_and_audit(&run) : NULL;
     progress_close_log(&run.progress);
-    status = job_finish(job, result);
+    write_report(&run.job, run.audit);
+    status = job_finish(&run.job, result);
     return status == EXIT_DONE && stop_signal() ? EXIT_SIGNALLED + stop_signal() : status;
+}
+
+int command_train(int argc, char **argv)
+{
+    return run_command("train", argc, argv);
+}
+
+int command_audit(int argc, char **argv)
+{
+    return run_command("audit", argc, argv);
 }

@@ -1,0 +1,80 @@
+#include "outputs.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void add_file(clamp_report *report, const char *name, const char *path)
+{
+    if (path)
+        clamp_report_add_fact(report, name, path);
+}
+
+/* `choices` reads "a|b|c". */
+static void name_choice(char *name, size_t size, const char *before, const char *choices, int index)
+{
+    while (index-- > 0)
+        choices = strchr(choices, '|') + 1;
+    snprintf(name, size, "%s%.*s", before, (int)strcspn(choices, "|"), choices);
+}
+
+clamp_report *report_for(const struct job *job)
+{
+    const struct job_flags *flags = job->flags;
+    if (!flags->report || !clamp_ok(job->ctx))
+        return NULL;
+    char text[64];
+    name_choice(text, sizeof text, flags->is_audit ? "Audit of " : "Training ", MODEL_NAMES,
+                flags->model);
+    clamp_report *report = clamp_report_new(job->ctx, text);
+    snprintf(text, sizeof text, "%s at O%d", clamp_dtype_name(flags->precision), flags->level);
+    clamp_report_add_fact(report, "precision", text);
+    if (flags->steps != 0) {
+        name_choice(text, sizeof text, "", OVERFLOW_MODES, flags->on_overflow);
+        clamp_report_add_fact(report, "on overflow", text);
+        snprintf(text, sizeof text, "%g", flags->lr);
+        clamp_report_add_fact(report, "learning rate", text);
+    }
+    add_file(report, "data",
+             flags->images ? flags->images
+             : flags->text ? flags->text
+                           : flags->tokens);
+    add_file(report, "from", flags->resume ? flags->resume : flags->init);
+    add_file(report, "policy", flags->policy);
+    clamp_report_add_fact(report, "device", clamp_context_device(job->ctx)->name);
+    return report;
+}
+
+const clamp_audit *audit_next_batch(struct job *job, double scale)
+{
+    struct sampler sampler = job->sampler;
+    const clamp_audit *audit = NULL;
+    clamp_scope_begin(job->ctx, NULL);
+    if (dataset_next(&job->train, &sampler, &job->batch))
+        audit = clamp_audit_run(job->network.model, job_loss, job,
+                                CLAMP_AUDIT_OPTS(.precision = job->flags->precision,
+                                                 .level = job->flags->level, .scale = scale));
+    clamp_scope_end(job->ctx, NULL);
+    return audit;
+}
+
+void write_report(const struct job *job, const clamp_audit *audit)
+{
+    clamp_report *report = job->report;
+    const char *path = job->flags->report;
+    clamp_report_set_audit(report, audit);
+    clamp_report_set_error(report, first_failure());
+    if (clamp_report_save(report, path))
+        say("wrote the report %s", path);
+    else if (report && *first_failure())
+        say("the report %s could not be written", path);
+}
+
+void write_policy(const struct job *job, const clamp_audit *pins_from)
+{
+    const char *path = job->flags->save_policy;
+    const clamp_audit_plan *plan = pins_from ? pins_from->plans[pins_from->precision] : NULL;
+    for (int64_t i = 0; plan && i < plan->pin_count; i++)
+        clamp_policy_set_site(job->ctx, plan->pins[i], CLAMP_RULE_FLOAT);
+    if (path && clamp_policy_save(job->ctx, path))
+        say("wrote the policy %s", path);
+}
