@@ -168,11 +168,11 @@ INLINE void store1(tensor t, int i, float x)
         vstore_half_rte(x, i, ELEMENTS(t, half));
     else if (t.dtype == BF16)
         ELEMENTS(t, ushort)
-        [i] = x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
-    else if (t.dtype == I32)
-        ELEMENTS(t, int)[i] = x != x ? 0 : x >= 0x1p31f ? INT_MAX : (int)max(x, -0x1p31f);
-    else
-        t.data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
+    [i] = x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
+    else if (t.dtype == I32) ELEMENTS(t, int)[i] = x != x         ? 0
+                                                   : x >= 0x1p31f ? INT_MAX
+                                                                  : (int)max(x, -0x1p31f);
+    else t.data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
 }
 
 /* Tails and strides, an element at a time. Kept out of line: that halves the time to compile. */

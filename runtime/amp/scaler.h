@@ -51,7 +51,7 @@ clamp_tensor *device_struct_new(clamp_context *ctx, size_t size, const void *ini
 clamp_tensor *device_struct_first_float(const clamp_tensor *device_struct);
 
 /* A scaler that the caller owns, with no handle. NULL on failure. */
-clamp_scaler *scaler_new(clamp_context *ctx, const clamp_scaler_opts *opts);
+clamp_scaler *scaler_new(clamp_context *ctx, const clamp_scaler_opts *given);
 
 /* Updates the scale, and starts the report of step `number`. */
 bool scaler_update(clamp_scaler *scaler, int64_t number);

@@ -35,8 +35,8 @@ static bool check_input(clamp_context *ctx, const clamp_tensor *input,
         [IN_FLOAT | IN_U8] = "a float type or u8",
         [IN_I32 | IN_U8] = "i32 or u8",
     };
-    if (!input && (spec->flags & IN_OPTIONAL))
-        return true;
+    if (!input)
+        return (spec->flags & IN_OPTIONAL) || tensor_check(ctx, NULL, spec->name);
     if (!tensor_check(ctx, input, spec->name))
         return false;
     unsigned kind = input->dtype == CLAMP_I32  ? IN_I32
@@ -114,7 +114,7 @@ clamp_tensor *dispatch(const struct op_request *request)
     for (int i = 0; i < request->input_count && !ctx; i++)
         ctx = clamp_tensor_context(request->inputs[i]);
     struct autograd *state = autograd_state(ctx);
-    if (!clamp_ok(ctx))
+    if (!ctx || !clamp_ok(ctx))
         return tensor_placeholder(ctx);
 
     struct op_call call = {

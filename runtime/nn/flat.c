@@ -72,6 +72,8 @@ static clamp_tensor *copy_into(const clamp_tensor *flat, const struct entry *ent
 
 static void move_in(struct entry *entry, struct home home)
 {
+    if (!home.primary)
+        return;
     struct storage *old = entry->tensor->storage, *primary = home.primary->storage;
     primary->name = old->name;
     primary->is_parameter = true;

@@ -88,7 +88,7 @@ bool clamp_tensor_assign(clamp_tensor *tensor, const clamp_tensor *source)
 {
     clamp_context *ctx = clamp_tensor_context(tensor ? tensor : source);
     if (!tensor_check(ctx, tensor, "clamp_tensor_assign: the tensor") ||
-        !tensor_check(ctx, source, "clamp_tensor_assign: the source"))
+        !tensor_check(ctx, source, "clamp_tensor_assign: the source") || !tensor)
         return false;
     if (!shape_broadcasts_to(source->shape, tensor->shape))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_tensor_assign: %s does not broadcast to %s",

@@ -40,9 +40,15 @@ static void damage_entries(const char *pattern, int how)
     globfree(&found);
 }
 
+static char *copy_of_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? strdup(value) : NULL;
+}
+
 TEST(a_damaged_or_unwritable_cache_is_only_a_miss)
 {
-    char *original = getenv("XDG_CACHE_HOME") ? strdup(getenv("XDG_CACHE_HOME")) : NULL;
+    char *original = copy_of_variable("XDG_CACHE_HOME");
     setenv("XDG_CACHE_HOME", temp_path("a cache"), 1);
     CHECK_EQ(run_in_new_context(PROBE, 1), 0);
     CHECK_EQ(run_in_new_context(PROBE, 1), 1);
@@ -55,7 +61,7 @@ TEST(a_damaged_or_unwritable_cache_is_only_a_miss)
 
     /* Other source or other options are another entry. */
     CHECK_EQ(run_in_new_context("kernel void put(global int *o, int i) { o[i] = 7; }\n", 1), 0);
-    char *shape = getenv("CLAMP_KERNELS") ? strdup(getenv("CLAMP_KERNELS")) : NULL;
+    char *shape = copy_of_variable("CLAMP_KERNELS");
     setenv("CLAMP_KERNELS", ctx->device->shape.for_cpu ? "gpu" : "cpu", 1);
     CHECK_EQ(run_in_new_context(PROBE, 1), 0);
     setenv("CLAMP_KERNELS", shape ? shape : "", 1);

@@ -67,7 +67,7 @@ static clamp_tensor *lay_out(const struct array *array, clamp_dtype dtype, enum 
 {
     clamp_dims shape = {array->rank, array->dims};
     clamp_tensor *plain = tensor_of(dtype, shape, array->data), *view;
-    double filler = dtype == CLAMP_I32 ? 1 << 30 : dtype == CLAMP_U8 ? 255 : NAN;
+    double filler = dtype == CLAMP_I32 ? 0x1p30 : dtype == CLAMP_U8 ? 255.0 : NAN;
     clamp_tensor *whole = clamp_full(ctx, dtype, CLAMP_DIMS(2 * array->count + 6), filler);
     if (layout == PLAIN)
         return plain;

@@ -39,8 +39,8 @@ bool job_open(struct job *job, const struct job_flags *flags);
 /* As finish(). */
 int job_finish(struct job *job, json_t *result);
 
-/* The loss of the batch in hand: a clamp_loss_fn. */
-clamp_tensor *job_loss(void *job);
+/* The loss of the batch in hand: a clamp_loss_fn, for a job. */
+clamp_tensor *job_loss(void *user);
 
 struct evaluation {
     double loss, accuracy; /* accuracy is NaN for tokens */

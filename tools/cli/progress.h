@@ -28,8 +28,8 @@ void progress_start_clock(struct progress *progress, int64_t step);
 /* NaN until a step has been timed. */
 double progress_step_seconds(const struct progress *progress, int64_t step);
 
-/* A clamp_diagnosis_fn and a clamp_step_fn. */
-void progress_on_diagnosis(void *progress, const clamp_diagnosis *diagnosis);
-void progress_on_step(void *progress, const clamp_step_record *record);
+/* A clamp_diagnosis_fn and a clamp_step_fn, for a progress. */
+void progress_on_diagnosis(void *user, const clamp_diagnosis *diagnosis);
+void progress_on_step(void *user, const clamp_step_record *record);
 
 #endif
