@@ -40,7 +40,8 @@ typedef struct clamp_operand {
     clamp_dims shape;
     double min, max; /* of the finite elements; NaN if there are none */
     int64_t zeros, nans, infinities;
-    int64_t first_bad; /* the row-major index of the first NaN or infinity */
+    /* The row-major index of the first NaN or +infinity; failing those, of the first -infinity. */
+    int64_t first_bad;
     clamp_dtype dtype;
     int reserved;
 } clamp_operand;

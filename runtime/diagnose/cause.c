@@ -78,18 +78,25 @@ bool is_never_zero(const struct record *record)
            is_op(record, "softplus");
 }
 
-/* The operand that best explains the zeros in a result: the one that has the largest share. */
+static double share_of_zeros(const struct operand *operand)
+{
+    return (double)operand->values.zeros / (double)max64(operand->values.count, 1);
+}
+
+/* The operand that explains the zeros in a result; NULL if the op made most of them itself. A sum
+ * passes a zero on only if both terms have it, and a product if either does. */
 static const struct operand *source_of_zeros(const struct record *record, const struct trace *exact)
 {
     const struct operand *source = NULL;
-    double most = 0;
+    bool is_sum = is_op(record, "add") || is_op(record, "sub");
+    double most = share_of_zeros(&record->out) / (is_sum ? 1 : 2);
     for (int i = 0; i < record->operand_count && !is_never_zero(record); i++) {
         const struct operand *operand = &record->operands[i];
-        if (!has_new_zeros(record, i, exact) || !earlier_producer(record, operand))
-            continue;
-        double share = (double)operand->values.zeros / (double)operand->values.count;
-        source = share > most ? operand : source;
-        most = fmax(most, share);
+        if (has_new_zeros(record, i, exact) && earlier_producer(record, operand) &&
+            share_of_zeros(operand) >= most) {
+            source = operand;
+            most = share_of_zeros(operand);
+        }
     }
     return source;
 }

@@ -32,13 +32,19 @@ static const char *figure(double value, char *buffer)
     return buffer;
 }
 
-/* Cut short, so that no name can push the rest out of a message. */
+/* Short and on one line, so that no name can spoil the rest of a message. */
 #define NAME(story, id) short_name((story)->ctx, id, (char[NAME_SIZE]){0})
 #define SITE(story, record) NAME(story, (record)->site)
 static const char *short_name(const clamp_context *ctx, int id, char *buffer)
 {
-    if (snprintf(buffer, NAME_SIZE, "%s", name_string(ctx, id)) >= NAME_SIZE)
-        snprintf(buffer + NAME_SIZE - sizeof "...", sizeof "...", "...");
+    const char *name = name_string(ctx, id);
+    int length = (int)strnlen(name, NAME_SIZE - sizeof "...");
+    while (length > 0 && (name[length] & 0xc0) == 0x80) /* within a UTF-8 character */
+        length--;
+    snprintf(buffer, NAME_SIZE, "%.*s%s", length, name, name[length] ? "..." : "");
+    for (char *c = buffer; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = '?';
     return buffer;
 }
 
@@ -75,6 +81,10 @@ static void tell_places(const struct story *story, const struct operand *operand
         index /= operand->shape.dims[axis];
     }
     TELL(story, "%s", separator);
+    if (values->count > 1 && non_finite_in(values) == values->count) {
+        TELL(story, "in all %lld places", (long long)values->count);
+        return;
+    }
     if (non_finite_in(values) > 1)
         TELL(story, "in %lld of %lld places, first ", (long long)non_finite_in(values),
              (long long)values->count);
@@ -88,12 +98,11 @@ static void tell_range(const struct story *story, const struct operand *operand)
     if (operand->shape.rank > 0)
         TELL(story, " %s", SHAPE_TEXT(operand->shape));
     if (values->min == values->max)
-        TELL(story, " %s%s", values->count > 1 && !non_finite_in(values) ? "all " : "",
-             FIGURE(values->min));
+        TELL(story, " %s%s", values->count > 1 ? "all " : "", FIGURE(values->min));
     else if (!isnan(values->min))
         TELL(story, " from %s to %s", FIGURE(values->min), FIGURE(values->max));
     if (non_finite_in(values) > 0)
-        TELL(story, " with %s", kind_of_trouble(values));
+        TELL(story, " except for %s", kind_of_trouble(values));
 }
 
 /* Such as " (a: fp32 [4] from 0 to 1; b: 0.07)". */
@@ -322,15 +331,17 @@ static void advise_on_op(const struct story *story)
              is_op(record, "div") ? "divisor" : "input");
     else if (finding->negatives)
         TELL(story, " Keep that input above zero, with clamp_clip for example.");
+    else if (!finding->twin && in_fp16 && finding->culprit->values.nans == 0)
+        TELL(story,
+             " fp16 ends at 65504: %s, use bf16, or let a trainer in heal mode pin such sites to "
+             "fp32.",
+             finding->backward ? "allow a lower loss scale" : "make the inputs smaller");
     else if (large)
         advise_on_large(story, large);
     else if (finding->cause == CLAMP_CAUSE_BACKWARD_OVERFLOW && story->incident->lowest_scale > 1)
         TELL(story, " A loss scale that may fall further would probably need no pins.");
     else if (finding->twin && in_fp16)
         TELL(story, " bf16 has the range to run this without pins.");
-    else if (in_fp16 && finding->culprit->values.nans == 0)
-        TELL(story, " fp16 ends at 65504: use bf16, or a trainer in heal mode, which pins such "
-                    "sites to fp32.");
     else
         TELL(story, " Check those ranges against what %s can take.", record->op->name);
 }

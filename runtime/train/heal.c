@@ -28,7 +28,8 @@ static void report(struct rescue *rescue, struct incident incident)
         return;
     object_unref(rescue->explanation);
     rescue->explanation = diagnosis;
-    if (!rescue->pinned) { /* the routine search for a scale must not hide the pins before it */
+    /* The routine search for a scale must not hide the pins before it. */
+    if (!rescue->pinned || incident.action != CLAMP_ACTION_LOWERED_SCALE) {
         object_unref(trainer->diagnosis);
         trainer->diagnosis = object_ref(diagnosis);
     }
