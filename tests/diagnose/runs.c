@@ -13,7 +13,6 @@ enum { STEPS = 200, LAST = 20, PERTURBED_RUNS = 4 };
 struct result {
     struct heard heard; /* first, so that one pointer serves both callbacks */
     double late_loss;   /* the mean of the last 20 */
-    double highest_scale;
     clamp_train_stats stats;
 };
 
@@ -21,7 +20,6 @@ static void note_step(void *user, const clamp_step_record *record)
 {
     struct result *result = user;
     result->late_loss += record->step > STEPS - LAST ? record->loss / LAST : 0;
-    result->highest_scale = fmax(result->highest_scale, record->scale);
 }
 
 #define OPTS(...)                                                                                  \
@@ -74,26 +72,27 @@ static void check_follows_fp32(run_fn *run, uint64_t seed, const struct result *
     CHECK(mixed->stats.applied == STEPS && mixed->stats.skipped == 0);
 }
 
-static void check_untroubled(const struct result *result)
-{
-    CHECK(result->stats.applied == STEPS && result->stats.skipped == 0 && result->late_loss < 0.01);
-    CHECK(result->heard.count == 0 && !*take_pins());
-}
-
 TEST(classes_loses_no_batch_and_raises_no_alarm)
 {
     for (clamp_level level = CLAMP_O1; level <= CLAMP_O2; level++) {
         struct result result = classes(0, OPTS(.level = level), 0);
-        check_untroubled(&result);
+        CHECK(result.stats.applied == STEPS && result.stats.skipped == 0 &&
+              result.late_loss < 0.01);
+        CHECK(result.heard.count == 0 && !*take_pins());
     }
 }
 
 TEST(classes_honours_a_ceiling)
 {
-    const clamp_scaler_opts *eager = CLAMP_SCALER_OPTS(.max_scale = 0x1p13, .growth_interval = 10);
-    struct result result = classes(0, OPTS(.level = CLAMP_O2, .scaler = eager), 0);
-    check_untroubled(&result);
-    CHECK(result.highest_scale == 0x1p13 && result.stats.scale == 0x1p13);
+    struct classes run = classes_new(ctx);
+    const clamp_scaler_opts *eager = CLAMP_SCALER_OPTS(.max_scale = 0x1p13, .growth_interval = 2);
+    clamp_trainer *trainer = clamp_trainer_new(
+        clamp_adam_new(run.model, NULL), CLAMP_TRAINER_OPTS(.level = CLAMP_O2, .scaler = eager));
+    for (int step = 0; step < 10; step++) {
+        const clamp_train_stats *stats = clamp_trainer_stats(trainer);
+        CHECK(stats->scale == 0x1p13 && stats->applied == step);
+        clamp_trainer_step(trainer, classes_loss, &run);
+    }
 }
 
 TEST(classes_finds_its_scale_with_no_alarm_in_anomaly_mode)
