@@ -39,7 +39,10 @@ test_files = {
   'cli/train': 'host',
   'core/context': 'host',
   'device/programs': 'host',
+  'diagnose/anomaly': 'host',
   'diagnose/audit': 'host',
+  'diagnose/causes': 'host',
+  'diagnose/planted': 'host',
   'diagnose/probe': 'kernels',
   'diagnose/runs': 'host',
   'io/array': 'host',
@@ -77,6 +80,7 @@ test_files = {
   'tensor/tensor': 'kernels',
   'train/checkpoint': 'host',
   'train/gan': 'host',
+  'train/heal': 'host',
   'train/steady_state': 'host',
   'train/trainer': 'host',
 }
