@@ -57,7 +57,7 @@ struct reference {
     double norm;        /* of all gradients */
 };
 
-struct reference reference_new(const struct subject *subject, double tolerance);
+struct reference reference_new(const struct subject *given, double tolerance);
 void reference_free(struct reference *reference);
 
 /* The batch at one precision, with some pins. */
@@ -92,6 +92,9 @@ double result_headroom(const struct record *record, const struct record *twin);
 double result_flushed(const struct record *record, const struct record *twin);
 double share_flushed(const struct summary *mixed, const struct summary *exact);
 
+/* Not if its largest value is one of its constants, such as a mask's, which no batch can raise. */
+bool nearly_overflows(const struct record *record, const struct record *twin);
+
 /* ---- Each of these needs those before it ---- */
 
 void audit_list_findings(struct audit *audit, const struct reference *reference,
@@ -102,8 +105,8 @@ void audit_make_plans(struct audit *audit, const struct reference *reference,
                       const struct exam *known);
 
 void audit_write_advice(struct audit *audit);
-void audit_write_json(struct audit *audit);
-void audit_write_text(struct audit *audit);
+void audit_write_json(struct audit *owner);
+void audit_write_text(struct audit *owner);
 
 /* A loss scale as people read it: 1024, or 2^120. Valid to the end of the enclosing block. */
 #define SCALE_TEXT(scale) scale_text(scale, (char[SCALE_TEXT_SIZE]){0})

@@ -74,7 +74,7 @@ static void add_fault(struct review *review, const struct trial *trial, struct f
     struct text message = {0};
     const struct record *hider =
         finding.record && !finding.backward ? hider_of(&trial->trace, finding.record) : NULL;
-    incident_describe(review->audit->ctx, &(struct incident){.finding = finding, .scale = 1},
+    incident_describe(review->audit->ctx, &(struct incident){.finding = finding, .lowest_scale = 1},
                       &message);
     if (trial->finite && hider)
         text_add(&message, " %s hides it, so the step looks healthy.", site_of(review, hider));
@@ -202,23 +202,24 @@ static void find_worst_gradient(struct review *review)
 
 static void find_low_headroom(struct review *review)
 {
-    const clamp_audit *audit = &review->audit->public;
-    const clamp_audit_site *worst = NULL;
-    for (int64_t i = 0; i < audit->site_count; i++) {
-        const clamp_audit_values *result = audit->sites[i]->result;
-        if (dtype_is_16_bit(result->dtype) && result->headroom > 1 &&
-            result->nans + result->infinities <= result->fp32_non_finite &&
-            result->headroom < (worst ? worst->result->headroom : SAFE_HEADROOM))
-            worst = audit->sites[i];
+    const struct trace *trace = &review->exam->unscaled.trace;
+    const struct record *worst = NULL;
+    double least = INFINITY;
+    for (size_t i = 0; i < trace->count; i++) {
+        const struct record *record = trace->records[i], *twin = twin_of(review, record);
+        if (twin && nearly_overflows(record, twin) && result_headroom(record, twin) < least) {
+            worst = record;
+            least = result_headroom(record, twin);
+        }
     }
     if (!worst)
         return;
     struct text message = {0};
     text_add(&message,
-             "%s is within a factor of %.3g of overflowing %s. Another batch, or larger weights, "
-             "may take it there.",
-             worst->name, worst->result->headroom, clamp_dtype_name(worst->result->dtype));
-    add(review, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN, worst->name, &message);
+             "%s reaches %.0f%% of the largest %s number. Another batch, or larger weights, may "
+             "overflow it.",
+             site_of(review, worst), 100 / least, clamp_dtype_name(worst->dtype));
+    add(review, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN, site_of(review, worst), &message);
 }
 
 void audit_list_findings(struct audit *audit, const struct reference *reference,

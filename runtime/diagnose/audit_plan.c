@@ -99,8 +99,7 @@ static double cost_of(const struct planner *planner)
         const struct record *twin = trace_find(&planner->reference->exact.trace, record->site);
         if (twin && computes_in_16_bits(record)) {
             any_16_bit = true;
-            tight |=
-                result_headroom(record, twin) < SAFE_HEADROOM || result_flushed(record, twin) == 1;
+            tight |= nearly_overflows(record, twin) || result_flushed(record, twin) == 1;
         }
     }
     return any_16_bit || planner->pins.count == 0 ? (double)planner->pins.count + 0.5 * tight

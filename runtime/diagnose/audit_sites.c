@@ -49,6 +49,16 @@ double result_headroom(const struct record *record, const struct record *twin)
     return headroom_of(largest, record->dtype);
 }
 
+bool nearly_overflows(const struct record *record, const struct record *twin)
+{
+    for (int i = 0; i < MAX_CONSTANTS; i++)
+        if (fabs(record->constants[i]) == largest_in(&twin->out.values))
+            return false;
+    double headroom = result_headroom(record, twin);
+    return computes_in_16_bits(record) && headroom > 1 && headroom < SAFE_HEADROOM &&
+           non_finite_in(&record->out.values) <= non_finite_in(&twin->out.values);
+}
+
 double result_flushed(const struct record *record, const struct record *twin)
 {
     double share = share_flushed(&record->out.values, &twin->out.values);

@@ -17,14 +17,14 @@ const char *scale_text(double scale, char *buffer)
     return buffer;
 }
 
-static void put_plan(struct writer *out, const clamp_audit_plan *plan)
+static void put_plan(struct writer *out, const clamp_audit_plan *plan, clamp_level level)
 {
     put(out, "%s", clamp_dtype_name(plan->precision));
     if (!plan->works) {
         put(out, " does not work, even with pins.");
         return;
     }
-    if (plan->scale == 1)
+    if (plan->precision != CLAMP_F16 || level == CLAMP_O3)
         put(out, " with no loss scale and ");
     else
         put(out, " with a loss scale of %s and ", SCALE_TEXT(plan->scale));
@@ -51,9 +51,9 @@ void audit_write_advice(struct audit *audit)
         const clamp_audit_plan *other =
             audit->public.plans[best->precision == CLAMP_F16 ? CLAMP_BF16 : CLAMP_F16];
         put(&out, "Use ");
-        put_plan(&out, best);
+        put_plan(&out, best, audit->public.level);
         put(&out, other->works ? " Or use " : " ");
-        put_plan(&out, other);
+        put_plan(&out, other, audit->public.level);
     }
     audit->public.advice = audit_own(audit, writer_finish(&out));
 }

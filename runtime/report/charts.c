@@ -6,6 +6,9 @@
 /* In the units of the view box, which are about pixels. */
 enum { WIDTH = 1090, LEFT = 62, RIGHT = WIDTH - 16, TOP = 34, FOOT = 28, MAX_TICKS = 12 };
 
+/* Up to this many get a line across the chart. More would drown its spikes. */
+enum { FEW_SKIPS = 12 };
+
 /* A series that spans more than this factor gets a logarithmic axis. */
 static const double WIDE_SPAN = 30;
 
@@ -204,7 +207,8 @@ static void put_chart(struct writer *out, const clamp_report *report, enum serie
         WIDTH, TOP + height + FOOT, name, name);
     put_range(&chart);
     put_axes(&chart);
-    put_skips(&chart, " through", TOP);
+    if (report->whole.skipped <= FEW_SKIPS)
+        put_skips(&chart, " through", TOP);
     put_skips(&chart, "", chart.y.start - 7);
     put_pins(&chart);
     put_band(&chart);

@@ -347,11 +347,13 @@ TEST(a_hidden_infinity_is_caught_in_fp32_too)
     CHECK_FINDING(audit, CLAMP_FINDING_HIDDEN, "exp#0", "sigmoid#0 hides it");
 }
 
+static double mask_value = -INFINITY;
+
 static clamp_tensor *masked_loss(void *user)
 {
     const struct toy *toy = user;
     clamp_tensor *mask = clamp_compare_scalar(toy->x, CLAMP_EQ, 0);
-    return total(clamp_mul(clamp_softmax(clamp_masked_fill(toy->w, mask, -INFINITY), -1), toy->x));
+    return total(clamp_mul(clamp_softmax(clamp_masked_fill(toy->w, mask, mask_value), -1), toy->x));
 }
 
 TEST(a_mask_is_listed_but_is_no_finding)
@@ -361,6 +363,9 @@ TEST(a_mask_is_listed_but_is_no_finding)
     CHECKF(audit->finding_count == 0, "%s", audit->text);
     CHECK(audit->sites[0]->result->infinities == 1 &&
           audit->sites[0]->result->fp32_non_finite == 1);
+    mask_value = -65504;
+    audit = AUDIT_AT_O2(toy, masked_loss);
+    CHECK(audit->finding_count == 0 && audit->sites[0]->result->headroom < 1.001);
 }
 
 /* 1 + x has no digits left for a small x, in either 16-bit type, though nothing is out of range. */
@@ -408,7 +413,7 @@ TEST(large_inputs_get_pins_or_bf16)
 
     net.x = clamp_mul_scalar(x, 1e4);
     audit = clamp_audit_run(net.model, network_loss, &net, NULL);
-    CHECK_FINDING(audit, CLAMP_FINDING_LOW_HEADROOM, "fc1/linear#0", "overflowing fp16");
+    CHECK_FINDING(audit, CLAMP_FINDING_LOW_HEADROOM, "fc1/linear#0", "of the largest fp16");
     CHECK(audit->plans[CLAMP_F16]->works && audit->recommended->precision == CLAMP_BF16);
 }
 

@@ -56,7 +56,7 @@ TEST(any_name_comes_back)
     clamp_rule rule;
     for (const char *name; (name = clamp_policy_get_site(first, count, &rule)); count++)
         CHECKF(has_site(second, count, name, rule), "rule %d", count);
-    CHECK_EQ(count, COUNT_OF(odd) + 255);
+    CHECK(count == COUNT_OF(odd) + 255);
     CHECK(!clamp_policy_get_site(second, count, NULL));
     clamp_close(&first);
     clamp_close(&second);
