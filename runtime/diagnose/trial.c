@@ -71,7 +71,7 @@ static void run_pass(const struct subject *subject, double scale, struct trial *
 /* Judges a leaf's new gradient, and gives the leaf its old one back. */
 static void collect(struct trial *trial, size_t index, struct node *leaf, const struct node *before)
 {
-    if (leaf->grad) {
+    if (leaf->grad && trial->finite) {
         struct summary grad = summarise(leaf->grad);
         trial->finite &= non_finite_in(&grad) == 0;
     }

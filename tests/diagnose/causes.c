@@ -171,7 +171,7 @@ TEST(the_json_is_valid_whatever_the_names_and_values)
 {
     char long_name[6000] = "";
     for (size_t i = 0; i + 3 < sizeof long_name; i += 3)
-        memcpy(long_name + i, "\xe2\x82\xac", 3);
+        snprintf(long_name + i, 4, "\xe2\x82\xac");
     const char *names[] = {"q\"\\\n\t\x01%s%n</script>", "\xff\xfe", long_name};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct job job;

@@ -142,6 +142,13 @@ TEST(walk_follows_fp32)
     }
 }
 
+TEST(walk_trades_scale_for_pins_under_a_higher_floor)
+{
+    struct result result = walk(0, OPTS(.scaler = CLAMP_SCALER_OPTS(.min_scale = 1024)), 0);
+    CHECK(result.stats.applied == STEPS && result.stats.scale >= 1024);
+    CHECK(strcmp(take_pins(), "div#0 matmul#1 ") == 0);
+}
+
 TEST(performer_fails_in_fp32_and_goes_on_with_sane_batches)
 {
     for (int max_skips = 0; max_skips <= 50; max_skips += 50) {

@@ -20,7 +20,7 @@ struct heard {
 };
 
 /* A clamp_diagnosis_fn for a struct heard. It checks that the JSON agrees with the struct. */
-void hear(void *heard, const clamp_diagnosis *diagnosis);
+void hear(void *user, const clamp_diagnosis *diagnosis);
 
 /* The first diagnosis has this cause and site, and its message has each of the parts. */
 #define CHECK_HEARD(heard, cause, site, ...)                                                       \
