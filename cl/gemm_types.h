@@ -2,15 +2,15 @@
 #ifndef CL_GEMM_TYPES_H
 #define CL_GEMM_TYPES_H
 
-#define PACK_TILE 8
-#define PACK_BATCH_RANK 4
+#include "matrices.h"
 
-/* The source is read in lines, along whichever of its two axes is closer in memory. */
+#define PACK_TILE 8
+
+/* The source is read along its rows, so the host passes it with the closer axis last. */
 struct pack_source {
-    int lines, line_stride, padded_lines;
-    int length, step, padded_length;
-    int spans_per_line, batches;
-    int batch_size[PACK_BATCH_RANK], batch_stride[PACK_BATCH_RANK]; /* innermost first */
+    struct matrices layout;
+    int padded_rows, padded_columns;
+    int spans_per_row, batches;
 };
 
 #endif

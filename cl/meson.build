@@ -21,12 +21,15 @@ kernel_files = files(
   'fault_record.h',
   'fold_terms.h',
   'gemm.cl',
+  'gemm_bf16.cl',
+  'gemm_bf16_types.h',
   'gemm_types.h',
   'index.cl',
   'indices.h',
   'layout.h',
   'loss.cl',
   'loss_kinds.h',
+  'matrices.h',
   'norm.cl',
   'norm_lines.h',
   'normalize.cl',
@@ -41,6 +44,7 @@ kernel_files = files(
   'step_types.h',
   'tally.h',
   'tensor.cl',
+  'transpose.h',
 )
 
 embedded_kernels = custom_target(

@@ -35,6 +35,7 @@
 #include <clamp/scaler.h>
 #include <clamp/tensor.h>
 #include <clamp/trainer.h>
+#include <clamp/tuning.h>
 #include <clamp/weights.h>
 
 #endif

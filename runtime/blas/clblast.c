@@ -1,43 +1,64 @@
 /* The only caller of CLBlast. */
+#include "blas/engine.h"
 #include "blas/packed.h"
-#include "blas/tuning.h"
+#include "blas/state.h"
 
 #include <clblast_c.h>
 #include <pthread.h>
 
 /* CLBlast's parameters and programs are process-wide, and changing them races with its calls. */
 static pthread_mutex_t clblast_lock = PTHREAD_MUTEX_INITIALIZER;
-static const void *last_tuned_by; /* the context whose parameters are in force */
+static const struct blas *last_tuned_by; /* whose parameters are in force */
 
-struct blas {
-    bool compiled;
-};
+void blas_retune(struct blas *blas)
+{
+    pthread_mutex_lock(&clblast_lock);
+    if (last_tuned_by == blas)
+        last_tuned_by = NULL;
+    pthread_mutex_unlock(&clblast_lock);
+    *blas = (struct blas){blas->tuning};
+}
 
 static void destroy_blas(void *state)
 {
+    blas_retune(state);
     pthread_mutex_lock(&clblast_lock);
-    if (last_tuned_by == state)
-        last_tuned_by = NULL;
     CLBlastClearCache(); /* its programs would keep our cl_context alive */
     pthread_mutex_unlock(&clblast_lock);
 }
 
-static CLBlastStatusCode apply_tuning(const struct device *device)
+struct blas *blas_state(clamp_context *ctx)
 {
-    const char *names[XGEMM_PARAMETER_COUNT] = {
-        "GEMMK", "KREG", "KWG", "KWI", "MDIMA", "MDIMC", "MWG", "NDIMB",
-        "NDIMC", "NWG",  "SA",  "SB",  "STRM",  "STRN",  "VWM", "VWN",
-    };
+    struct blas *blas =
+        clamp_ok(ctx) ? context_part(ctx, PART_BLAS, sizeof *blas, destroy_blas) : NULL;
+    if (blas && blas->tuning.of[KWG] == 0)
+        blas->tuning = tuning_load(ctx->device);
+    return blas;
+}
+
+const struct tuning *tuning_for(clamp_context *ctx)
+{
+    static const struct tuning stand_in = {
+        {[KWG] = 8, [MWG] = 8, [NWG] = 8, [VWM] = 1, [SIDE] = 1024, [DEPTH] = 1024}};
+    const struct blas *blas = blas_state(ctx);
+    return blas ? &blas->tuning : &stand_in;
+}
+
+static CLBlastStatusCode apply_tuning(cl_device_id device, const struct tuning *tuning)
+{
+    size_t values[XGEMM_PARAMETER_COUNT];
+    for (int i = 0; i < XGEMM_PARAMETER_COUNT; i++)
+        values[i] = (size_t)tuning->of[i];
     CLBlastStatusCode status =
-        CLBlastOverrideParameters(device->id, "Xgemm", CLBlastPrecisionSingle, COUNT_OF(names),
-                                  names, tuning_for(device)->xgemm);
+        CLBlastOverrideParameters(device, "Xgemm", CLBlastPrecisionSingle, COUNT_OF(values),
+                                  (const char **)tuning_names, values);
     if (status != CLBlastSuccess)
         return status;
 
     /* Small products take the tuned kernel too. */
     const char *threshold = "XGEMM_MIN_INDIRECT_SIZE";
-    return CLBlastOverrideParameters(device->id, "GemmRoutine", CLBlastPrecisionSingle, 1,
-                                     &threshold, &(const size_t){0});
+    return CLBlastOverrideParameters(device, "GemmRoutine", CLBlastPrecisionSingle, 1, &threshold,
+                                     &(const size_t){0});
 }
 
 static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
@@ -50,34 +71,63 @@ static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
     return device_check(ctx, (cl_int)status, "run CLBlast's matmul");
 }
 
+/* CLBlast reports success for parameters that it gets wrong, so the first product is a test. */
+static void test_clblast(clamp_context *ctx, struct blas *blas)
+{
+    log_message(ctx, CLAMP_LOG_INFO,
+                "compiling kernels: CLBlast's matmul (seconds, unless the driver has it cached)");
+    blas->clblast = READY; /* for the test's own product */
+    const int64_t *of = blas->tuning.of;
+    struct gemm_size past_one_tile = {of[NWG] + 1, of[MWG] + 1, of[KWG] + 1};
+    if (gemm_is_exact(ctx, gemm_by_clblast, CLAMP_F32, past_one_tile))
+        return;
+    blas->clblast = UNTESTED;
+    struct text tuning = {0};
+    tuning_print(&blas->tuning, &tuning);
+    fail(
+        ctx, CLAMP_ERROR_KERNEL,
+        "CLBlast gives wrong products on %s with %s. Run `clamp tune` to find parameters that work",
+        ctx->device->info->name, tuning.chars);
+}
+
 /* The batched routine serves single products too: each routine takes PoCL some ten seconds to
  * compile. It is right only for tightly packed batches at offset 0, which is all it gets. */
+static CLBlastStatusCode enqueue(const clamp_tensor *product, const clamp_tensor *left,
+                                 const clamp_tensor *right, float beta, cl_event *event)
+{
+    size_t batches = (size_t)product->shape.dims[0], depth = (size_t)left->shape.dims[1];
+    size_t rows = (size_t)product->shape.dims[1], columns = (size_t)product->shape.dims[2];
+    cl_mem a = left->storage->buffer->mem, b = right->storage->buffer->mem;
+    cl_mem c = product->storage->buffer->mem;
+    cl_command_queue *queue = &product->ctx->device->queue;
+    if (packed_left_is_by_rows(product->ctx))
+        return CLBlastSgemmStridedBatched(CLBlastLayoutRowMajor, CLBlastTransposeNo,
+                                          CLBlastTransposeNo, rows, columns, depth, 1, a, 0, depth,
+                                          rows * depth, b, 0, columns, depth * columns, beta, c, 0,
+                                          columns, rows * columns, batches, queue, event);
+    return CLBlastSgemmStridedBatched(CLBlastLayoutColMajor, CLBlastTransposeNo,
+                                      CLBlastTransposeYes, columns, rows, depth, 1, b, 0, columns,
+                                      depth * columns, a, 0, rows, depth * rows, beta, c, 0,
+                                      columns, rows * columns, batches, queue, event);
+}
+
 void packed_multiply(clamp_tensor *product, const clamp_tensor *left, const clamp_tensor *right,
                      bool accumulate)
 {
     clamp_context *ctx = product->ctx;
-    struct blas *blas =
-        clamp_ok(ctx) ? context_part(ctx, PART_BLAS, sizeof *blas, destroy_blas) : NULL;
-    if (!blas)
+    struct blas *blas = blas_state(ctx);
+    if (blas && blas->clblast != READY)
+        test_clblast(ctx, blas);
+    if (!blas || !clamp_ok(ctx))
         return;
-    if (!blas->compiled)
-        log_message(
-            ctx, CLAMP_LOG_INFO,
-            "compiling kernels: CLBlast's matmul (seconds, unless the driver has it cached)");
-    blas->compiled = true;
 
-    size_t batches = (size_t)product->shape.dims[0], depth = (size_t)left->shape.dims[1];
-    size_t rows = (size_t)product->shape.dims[1], columns = (size_t)product->shape.dims[2];
     cl_event event = NULL;
     pthread_mutex_lock(&clblast_lock);
-    CLBlastStatusCode status = last_tuned_by == blas ? CLBlastSuccess : apply_tuning(ctx->device);
+    CLBlastStatusCode status =
+        last_tuned_by == blas ? CLBlastSuccess : apply_tuning(ctx->device->id, &blas->tuning);
     last_tuned_by = status == CLBlastSuccess ? blas : NULL;
     if (status == CLBlastSuccess)
-        status = CLBlastSgemmStridedBatched(
-            CLBlastLayoutColMajor, CLBlastTransposeNo, CLBlastTransposeYes, columns, rows, depth, 1,
-            right->storage->buffer->mem, 0, columns, depth * columns, left->storage->buffer->mem, 0,
-            rows, depth * rows, accumulate ? 1 : 0, product->storage->buffer->mem, 0, columns,
-            rows * columns, batches, &ctx->device->queue, launch_event(ctx, &event));
+        status = enqueue(product, left, right, accumulate ? 1 : 0, launch_event(ctx, &event));
     pthread_mutex_unlock(&clblast_lock);
     if (check_status(ctx, status))
         launch_done(ctx, "CLBlast", event);

@@ -4,6 +4,10 @@
 
 #include "tensor/tensor.h"
 
+struct gemm_size {
+    int64_t rows, columns, depth;
+};
+
 /* out = factor * (a @ b) + bias, plus out if accumulating, rounded once to out's type. */
 struct gemm {
     clamp_tensor *out;        /* [batch..., rows, columns] */

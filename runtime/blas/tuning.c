@@ -1,39 +1,76 @@
-#include "blas/tuning.h"
+/* A context's tuning, and its place in the cache. */
+#include "blas/state.h"
+#include "device/cache.h"
 
-/* Every set must have GEMMK 0 and KWG a multiple of VWM, or CLBlast's batched kernel reads past its
- * operands and reports success. MWG, NWG and KWG must be multiples of PACK_TILE. */
+#include <clamp/tuning.h>
 
-/* clang-format off */
+#include <stdlib.h>
+#include <string.h>
 
-/* A work-item keeps 32 x 8 sums in 16 of the 32 vector registers. */
-static const struct tuning avx512 = {
-    .xgemm = {[KREG] = 1, [KWG] = 16, [KWI] = 1,
-              [MWG] = 32, [MDIMA] = 1, [MDIMC] = 1, [VWM] = 16,
-              [NWG] = 64, [NDIMB] = 8, [NDIMC] = 8, [VWN] = 8},
-    .block_side = 1024, .block_depth = 256, .avoid_cache_aliasing = true,
-};
-
-/* 16 x 6 sums in 12 of the 16 registers. VWN 1 lets the compiler broadcast from memory. */
-static const struct tuning avx2 = {
-    .xgemm = {[KREG] = 1, [KWG] = 16, [KWI] = 1,
-              [MWG] = 16, [MDIMA] = 1, [MDIMC] = 1, [VWM] = 16,
-              [NWG] = 24, [NDIMB] = 4, [NDIMC] = 4, [VWN] = 1},
-    .block_side = 1024, .block_depth = 256, .avoid_cache_aliasing = true,
-};
-
-/* 128 work-items with 4 x 8 sums each, and 8 KiB of local memory. Not tuned on a GPU. */
-static const struct tuning gpu = {
-    .xgemm = {[KREG] = 1, [KWG] = 16, [KWI] = 2, [SA] = 1, [SB] = 1, [STRM] = 1, [STRN] = 1,
-              [MWG] = 64, [MDIMA] = 16, [MDIMC] = 16, [VWM] = 4,
-              [NWG] = 64, [NDIMB] = 16, [NDIMC] = 8, [VWN] = 4},
-    .block_side = 4096, .block_depth = 4096,
-};
-
-/* clang-format on */
-
-const struct tuning *tuning_for(const struct device *device)
+static struct text cache_key(const struct device *device)
 {
-    if (!device->shape.for_cpu)
-        return &gpu;
-    return device->native_float_width >= 16 ? &avx512 : &avx2;
+    const clamp_device_info *info = device->info;
+    struct text key = {0};
+    text_add(&key, "tuning\n%s\n%s\n%s\n%s\n%d", info->platform, info->name, info->version,
+             info->driver, device->shape.for_cpu);
+    return key;
+}
+
+struct tuning tuning_load(const struct device *device)
+{
+    struct tuning tuning;
+    tuning_candidate(device, 0, &tuning);
+    size_t size = 0;
+    struct text key = cache_key(device), why = {0};
+    char *stored = device->program_cache ? cache_load(key.chars, &size) : NULL;
+    if (stored && stored[size - 1] == '\0')
+        tuning_parse(&tuning, stored, device, &why);
+    free(stored);
+    return tuning;
+}
+
+static const char *as_string(clamp_context *ctx, const struct tuning *tuning)
+{
+    struct text text = {0};
+    tuning_print(tuning, &text);
+    int name = name_intern(ctx, text.chars);
+    return clamp_ok(ctx) ? name_string(ctx, name) : NULL;
+}
+
+const char *clamp_tuning_get(clamp_context *ctx)
+{
+    const struct blas *blas = blas_state(ctx);
+    return blas ? as_string(ctx, &blas->tuning) : NULL;
+}
+
+const char *clamp_tuning_candidate(clamp_context *ctx, int index)
+{
+    struct tuning tuning;
+    bool exists = clamp_ok(ctx) && tuning_candidate(ctx->device, index, &tuning);
+    return exists ? as_string(ctx, &tuning) : NULL;
+}
+
+bool clamp_tuning_set(clamp_context *ctx, const char *text)
+{
+    struct blas *blas = blas_state(ctx);
+    struct text why = {0};
+    if (!blas)
+        return false;
+    if (!text || !tuning_parse(&blas->tuning, text, ctx->device, &why))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_tuning_set: %s",
+                    text ? why.chars : "the text is NULL");
+    blas_retune(blas);
+    return true;
+}
+
+bool clamp_tuning_store(clamp_context *ctx)
+{
+    const char *text = clamp_tuning_get(ctx);
+    if (!text)
+        return false;
+    struct text key = cache_key(ctx->device);
+    return cache_store(key.chars, text, strlen(text) + 1) ||
+           fail(ctx, CLAMP_ERROR_FILE,
+                "the tuning cannot be stored: the folder libclamp under $XDG_CACHE_HOME or "
+                "~/.cache is not writable");
 }

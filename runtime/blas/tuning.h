@@ -4,36 +4,44 @@
 
 #include "device/device.h"
 
-/* The parameters of CLBlast's Xgemm kernel. Its M runs along our columns, its N along our rows. */
-enum xgemm_parameter {
-    GEMMK,
-    KREG,
-    KWG,
-    KWI,
-    MDIMA,
-    MDIMC,
-    MWG,
-    NDIMB,
-    NDIMC,
-    NWG,
-    SA,
-    SB,
-    STRM,
-    STRN,
-    VWM,
-    VWN,
-    XGEMM_PARAMETER_COUNT
-};
+/* The parameters of CLBlast's Xgemm kernel, whose M runs along our columns and N along our rows.
+ * With GEMMK 0 it reads the left operand as [depth][rows], and with GEMMK 1 as [rows][depth].
+ *
+ * Then ours: one call takes about SIDE rows and columns, and DEPTH terms of each sum. The kernel
+ * does no blocking of its own, and on a CPU larger operands halve its speed. */
+/* clang-format off */
+#define TUNING_FIELDS(FIELD) \
+    FIELD(GEMMK) FIELD(KREG) FIELD(KWG) FIELD(KWI) FIELD(MDIMA) FIELD(MDIMC) FIELD(MWG) \
+    FIELD(NDIMB) FIELD(NDIMC) FIELD(NWG) FIELD(SA) FIELD(SB) FIELD(STRM) FIELD(STRN) FIELD(VWM) \
+    FIELD(VWN) FIELD(SIDE) FIELD(DEPTH)
+/* clang-format on */
+
+#define TUNING_ENUM(name) name,
+enum { TUNING_FIELDS(TUNING_ENUM) TUNING_FIELD_COUNT, XGEMM_PARAMETER_COUNT = SIDE };
+
+extern const char *const tuning_names[TUNING_FIELD_COUNT];
 
 struct tuning {
-    size_t xgemm[XGEMM_PARAMETER_COUNT];
-
-    /* One CLBlast call takes about this many rows and columns, and this many terms of each sum. Its
-     * kernel does no blocking of its own: on a CPU, larger operands halve its speed. */
-    int64_t block_side, block_depth;
-    bool avoid_cache_aliasing;
+    int64_t of[TUNING_FIELD_COUNT];
 };
 
-const struct tuning *tuning_for(const struct device *device);
+/* ---- tuning_text.c ---- */
+
+void tuning_print(const struct tuning *tuning, struct text *text);
+
+/* Changes the fields that `text` names. False, with the reason in `why`, if the text or the result
+ * is one that this device or CLBlast cannot take. */
+bool tuning_parse(struct tuning *tuning, const char *text, const struct device *device,
+                  struct text *why);
+
+/* ---- tuning_candidates.c ---- */
+
+/* The first is the built-in tuning. False past the end. */
+bool tuning_candidate(const struct device *device, int index, struct tuning *tuning);
+
+/* ---- tuning.c ---- */
+
+/* The stored tuning if there is a valid one, else the built-in one. */
+struct tuning tuning_load(const struct device *device);
 
 #endif

@@ -21,7 +21,8 @@ struct random_state {
 struct clamp_context {
     clamp_status status;
     struct text message;
-    const char *activity; /* the site that is running, or NULL; it prefixes errors */
+    clamp_status tolerated; /* an error that its caller will clear, so it is not logged as one */
+    const char *activity;   /* the site that is running, or NULL; it prefixes errors */
 
     clamp_log_fn *log;
     void *log_user;

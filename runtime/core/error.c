@@ -12,7 +12,8 @@ void record_error(clamp_context *ctx, clamp_status status, const char *format, .
     va_start(args, format);
     text_add_list(&ctx->message, format, args);
     va_end(args);
-    log_message(ctx, CLAMP_LOG_ERROR, "%s", ctx->message.chars);
+    log_message(ctx, status == ctx->tolerated ? CLAMP_LOG_VERBOSE : CLAMP_LOG_ERROR, "%s",
+                ctx->message.chars);
 }
 
 bool clamp_ok(const clamp_context *ctx)

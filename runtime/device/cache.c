@@ -85,21 +85,23 @@ void *cache_load(const char *key, size_t *size)
     return NULL;
 }
 
-void cache_store(const char *key, const void *data, size_t size)
+bool cache_store(const char *key, const void *data, size_t size)
 {
     char path[MAX_PATH], temporary[MAX_PATH + 8];
     if (!entry_path(path, key))
-        return;
+        return false;
     make_parent_folders(path);
     snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
     int file = mkstemp(temporary);
     if (file < 0)
-        return;
+        return false;
 
     struct header header = make_header(key, data, size);
     bool written = write(file, &header, sizeof header) == (ssize_t)sizeof header &&
                    write(file, key, header.key_size) == (ssize_t)header.key_size &&
                    write(file, data, size) == (ssize_t)size;
-    if (close(file) != 0 || !written || rename(temporary, path) != 0)
+    bool stored = close(file) == 0 && written && rename(temporary, path) == 0;
+    if (!stored)
         unlink(temporary);
+    return stored;
 }

@@ -3,12 +3,13 @@
 #ifndef DEVICE_CACHE_H
 #define DEVICE_CACHE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* The bytes stored under exactly this key, to be freed by the caller; NULL on a miss. */
 void *cache_load(const char *key, size_t *size);
 
-/* Atomic, so processes may share the folder. */
-void cache_store(const char *key, const void *data, size_t size);
+/* Atomic, so processes may share the folder. Returns whether it worked. */
+bool cache_store(const char *key, const void *data, size_t size);
 
 #endif

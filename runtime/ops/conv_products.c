@@ -37,6 +37,12 @@ static struct columns columns_in(const clamp_tensor *packed, enum matrix_order o
     return (struct columns){view, order == ROW_PER_TAP ? width : channels};
 }
 
+static void zero_past(clamp_tensor *packed, int axis, int64_t used)
+{
+    if (tensor_dim(packed, axis) > used)
+        tensor_fill(tensor_slice(packed, axis, used, tensor_dim(packed, axis) - used, 1), 0);
+}
+
 /* What the window touches in `image`, as an operand. Its padding is zero along the depth only: the
  * rest reaches only the product's padding. */
 static clamp_tensor *unfolded(const struct tile *tile, const struct window *window,
@@ -47,13 +53,28 @@ static clamp_tensor *unfolded(const struct tile *tile, const struct window *wind
     int64_t rows = order == ROW_PER_TAP ? channels * taps : tile->places;
     int64_t depth = packed_size(ctx, (struct gemm_size){.depth = rows}).depth;
     clamp_tensor *packed = packed_new(ctx, tensor_dim(image, GROUP_AXIS), depth, width);
-    if (depth > rows)
-        tensor_fill(tensor_slice(packed, 1, rows, depth - rows, 1), 0);
+    zero_past(packed, 1, rows);
     window_unfold(window, image, columns_in(packed, order, tile, channels, taps));
     return packed;
 }
 
-static int64_t padded_columns(const clamp_context *ctx, int64_t columns)
+/* The same as a left operand whose depth is the places. Its rows are [channel, tap] if it lies by
+ * rows, and else [tap, channel]. */
+static clamp_tensor *unfolded_left(const struct tile *tile, const clamp_tensor *image, int64_t rows)
+{
+    clamp_context *ctx = image->ctx;
+    if (!packed_left_is_by_rows(ctx))
+        return unfolded(tile, &tile->window, image, ROW_PER_PLACE, rows);
+    int64_t depth = packed_size(ctx, (struct gemm_size){.depth = tile->places}).depth;
+    clamp_tensor *left = packed_new_left(ctx, tensor_dim(image, GROUP_AXIS), depth, rows);
+    zero_past(left, 1, tile->places);
+    window_unfold(&tile->window, image,
+                  columns_in(tensor_transpose(left, 1, 2), ROW_PER_TAP, tile,
+                             tensor_dim(image, CHANNEL_AXIS), window_taps(&tile->window)));
+    return left;
+}
+
+static int64_t padded_columns(clamp_context *ctx, int64_t columns)
 {
     return packed_size(ctx, (struct gemm_size){.columns = columns}).columns;
 }
@@ -78,7 +99,7 @@ static clamp_tensor **pack_weights(const struct conv_plan *plan, const clamp_ten
             source = tensor_transpose(source, 1, 2);
         struct gemm_size size = packed_size(
             ctx, (struct gemm_size){.rows = tensor_dim(source, 2), .depth = tensor_dim(source, 1)});
-        packed[slice] = packed_new(ctx, plan->groups, size.depth, size.rows);
+        packed[slice] = packed_new_left(ctx, plan->groups, size.depth, size.rows);
         packed_fill(packed[slice], source);
     }
     return packed;
@@ -135,14 +156,18 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
     free(weights);
 }
 
-/* Moves one slice's sums, [groups][tap, input][output], to the weights' layout. */
+/* Moves one slice's sums, [groups][unfolded_left's rows][output], to the weights' layout. */
 static void add_weight_sums(const struct conv_plan *plan, clamp_tensor *total,
                             const clamp_tensor *sums, bool accumulate)
 {
     int64_t terms = tensor_dim(total, 2), inputs = terms / plan->taps;
     clamp_tensor *from = tensor_slice(tensor_slice(sums, 1, 0, terms, 1), 2, 0, plan->outputs, 1);
-    from = tensor_reshape(from, SHAPE(plan->groups, plan->taps, inputs, plan->outputs));
-    from = tensor_permute(from, (const int[]){0, 3, 2, 1});
+    if (packed_left_is_by_rows(total->ctx))
+        from = tensor_reshape(from, SHAPE(plan->groups, inputs, plan->taps, plan->outputs));
+    else
+        from = tensor_transpose(
+            tensor_reshape(from, SHAPE(plan->groups, plan->taps, inputs, plan->outputs)), 1, 2);
+    from = tensor_permute(from, (const int[]){0, 3, 1, 2});
     clamp_tensor *to =
         tensor_reshape(total, SHAPE(plan->groups, plan->outputs, inputs, plan->taps));
     (accumulate ? tensor_accumulate : tensor_copy)(to, from);
@@ -167,8 +192,7 @@ static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const
             unfolded(&tile, &POINT_WINDOW, box_view(grad, tile.out), ROW_PER_PLACE, size.columns);
         FOR_STEPS (ctx, slice, plan->slices) {
             clamp_tensor *image = box_view(in, box_of_slice(plan, tile.in, slice.index));
-            packed_multiply(sums[slice.index],
-                            unfolded(&tile, &tile.window, image, ROW_PER_PLACE, size.rows), grads,
+            packed_multiply(sums[slice.index], unfolded_left(&tile, image, size.rows), grads,
                             step.index > 0);
         }
     }

@@ -1,7 +1,7 @@
 #include "ops/conv_tiles.h"
 
 #include "blas/packed.h"
-#include "blas/tuning.h"
+#include "blas/state.h"
 
 /* With fewer places than this, a product is not worth its launch. */
 enum { MIN_TILE_PLACES = 256 };
@@ -33,7 +33,7 @@ static void plan_tiles(struct conv_plan *plan, int64_t most_places)
 struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
                            const clamp_tensor *out)
 {
-    const struct tuning *tuning = tuning_for(in->ctx->device);
+    const int64_t *tuning = tuning_for(in->ctx)->of;
     struct conv_plan plan = {*window,
                              in->shape,
                              out->shape,
@@ -42,7 +42,7 @@ struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
                              .outputs = out->shape.dims[CHANNEL_AXIS]};
 
     /* Slices are whole blocks of channels, unless one channel alone fills a product's depth. */
-    int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = tuning->block_depth / plan.taps;
+    int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = tuning[DEPTH] / plan.taps;
     int64_t block = most_inputs > 0 ? WINDOW_CPU_WIDTH : 1;
     plan.slice_inputs =
         min64(inputs, round_up(part_length(inputs, round_up(most_inputs, block)), block));
@@ -50,7 +50,7 @@ struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
 
     struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};
     size = packed_size(in->ctx, size);
-    int64_t budget = tuning->block_side * tuning->block_depth;
+    int64_t budget = tuning[SIDE] * tuning[DEPTH];
     plan_tiles(&plan, max64(MIN_TILE_PLACES, budget / plan.groups / max64(size.rows, size.depth)));
     return plan;
 }

@@ -54,3 +54,17 @@ struct layout layout_of(const clamp_context *ctx, struct shape shape,
     }
     return layout;
 }
+
+struct matrices matrices_of(const clamp_tensor *tensor)
+{
+    if (!tensor || tensor->shape.rank < 2)
+        return (struct matrices){0};
+    int rank = tensor->shape.rank;
+    struct matrices layout = {(int)tensor_dim(tensor, -2), (int)tensor_dim(tensor, -1),
+                              (int)tensor->strides[rank - 2], (int)tensor->strides[rank - 1]};
+    for (int axis = 0; axis < MATRICES_BATCH_RANK; axis++) {
+        layout.batch_size[axis] = (int)tensor_dim(tensor, -3 - axis);
+        layout.batch_stride[axis] = axis < rank - 2 ? (int)tensor->strides[rank - 3 - axis] : 0;
+    }
+    return layout;
+}
