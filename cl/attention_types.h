@@ -1,8 +1,9 @@
-/* Shared by the host and cl/attention.cl. */
+/* Shared by the host and attention's kernels. */
 #ifndef CL_ATTENTION_TYPES_H
 #define CL_ATTENTION_TYPES_H
 
 #include "dropout_mask.h"
+#include "matrices.h"
 
 /* A run of score matrices, each [queries][keys]. */
 struct score_rows {
@@ -11,11 +12,19 @@ struct score_rows {
     struct dropout_mask dropout;
 };
 
-#define MASK_ROW_RANK 5
+/* The fused kernels take this many queries at a time. */
+#define HEAD_BLOCK 32
 
-/* Where a mask keeps each row. The axes that count rows are listed innermost first. */
-struct mask_rows {
-    int step, size[MASK_ROW_RANK], stride[MASK_ROW_RANK];
+struct heads {
+    int count;
+    float scale;
+    struct score_rows rows;
+    struct matrices query, key, value, mask, out;
+    struct matrices query_grad, key_grad, value_grad;
+
+    /* A work-item's scratch memory has `room` floats. Its matrices are padded to these sizes, which
+     * are multiples of a vector's; `pitch` is for rows of keys. */
+    int room, keys, pitch, size, value_size;
 };
 
 #endif

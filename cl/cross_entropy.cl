@@ -2,10 +2,16 @@
  * a team takes one row.
  *
  * With x shifted by its maximum, s = log(sum(exp(x))), smoothing e and the target's probabilities
- * t: q = (1 - e) * t + e / classes loss = sum(q * (s - x)) dloss / dx = exp(x - s) * sum(q) - q
+ * t:
+ *
+ *   q = (1 - e) * t + e / classes
+ *   loss = sum(q * (s - x))
+ *   dloss / dx = exp(x - s) * sum(q) - q
  *   dloss / dt = (1 - e) * (s - x)
+ *
  * The NLL loss is the same with no shift and s = 0. */
 #include "common.h"
+#include "exponentials.h"
 #include "fault.h"
 #include "indices.h"
 
@@ -52,7 +58,7 @@ kernel void cross_entropy_rows(global float4 *stats, TENSOR(logits), TENSOR(targ
     careful_sum exps = {0}, masses = {0}, costs = {0};
     FOR_TEAM_VECTORS (i, n, 0, summed) {
         const vec v = load(x, i, n) - shift;
-        add_to(&exps, exp(v), n);
+        add_to(&exps, vec_exp(v), n);
         if (is_soft(target) || smoothing > 0.0f) {
             const vec q = spread_target(target, row * classes + i, n, classes, smoothing);
             add_to(&masses, q, n);
@@ -125,7 +131,7 @@ kernel void cross_entropy_backward(TENSOR(out), TENSOR(logits), TENSOR(target), 
         vec slope = -q;
         if (present(logits) && counts) {
             const vec log_p = load(logits, at, n) - stat.x - stat.y;
-            slope = for_target ? (smoothing - 1.0f) * log_p : exp(log_p) * stat.w - q;
+            slope = for_target ? (smoothing - 1.0f) * log_p : vec_exp(log_p) * stat.w - q;
         }
         store(out, at, n, counts ? slope * g : (vec)0.0f);
     }

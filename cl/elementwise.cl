@@ -2,13 +2,14 @@
  * a, b and c, and GRAD_A, GRAD_B and GRAD_C, which may also use the result y and its gradient g.
  * An operand that is absent has the value of its constant. */
 #include "common.h"
+#include "exponentials.h"
 #include "layout.h"
 
 #define OPERAND(k, t, constant) (present(t) ? LOAD_OPERAND(k, t) : (vec)(constant))
 
 INLINE vec sigmoid(vec x)
 {
-    return 1.0f / (1.0f + exp(-x));
+    return 1.0f / (1.0f + vec_exp(-x));
 }
 
 INLINE vec power(vec base, vec exponent)
@@ -16,16 +17,6 @@ INLINE vec power(vec base, vec exponent)
     if (all(exponent == 2.0f))
         return base * base;
     return all(exponent == 1.0f) ? base : pow(base, exponent);
-}
-
-INLINE vec normal_cdf(vec x)
-{
-    return 0.5f + 0.5f * erf(x * M_SQRT1_2_F);
-}
-
-INLINE vec normal_pdf(vec x)
-{
-    return 0.3989422804f * exp(-0.5f * x * x);
 }
 
 /* (1 + tanh(u)) / 2 = sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 x^3). */

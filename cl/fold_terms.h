@@ -18,6 +18,8 @@ enum fold_term {
 
 #ifdef __OPENCL_VERSION__
 
+#include "exponentials.h"
+
 /* Positions pass through a fold as the bits of normal floats, which are in the same order. As
  * values they would be rounded past 2^24. */
 #define POSITION_BIAS 0x00800000
@@ -51,7 +53,7 @@ INLINE vec term_of(int term, vec x, vec a, vec b, float p, ivec position)
         a = usable_scale(a);
         return magnitude_power(fabs(x) == a ? 1.0f : fabs(x) / a, p);
     case TERM_EXP:
-        return exp(x - usable_shift(a));
+        return vec_exp(x - usable_shift(a));
     case TERM_EQUAL:
         return x == a ? (vec)1.0f : 0.0f;
     default:

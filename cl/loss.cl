@@ -1,5 +1,6 @@
 /* Losses that have a term for each element x of the input and t of the target. */
 #include "common.h"
+#include "exponentials.h"
 #include "loss_kinds.h"
 
 /* PyTorch's limit, which keeps a certain and wrong probability from costing infinity. */
@@ -26,14 +27,14 @@ INLINE vec loss_term(int kind, vec x, vec t, float delta)
     case LOSS_BCE:
         return if_probabilities(x, t, (t - 1.0f) * limited(log1p(-x)) - t * limited(log(x)));
     default:
-        return (x > 0.0f ? 1.0f - t : -t) * x + log1p(exp(-fabs(x)));
+        return (x > 0.0f ? 1.0f - t : -t) * x + log1p(vec_exp(-fabs(x)));
     }
 }
 
 /* sigmoid(x) - t, without cancelling where both are near 1. */
 INLINE vec sigmoid_error(vec x, vec t)
 {
-    const vec tail = exp(-fabs(x)), lesser = tail / (1.0f + tail);
+    const vec tail = vec_exp(-fabs(x)), lesser = tail / (1.0f + tail);
     return x > 0.0f ? (1.0f - t) - lesser : lesser - t;
 }
 

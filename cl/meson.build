@@ -4,6 +4,8 @@ kernel_includes = include_directories('.')
 kernel_files = files(
   'amp.cl',
   'attention.cl',
+  'attention_fused.cl',
+  'attention_rows.h',
   'attention_types.h',
   'batch_norm.cl',
   'batch_norm_types.h',
@@ -17,6 +19,7 @@ kernel_files = files(
   'dropout.cl',
   'dropout_mask.h',
   'elementwise.cl',
+  'exponentials.h',
   'fault.h',
   'fault_record.h',
   'fold_terms.h',

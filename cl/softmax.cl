@@ -3,6 +3,7 @@
  *   log-softmax:  y = x - max(x) - log(sum(e)),   dx = g - p * sum(g)
  * Backward works p out again from x, because a 16-bit y has lost the small differences from 1. */
 #include "common.h"
+#include "exponentials.h"
 #include "norm_lines.h"
 
 /* A line of nothing but -infinity is not shifted, so its sum of exponentials is 0. No other is. */
@@ -22,13 +23,13 @@ kernel void softmax_forward(TENSOR(out), TENSOR(x), struct lines lines, int loga
 
     tally exps = {0};
     FOR_LINE (i, n, at)
-        tally_add(&exps, first_n(exp(load(x, i, n) - shift), n, 0.0f));
+        tally_add(&exps, first_n(vec_exp(load(x, i, n) - shift), n, 0.0f));
     const vec sum = line_sum(TEAM, at, exps), divisor = sum == 0.0f ? (vec)1.0f : sum;
 
     const vec correction = logarithm ? log(divisor) : 1.0f / divisor;
     FOR_LINE (i, n, at) {
         const vec v = load(x, i, n) - shift;
-        store(out, i, n, logarithm ? v - correction : exp(v) * correction);
+        store(out, i, n, logarithm ? v - correction : vec_exp(v) * correction);
     }
 }
 
@@ -44,7 +45,7 @@ kernel void softmax_backward(TENSOR(out), TENSOR(x), TENSOR(grad), struct lines 
 
     tally exps = {0}, grads = {0};
     FOR_LINE (i, n, at) {
-        const vec e = first_n(exp(load(x, i, n) - shift), n, 0.0f), g = load(grad, i, n);
+        const vec e = first_n(vec_exp(load(x, i, n) - shift), n, 0.0f), g = load(grad, i, n);
         tally_add(&exps, e);
         tally_add(&grads, logarithm ? g : g * e);
     }
@@ -52,7 +53,7 @@ kernel void softmax_backward(TENSOR(out), TENSOR(x), TENSOR(grad), struct lines 
     const vec common = line_sum(TEAM, at, grads) * inverse;
 
     FOR_LINE (i, n, at) {
-        const vec e = exp(load(x, i, n) - shift), g = load(grad, i, n);
+        const vec e = vec_exp(load(x, i, n) - shift), g = load(grad, i, n);
         const vec dx = logarithm ? g - e * common : e * inverse * (g - common);
         store(out, i, n, sum == 0.0f ? (vec)0.0f : dx);
     }

@@ -81,6 +81,8 @@ runtime_sources = files(
   'open.c',
   'ops/arithmetic.c',
   'ops/attention.c',
+  'ops/attention_fused.c',
+  'ops/attention_products.c',
   'ops/batch_norm.c',
   'ops/conv.c',
   'ops/conv_depthwise.c',

@@ -62,6 +62,7 @@ test_files = {
   'ops/convert': 'kernels',
   'ops/cross_entropy': 'kernels',
   'ops/dropout': 'kernels',
+  'ops/exponentials': 'kernels',
   'ops/index': 'kernels',
   'ops/join': 'kernels',
   'ops/loss': 'kernels',

@@ -30,7 +30,7 @@
     ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
     ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
-    ROW(exp,        OP_WIDE_RANGE, READS_X, "exp(a)", "g * exp(a)") \
+    ROW(exp,        OP_WIDE_RANGE, READS_X, "vec_exp(a)", "g * vec_exp(a)") \
     ROW(log,        OP_WIDE_RANGE, READS_X, "log(a)", "g / a") \
     ROW(log1p,      OP_WIDE_RANGE, READS_X, "log1p(a)", "g / (1.0f + a)") \
     ROW(sqrt,       OP_PLAIN,      READS_X, "sqrt(a)", "0.5f * g / sqrt(a)") \
@@ -43,9 +43,9 @@
     ROW(gelu_tanh,  OP_PLAIN,      READS_X, "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
     ROW(silu,       OP_PLAIN,      READS_X, "a * sigmoid(a)", "g * silu_slope(a)") \
     ROW(sigmoid,    OP_PLAIN,      READS_X, "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
-    ROW(tanh,       OP_PLAIN,      READS_X, "tanh(a)", \
+    ROW(tanh,       OP_PLAIN,      READS_X, "vec_tanh(a)", \
         "4.0f * g * sigmoid(2.0f * a) * sigmoid(-2.0f * a)") \
-    ROW(softplus,   OP_WIDE_RANGE, READS_X, "a > 20.0f ? a : log1p(exp(a))", "g * sigmoid(a)") \
+    ROW(softplus,   OP_WIDE_RANGE, READS_X, "a > 20.0f ? a : log1p(vec_exp(a))", "g * sigmoid(a)") \
     ROW(where,      OP_PLAIN,      SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
         "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g") \
     ROW(masked_fill, OP_PLAIN,     SELECTS("value", "input"), "c != 0.0f ? a : b", \

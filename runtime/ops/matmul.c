@@ -72,6 +72,11 @@ static void product_forward(struct op_call *call)
     call->out = tensor_reshape(out, result_shape(call, &product));
 }
 
+static bool is_transposed_matrix(const clamp_tensor *tensor)
+{
+    return tensor->shape.rank == 2 && tensor->strides[0] == 1 && tensor->strides[1] > 1;
+}
+
 /* Adds left @ right to the gradient of input i: straight into its total, unless that input's batch
  * axes were broadcast. */
 static void add_product(struct op_call *call, const struct product *product, int i,
@@ -80,7 +85,14 @@ static void add_product(struct op_call *call, const struct product *product, int
     struct shape full = product->out, own = i == 0 ? product->a : product->b;
     full.dims[full.rank - 2] = own.dims[own.rank - 2];
     full.dims[full.rank - 1] = own.dims[own.rank - 1];
-    if (shape_equal(full, own)) {
+    if (shape_equal(full, own) && is_transposed_matrix(call->in[i])) {
+        /* Laid out alike, so that the view's own backward moves nothing. */
+        struct shape shape = call->in[i]->shape;
+        clamp_tensor *term = tensor_transpose(
+            tensor_new(call->ctx, grad_dtype(call, i), SHAPE(shape.dims[1], shape.dims[0])), 0, 1);
+        GEMM(.out = as_operand(product, i, term), .a = left, .b = right);
+        grad_add(call, i, term);
+    } else if (shape_equal(full, own)) {
         bool accumulate;
         clamp_tensor *total = as_operand(product, i, grad_total(call, i, &accumulate));
         GEMM(.out = total, .a = left, .b = right, .accumulate = accumulate);
