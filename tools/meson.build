@@ -2,6 +2,10 @@
 clamp_program = executable(
   'clamp',
   'cli/bench.c',
+  'cli/bench_matmul.c',
+  'cli/bench_step.c',
+  'cli/bench_update.c',
+  'cli/child.c',
   'cli/console.c',
   'cli/data.c',
   'cli/devices.c',
@@ -16,7 +20,11 @@ clamp_program = executable(
   'cli/progress.c',
   'cli/resume.c',
   'cli/sampler.c',
+  'cli/timing.c',
   'cli/train.c',
+  'cli/tune.c',
+  'cli/tune_trial.c',
+  'cli/yardsticks.c',
   dependencies: [clamp_dep, clblast, opencl, jansson, libm],
 )
 

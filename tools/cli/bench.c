@@ -1,145 +1,92 @@
-/* Square matmul in each type, conversions included, beside CLBlast as it comes. */
+#include "bench.h"
+
 #include "commands.h"
 #include "flags.h"
-
-#include <clamp/opencl.h>
-#include <clblast_c.h>
+#include "models.h"
+#include "yardsticks.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-enum { WARM_UP_RUNS = 2, MIN_RUNS = 5, MAX_RUNS = 200 };
-static const double SECONDS_PER_CASE = 1;
-
-static int ascending(const void *a, const void *b)
+struct yardstick yardstick_for_flops(const struct bench *bench)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    return (struct yardstick){"gflops", "GFLOP/s", bench->alone ? NAN : ceiling_gflops(bench->ctx)};
 }
 
-/* `run` does the work and waits for it. NaN if it fails. */
-static double median_seconds(bool (*run)(void *work), void *work)
+struct yardstick yardstick_for_bytes(const struct bench *bench)
 {
-    double times[MAX_RUNS], total = 0;
-    int count = -WARM_UP_RUNS;
-    for (; count < MIN_RUNS || (count < MAX_RUNS && total < SECONDS_PER_CASE); count++) {
-        double start = seconds_now();
-        if (!run(work))
-            return NAN;
-        if (count >= 0)
-            total += times[count] = seconds_now() - start;
-    }
-    qsort(times, (size_t)count, sizeof *times, ascending);
-    return times[count / 2];
+    return (struct yardstick){"gb_per_s", "GB/s",
+                              bench->alone ? NAN : ceiling_bandwidth(bench->ctx)};
 }
 
-static clamp_tensor *random_square(clamp_context *ctx, clamp_dtype dtype, int64_t size)
+json_t *bench_row(json_t *rows, const char *name, double seconds, double amount,
+                  struct yardstick yardstick)
 {
-    return clamp_uniform(ctx, dtype, CLAMP_DIMS(size, size), -1, 1);
+    double rate = amount / seconds / 1e9;
+    printf("%-20s %9.2f ms %8.1f %s", name, seconds * 1e3, rate, yardstick.unit);
+    if (!isnan(yardstick.ceiling))
+        printf(" %4.0f%% of %.1f", 100 * rate / yardstick.ceiling, yardstick.ceiling);
+    json_t *row = json_pack("{ss so so}", "name", name, "ms", json_figure(seconds * 1e3),
+                            yardstick.key, json_figure(rate));
+    return json_array_append_new(rows, row) == 0 ? row : NULL;
 }
 
-struct stock_product {
-    cl_command_queue queue;
-    cl_mem matrices[3];
-    size_t size;
-};
-
-static bool run_stock(void *work)
+json_t *bench_result(const struct bench *bench, struct yardstick yardstick, json_t *rows)
 {
-    struct stock_product *p = work;
-    CLBlastStatusCode status =
-        CLBlastSgemm(CLBlastLayoutRowMajor, CLBlastTransposeNo, CLBlastTransposeNo, p->size,
-                     p->size, p->size, 1, p->matrices[0], 0, p->size, p->matrices[1], 0, p->size, 0,
-                     p->matrices[2], 0, p->size, &p->queue, NULL);
-    return (status == CLBlastSuccess && clFinish(p->queue) == CL_SUCCESS) ||
-           complain("CLBlast's Sgemm failed with status %d. Try a smaller --size", status);
-}
-
-/* Must come before libclamp's first product, whose tuning is process-wide. */
-static double time_stock(clamp_context *ctx, int64_t size)
-{
-    struct stock_product product = {.queue = clamp_context_queue(ctx), .size = (size_t)size};
-    cl_context context = NULL;
-    clGetCommandQueueInfo(product.queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
-    size_t bytes = product.size * product.size * sizeof(float);
-    float *values = malloc(bytes);
-    for (int i = 0; i < 3 && values; i++) {
-        clamp_tensor *source = random_square(ctx, CLAMP_F32, size);
-        if (clamp_tensor_read(source, CLAMP_F32, values, size * size))
-            product.matrices[i] =
-                clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, values, NULL);
-        clamp_release(&source);
-    }
-    free(values);
-
-    say("compiling kernels: stock CLBlast (seconds, unless the driver has it cached)");
-    double seconds = median_seconds(run_stock, &product);
-    for (int i = 0; i < 3; i++)
-        if (product.matrices[i])
-            clReleaseMemObject(product.matrices[i]);
-    return seconds;
-}
-
-static bool run_ours(void *work)
-{
-    clamp_tensor **operands = work;
-    clamp_tensor *product = clamp_matmul(operands[0], operands[1]);
-    clamp_release(&product);
-    return clamp_sync(clamp_tensor_context(operands[0]));
-}
-
-static void report(json_t *rows, const char *name, int64_t size, double seconds, double stock)
-{
-    double gflops = 2 * pow((double)size, 3) / seconds / 1e9;
-    printf("%-20s %9.2f ms %8.1f GFLOP/s %6.1f x stock\n", name, seconds * 1e3, gflops,
-           stock / seconds);
-    json_array_append_new(rows, json_pack("{ss so so so}", "name", name, "ms",
-                                          json_figure(seconds * 1e3), "gflops", json_figure(gflops),
-                                          "times_stock", json_figure(stock / seconds)));
-}
-
-static json_t *bench_matmul(clamp_context *ctx, int64_t size)
-{
-    double stock = time_stock(ctx, size);
-    if (isnan(stock))
-        return NULL;
-    const char *device = clamp_context_device(ctx)->name;
-    printf("matmul of %lld x %lld matrices on %s, medians after warm-up\n", (long long)size,
-           (long long)size, device);
-    json_t *rows = json_array();
-    report(rows, "stock CLBlast fp32", size, stock, stock);
-    for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
-        clamp_scope_begin(ctx, NULL);
-        clamp_tensor *operands[] = {random_square(ctx, dtype, size),
-                                    random_square(ctx, dtype, size)};
-        double seconds = median_seconds(run_ours, operands);
-        clamp_scope_end(ctx, NULL);
-        char name[32];
-        snprintf(name, sizeof name, "libclamp %s", clamp_dtype_name(dtype));
-        if (clamp_ok(ctx))
-            report(rows, name, size, seconds, stock);
-    }
-    return json_pack("{so sI so}", "device", json_text(device), "size", (json_int_t)size, "results",
-                     rows);
+    return json_pack("{so so so}", "device", json_text(clamp_context_device(bench->ctx)->name),
+                     "ceiling", json_figure(yardstick.ceiling), "results", rows);
 }
 
 int command_bench(int argc, char **argv)
 {
+    static json_t *(*const benchmarks[])(const struct bench *) = {bench_matmul, bench_step,
+                                                                  bench_update};
+    static const char *const layouts[] = {"nn", "nt", "tn"};
+    struct bench bench = {.seconds = 1,
+                          .precision = -1,
+                          .model = MODEL_GPT,
+                          .on_overflow = CLAMP_HEAL,
+                          .batch = -1,
+                          .tensors = 32,
+                          .values = 1 << 20};
+    struct product_shape *product = &bench.product;
     const char *device = NULL;
-    int benchmark = 0;
+    int benchmark = 0, layout = 0;
     int64_t size = 1024;
     bool json = false;
+    /* clang-format off */
     const struct flag flags[] = {
-        {"the benchmark", "matmul", "what to measure", .choice = &benchmark},
-        {"--size", "N", "of the square matrices (default 1024)", .count = &size, .least = 1,
-         .most = 16384},
+        {"the benchmark", "matmul|step|update", "a product, a training step, or its optimizer's part", .choice = &benchmark},
+        {"--precision", "fp32|fp16|bf16", "default: each in turn", .choice = &bench.precision},
+        {"--seconds", "X", "to spend on each case (default 1)", .number = &bench.seconds},
+        {"--alone", NULL, "leave out the device's ceiling and stock CLBlast", .on = &bench.alone},
+        {"--size", "N", "matmul: each of the three sizes below (default 1024)", .count = &size, .least = 1, .most = 16384},
+        {"--rows", "N", "matmul: of the product", .count = &product->rows, .least = 1},
+        {"--columns", "N", "matmul: of the product", .count = &product->columns, .least = 1},
+        {"--depth", "N", "matmul: terms in each sum", .count = &product->depth, .least = 1},
+        {"--layout", "nn|nt|tn", "matmul: t marks a transposed operand (default nn)", .choice = &layout},
+        {"--model", MODEL_NAMES, "step: default gpt", .choice = &bench.model},
+        {"--batch", "N", "step: default, the model's", .count = &bench.batch, .least = 1},
+        {"--on-overflow", "skip|replay|heal", "step: default heal", .choice = &bench.on_overflow},
+        {"--tensors", "N", "update: parameters (default 32)", .count = &bench.tensors, .least = 1, .most = 65536},
+        {"--values", "N", "update: in each of them (default 1048576)", .count = &bench.values, .least = 1},
         DEVICE_FLAG(&device),
         JSON_FLAG(&json),
         {0},
     };
+    /* clang-format on */
     int status;
     if (!parse_flags("bench", flags, argc, argv, &status))
         return status;
-    clamp_context *ctx = open_context(device, 0, false);
-    return finish(&ctx, clamp_ok(ctx) ? bench_matmul(ctx, size) : NULL, json);
+    *product = (struct product_shape){product->rows ? product->rows : size,
+                                      product->columns ? product->columns : size,
+                                      product->depth ? product->depth : size, layouts[layout]};
+
+    bench.started = seconds_now();
+    bench.ctx = open_context(device, 0, false);
+    if (clamp_ok(bench.ctx))
+        printf("medians after warm-up, on random data, on %s\n",
+               clamp_context_device(bench.ctx)->name);
+    json_t *result = clamp_ok(bench.ctx) ? benchmarks[benchmark](&bench) : NULL;
+    return finish(&bench.ctx, result, json);
 }

@@ -10,5 +10,6 @@ int command_bench(int argc, char **argv);
 int command_devices(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_train(int argc, char **argv);
+int command_tune(int argc, char **argv);
 
 #endif

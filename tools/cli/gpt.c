@@ -145,6 +145,9 @@ bool gpt_build(struct network *network, clamp_context *ctx, const char *sizes_fr
     network->gpt = gpt;
     network->tokens = (struct token_limits){sizes.vocabulary, sizes.positions};
     network->default_batch = 8;
+    int64_t per_layer = 4 * sizes.width + 2 * sizes.hidden + SEQUENCE_LENGTH; /* causal attention */
+    network->training_flops = 6.0 * SEQUENCE_LENGTH *
+                              (double)(sizes.width * (sizes.layers * per_layer + sizes.vocabulary));
     network->forward = gpt_forward;
 
     gpt->tokens = add_parameter(network, sizes.prefix, "wte.weight",

@@ -18,6 +18,7 @@ static const struct {
     {"audit", command_audit, "measure what mixed precision does to one batch"},
     {"inspect", command_inspect, "list the tensors of a file, with their ranges"},
     {"bench", command_bench, "measure speed"},
+    {"tune", command_tune, "find and store the fastest matmul for this device"},
 };
 
 static void print_usage(FILE *to)

@@ -2,6 +2,12 @@
 
 #include <stdlib.h>
 
+/* From the forward pass's multiply-adds. The first layer's input takes no gradient. */
+static double training_flops(double first_layer, double later_layers)
+{
+    return 4 * first_layer + 6 * later_layers;
+}
+
 static clamp_tensor *mlp_forward(const struct network *net, clamp_tensor *x)
 {
     x = clamp_relu(clamp_apply(net->layers[0], x));
@@ -16,6 +22,7 @@ static void build_mlp(struct network *net)
     net->layers[1] = clamp_linear_new(net->model, "fc2", 512, 512, NULL);
     net->layers[2] = clamp_linear_new(net->model, "fc3", 512, IMAGE_CLASSES, NULL);
     net->default_batch = 256;
+    net->training_flops = training_flops(PIXELS * 512.0, 512.0 * (512 + IMAGE_CLASSES));
     net->forward = mlp_forward;
 }
 
@@ -38,6 +45,8 @@ static void build_cnn(struct network *net)
     net->layers[2] = clamp_linear_new(net->model, "fc1", 64 * pooled_side * pooled_side, 128, NULL);
     net->layers[3] = clamp_linear_new(net->model, "fc2", 128, IMAGE_CLASSES, NULL);
     net->default_batch = 128;
+    net->training_flops = training_flops(
+        PIXELS * 9.0 * 32, PIXELS / 4.0 * 9 * 32 * 64 + (PIXELS / 16.0 * 64 + IMAGE_CLASSES) * 128);
     net->forward = cnn_forward;
 }
 

@@ -10,6 +10,7 @@ enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT };
 struct network {
     clamp_model *model;
     int64_t default_batch;
+    double training_flops; /* in the products of one example's forward and backward pass */
 
     /* Logits, with the classes on the last axis. */
     clamp_tensor *(*forward)(const struct network *network, clamp_tensor *inputs);

@@ -1,0 +1,46 @@
+/* The benchmarks. Each prints a table and returns its figures, or NULL after a failure. */
+#ifndef CLI_BENCH_H
+#define CLI_BENCH_H
+
+#include "timing.h"
+
+/* A count or choice that was not given is -1. */
+struct bench {
+    clamp_context *ctx;
+    double started; /* before the context was opened */
+    double seconds; /* for each case */
+    int precision;
+    bool alone; /* with no ceiling and no stock CLBlast */
+
+    struct product_shape product;
+    int model, on_overflow;
+    int64_t batch;
+    int64_t tensors, values;
+};
+
+json_t *bench_matmul(const struct bench *bench);
+json_t *bench_step(const struct bench *bench);
+json_t *bench_update(const struct bench *bench);
+
+static inline bool bench_takes(const struct bench *bench, clamp_dtype dtype)
+{
+    return clamp_ok(bench->ctx) && (bench->precision < 0 || bench->precision == (int)dtype);
+}
+
+/* What a benchmark counts, and the most that the device can do of it in a second. */
+struct yardstick {
+    const char *key, *unit;
+    double ceiling;
+};
+
+struct yardstick yardstick_for_flops(const struct bench *bench);
+struct yardstick yardstick_for_bytes(const struct bench *bench);
+
+/* Prints a row without ending its line, and adds it to `rows`. Returns it, for more fields. */
+json_t *bench_row(json_t *rows, const char *name, double seconds, double amount,
+                  struct yardstick yardstick);
+
+/* Takes `rows`. */
+json_t *bench_result(const struct bench *bench, struct yardstick yardstick, json_t *rows);
+
+#endif

@@ -1,0 +1,138 @@
+/* `clamp tune`: the search for this device's fastest matmul. Each candidate runs in a child
+ * process, as a driver may crash or hang on it. */
+#include "child.h"
+#include "commands.h"
+#include "flags.h"
+#include "tune_trial.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_TUNING = 512 };
+
+/* Timings are noisy, so a candidate must win by this much, and then win again. */
+#define MARGIN 1.02
+
+/* The share of the time that goes to kernel shapes. The rest is for block sizes and the rematch. */
+#define SHAPES_SHARE 0.75
+
+struct entry {
+    char tuning[MAX_TUNING];
+    double gflops; /* 0 if it failed */
+};
+
+struct search {
+    char device[16];
+    double deadline;
+    struct entry built_in, best;
+    json_t *tried;
+};
+
+static struct entry measure(struct search *search, const char *tuning, double deadline)
+{
+    struct entry entry = {0};
+    snprintf(entry.tuning, sizeof entry.tuning, "%s", tuning);
+    const char *words[] = {"tune", "--try", tuning, "--device", search->device, "--json", NULL};
+    struct child_result child = run_child(words, deadline - seconds_now());
+    entry.gflops = json_number_value(json_object_get(child.json, "gflops"));
+    json_decref(child.json);
+
+    char outcome[sizeof child.failure];
+    snprintf(outcome, sizeof outcome, "%.1f GFLOP/s", entry.gflops);
+    say("%zu: %s; %.0f s left\n  %s", json_array_size(search->tried) + 1,
+        *child.failure ? child.failure : outcome, fmax(search->deadline - seconds_now(), 0),
+        tuning);
+    json_array_append_new(search->tried,
+                          json_pack("{so so so}", "tuning", json_text(tuning), "gflops",
+                                    json_figure(*child.failure ? NAN : entry.gflops), "failure",
+                                    *child.failure ? json_text(child.failure) : json_null()));
+    return entry;
+}
+
+static void challenge(struct search *search, const char *tuning, double deadline)
+{
+    if (seconds_now() >= deadline)
+        return;
+    struct entry entry = measure(search, tuning, deadline);
+    if (entry.gflops > MARGIN * search->best.gflops)
+        search->best = entry;
+}
+
+/* These need no compiling. A later word overrides an earlier one. */
+static void try_block_sizes(struct search *search, clamp_context *ctx, double deadline)
+{
+    static const char *const for_cpu[] = {"DEPTH=512", "DEPTH=128", "SIDE=512", "SIDE=2048", NULL};
+    static const char *const for_gpu[] = {"SIDE=8192 DEPTH=8192", "SIDE=2048", NULL};
+    bool on_cpu = clamp_context_device(ctx)->kind == CLAMP_DEVICE_CPU;
+    for (const char *const *change = on_cpu ? for_cpu : for_gpu; *change; change++)
+        if (clamp_tuning_set(ctx, search->best.tuning) && clamp_tuning_set(ctx, *change))
+            challenge(search, clamp_tuning_get(ctx), deadline);
+}
+
+static void run_search(struct search *search, clamp_context *ctx, double seconds)
+{
+    double start = seconds_now();
+    search->deadline = start + seconds;
+    search->best = search->built_in =
+        measure(search, clamp_tuning_candidate(ctx, 0), search->deadline);
+    const char *candidate;
+    for (int i = 1; (candidate = clamp_tuning_candidate(ctx, i)); i++)
+        challenge(search, candidate, start + SHAPES_SHARE * seconds);
+    try_block_sizes(search, ctx, start + (1 + SHAPES_SHARE) / 2 * seconds);
+
+    if (search->built_in.gflops == 0 || strcmp(search->best.tuning, search->built_in.tuning) == 0)
+        return;
+    struct entry built_in = measure(search, search->built_in.tuning, search->deadline);
+    struct entry best = measure(search, search->best.tuning, search->deadline);
+    if (built_in.gflops > 0 && best.gflops > 0) {
+        search->built_in = built_in;
+        search->best = best.gflops > built_in.gflops ? best : built_in;
+    }
+}
+
+static json_t *tune(clamp_context *ctx, double seconds)
+{
+    struct search search = {.tried = json_array()};
+    snprintf(search.device, sizeof search.device, "%d", clamp_context_device(ctx)->index);
+    say("tuning matmul on %s for at most %.0f s. Keep the machine quiet",
+        clamp_context_device(ctx)->name, seconds);
+    run_search(&search, ctx, seconds);
+    if (search.best.gflops == 0)
+        complain("no tuning worked in %.0f s, so none is stored. Allow more --seconds", seconds);
+    else if (clamp_tuning_set(ctx, search.best.tuning) && clamp_tuning_store(ctx))
+        printf("stored a tuning of %.1f GFLOP/s; the built-in one gave %.1f\n%s\n",
+               search.best.gflops, search.built_in.gflops, search.best.tuning);
+    return json_pack("{so so so so so}", "device", json_text(clamp_context_device(ctx)->name),
+                     "tuning", json_text(search.best.tuning), "gflops",
+                     json_figure(search.best.gflops), "built_in_gflops",
+                     json_figure(search.built_in.gflops), "tried", search.tried);
+}
+
+static json_t *try_one(clamp_context *ctx, const char *tuning)
+{
+    double gflops = try_tuning(ctx, tuning);
+    if (!isnan(gflops))
+        printf("%.1f GFLOP/s with %s\n", gflops, clamp_tuning_get(ctx));
+    return json_pack("{so}", "gflops", json_figure(gflops));
+}
+
+int command_tune(int argc, char **argv)
+{
+    const char *device = NULL, *tuning = NULL;
+    double seconds = 180;
+    bool json = false;
+    const struct flag flags[] = {
+        {"--seconds", "X", "the time to search for (default 180)", .number = &seconds},
+        {"--try", "TUNING", "only check and time these NAME=NUMBER words", .text = &tuning},
+        DEVICE_FLAG(&device),
+        JSON_FLAG(&json),
+        {0},
+    };
+    int status;
+    if (!parse_flags("tune", flags, argc, argv, &status))
+        return status;
+    clamp_context *ctx = open_context(device, 0, false);
+    json_t *result = !clamp_ok(ctx) ? NULL : tuning ? try_one(ctx, tuning) : tune(ctx, seconds);
+    return finish(&ctx, result, json);
+}

@@ -1,0 +1,90 @@
+#include "tune_trial.h"
+
+#include "timing.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define SECONDS_PER_SHAPE 0.25
+
+/* For a CPU. A GPU needs each size this many times larger to be kept busy. */
+enum { GPU_FACTOR = 3 };
+static const struct product_shape shapes[] = {
+    {1024, 1024, 1024, "nn"}, {1024, 768, 256, "nt"}, {256, 1024, 1024, "tn"},
+    {1024, 256, 1024, "nn"},  {250, 501, 783, "nt"},
+};
+
+static float *values_of(const clamp_tensor *tensor)
+{
+    int64_t count = clamp_tensor_count(tensor);
+    float *values = allocate(count, sizeof *values);
+    if (values)
+        clamp_tensor_read(tensor, CLAMP_F32, values, count);
+    return values;
+}
+
+static double dot(const float *row, const double *vector, int64_t count)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += row[i] * vector[i];
+    return sum;
+}
+
+/* Freivalds's check, c x = a (b x), which sees every element at the cost of reading it once. The
+ * operands hold small integers, so that both sides are exact. */
+static bool product_matches(struct product_shape shape, const float *a, const float *b,
+                            const float *c)
+{
+    double *x = allocate(shape.columns + shape.depth, sizeof *x);
+    if (!x)
+        return false;
+    double *bx = x + shape.columns;
+    for (int64_t i = 0; i < shape.columns; i++)
+        x[i] = (double)(1 + i * 7919 % 1009);
+    for (int64_t k = 0; k < shape.depth; k++)
+        bx[k] = dot(b + k * shape.columns, x, shape.columns);
+    int64_t row = 0;
+    while (row < shape.rows && dot(c + row * shape.columns, x, shape.columns) ==
+                                   dot(a + row * shape.depth, bx, shape.depth))
+        row++;
+    free(x);
+    return row == shape.rows;
+}
+
+/* Overwrites the operands with -1, 0 and 1. Their sums stay far below 256, which 16 bits hold. */
+static bool is_right(clamp_tensor *operands[2], struct product_shape shape)
+{
+    for (int i = 0; i < 2; i++)
+        clamp_tensor_assign(operands[i],
+                            clamp_cast(clamp_mul_scalar(operands[i], 1.25), CLAMP_I32));
+    float *a = values_of(operands[0]), *b = values_of(operands[1]);
+    float *c = values_of(clamp_matmul(operands[0], operands[1]));
+    bool right = a && b && c && clamp_ok(clamp_tensor_context(operands[0])) &&
+                 product_matches(shape, a, b, c);
+    free(a);
+    free(b);
+    free(c);
+    return right || complain("its %lld x %lld x %lld product is wrong", (long long)shape.rows,
+                             (long long)shape.columns, (long long)shape.depth);
+}
+
+double try_tuning(clamp_context *ctx, const char *tuning)
+{
+    if (!clamp_tuning_set(ctx, tuning))
+        return NAN;
+    int64_t factor = clamp_context_device(ctx)->kind == CLAMP_DEVICE_GPU ? GPU_FACTOR : 1;
+    size_t count = COUNT_OF(shapes);
+    double log_sum = 0;
+    for (size_t i = 0; i < count && !isnan(log_sum); i++) {
+        struct product_shape shape = {factor * shapes[i].rows, factor * shapes[i].columns,
+                                      factor * shapes[i].depth, shapes[i].layout};
+        clamp_tensor *operands[2];
+        clamp_scope_begin(ctx, NULL);
+        product_operands(operands, ctx, shape, CLAMP_F16);
+        double seconds = product_seconds(operands, SECONDS_PER_SHAPE);
+        log_sum += is_right(operands, shape) ? log(product_flops(shape) / seconds / 1e9) : NAN;
+        clamp_scope_end(ctx, NULL);
+    }
+    return exp(log_sum / (double)count);
+}

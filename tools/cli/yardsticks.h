@@ -1,0 +1,17 @@
+/* What the benchmarks are set beside: the device's ceilings, and CLBlast as it comes. Each gives
+ * NaN after a failure, which it has reported. */
+#ifndef CLI_YARDSTICKS_H
+#define CLI_YARDSTICKS_H
+
+#include "timing.h"
+
+/* Of fp32 multiply-adds on registers. */
+double ceiling_gflops(clamp_context *ctx);
+
+/* Of reading and writing back a buffer far larger than any cache, in GB/s. */
+double ceiling_bandwidth(clamp_context *ctx);
+
+/* Of an fp32 Sgemm. It must come before libclamp's first product, whose tuning is process-wide. */
+double stock_seconds(clamp_context *ctx, struct product_shape shape, double seconds);
+
+#endif
