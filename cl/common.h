@@ -79,6 +79,20 @@ INLINE vec first_n(vec v, int n, float rest)
     return IOTA < n ? v : (vec)rest;
 }
 
+/* n elements of `type` at a global address with no more than their own alignment. PoCL's vloadn and
+ * vstoren move 16-bit elements one at a time, so a CPU goes through a packed struct. */
+#if FOR_CPU
+#define LOOSE(type, n)                                                                             \
+    struct __attribute__((packed, may_alias)) {                                                    \
+        PASTE(type, n) vector;                                                                     \
+    }
+#define LOAD_VECTOR(type, n, at) (((const global LOOSE(type, n) *)(at))->vector)
+#define STORE_VECTOR(type, n, at, v) (((global LOOSE(type, n) *)(at))->vector = (v))
+#else
+#define LOAD_VECTOR(type, n, at) PASTE(vload, n)(0, (const global type *)(at))
+#define STORE_VECTOR(type, n, at, v) PASTE(vstore, n)(v, 0, (global type *)(at))
+#endif
+
 /* ---- Tensors ---- */
 
 enum { F32, F16, BF16, I32, U8, ABSENT = -1 }; /* clamp_dtype */
@@ -199,11 +213,11 @@ INLINE vec load_strided(tensor t, int i, int step, int n)
 {
     if (step == 1 && n == WIDTH) {
         if (t.dtype == F32)
-            return WIDE(vload)(0, ELEMENTS(t, float) + i);
+            return LOAD_VECTOR(float, WIDTH, ELEMENTS(t, float) + i);
         if (t.dtype == F16 || t.dtype == BF16)
-            return widen16(WIDE(vload)(0, ELEMENTS(t, ushort) + i), t.dtype);
+            return widen16(LOAD_VECTOR(ushort, WIDTH, ELEMENTS(t, ushort) + i), t.dtype);
         if (t.dtype == U8)
-            return convert_vec(WIDE(vload)(0, t.data + i));
+            return convert_vec(LOAD_VECTOR(uchar, WIDTH, t.data + i));
     }
     if (step == 0)
         return load1(t, i);
@@ -215,9 +229,9 @@ INLINE vec load_strided(tensor t, int i, int step, int n)
 INLINE void store_strided(tensor t, int i, int step, int n, vec v)
 {
     if (step == 1 && n == WIDTH && t.dtype == F32) {
-        WIDE(vstore)(v, 0, ELEMENTS(t, float) + i);
+        STORE_VECTOR(float, WIDTH, ELEMENTS(t, float) + i, v);
     } else if (step == 1 && n == WIDTH && (t.dtype == F16 || t.dtype == BF16)) {
-        WIDE(vstore)(narrow16(v, t.dtype), 0, ELEMENTS(t, ushort) + i);
+        STORE_VECTOR(ushort, WIDTH, ELEMENTS(t, ushort) + i, narrow16(v, t.dtype));
     } else {
         vec values = v;
         scatter(t.data, t.dtype, i, step, n, (const float *)&values);

@@ -29,7 +29,7 @@ kernel void compare(struct layout layout, TENSOR(out), TENSOR(a), TENSOR(b), int
                               : x > y  ? VERDICT(GREATER)
                                        : VERDICT(UNORDERED);
             if (n == WIDTH)
-                WIDE(vstore)(WIDE(convert_uchar)(holds), 0, out.data + at.row[0] + i);
+                STORE_VECTOR(uchar, WIDTH, out.data + at.row[0] + i, WIDE(convert_uchar)(holds));
             else
                 STORE_OPERAND(0, out, holds);
         }

@@ -22,7 +22,7 @@ INLINE void store_across(const vec *values, global float *to, const spots *s)
     WIDE(vstore)(as_ivec(s->offset) | ~s->inside, 0, offsets);
     FOR_ELEMENTS (k)
         if (offsets[k] >= 0)
-            WIDE(vstore)(rows[k], 0, to + offsets[k]);
+            STORE_VECTOR(float, WIDTH, to + offsets[k], rows[k]);
 }
 
 kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)

@@ -234,7 +234,9 @@ INLINE void fetch_ahead(tensor t, const struct side *side, const block *channels
     if (s->as_vector) {                                                                            \
         const global type *from = ELEMENTS(t, type) + s->offset.s0;                                \
         FOR_COUNT (c, channels->count)                                                             \
-            values[c] = s->inside ? widen(WIDE(vload)(0, from + channels->at[c]), t.dtype) : 0.0f; \
+            values[c] = s->inside                                                                  \
+                            ? widen(LOAD_VECTOR(type, WIDTH, from + channels->at[c]), t.dtype)     \
+                            : 0.0f;                                                                \
     } else {                                                                                       \
         uint offsets[WIDTH];                                                                       \
         WIDE(vstore)(s->offset & as_uvec(s->inside), 0, offsets);                                  \
@@ -261,7 +263,7 @@ INLINE void load_block(vec *values, tensor t, const block *channels, const spots
     if (whole && s->as_vector) {                                                                   \
         global type *to = ELEMENTS(t, type) + s->offset.s0;                                        \
         FOR_COUNT (c, channels->count)                                                             \
-            WIDE(vstore)(narrow(values[c], t.dtype), 0, to + channels->at[c]);                     \
+            STORE_VECTOR(type, WIDTH, to + channels->at[c], narrow(values[c], t.dtype));           \
     } else {                                                                                       \
         int offsets[WIDTH];                                                                        \
         WIDE(vstore)(as_ivec(s->offset) | ~s->inside, 0, offsets);                                 \

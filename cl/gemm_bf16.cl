@@ -51,14 +51,15 @@ INLINE void load_tile(float8 *tile, const global ushort *source, const struct ma
     if (whole && from->column_stride == 1) {
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            tile[i] = as_float8(vload16(0, source + i * from->row_stride));
+            tile[i] = as_float8(LOAD_VECTOR(ushort, 16, source + i * from->row_stride));
         transpose_8x8(tile);
     } else if (whole && from->row_stride == 1) {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             const global ushort *low = source + 2 * i * from->column_stride;
-            tile[i] = as_float8(convert_uint8(vload8(0, low)) |
-                                convert_uint8(vload8(0, low + from->column_stride)) << 16);
+            tile[i] =
+                as_float8(convert_uint8(LOAD_VECTOR(ushort, 8, low)) |
+                          convert_uint8(LOAD_VECTOR(ushort, 8, low + from->column_stride)) << 16);
         }
     } else {
         uint words[64];

@@ -13,6 +13,7 @@ kernel_files = files(
   'compare.cl',
   'conv.cl',
   'conv_depthwise.cl',
+  'conv_rows.cl',
   'conv_types.h',
   'conv_window.h',
   'cross_entropy.cl',

@@ -32,10 +32,11 @@ kernel void tensor_move(struct layout layout, TENSOR(out), TENSOR(in))
         int to = at.row[0] + i * layout.step[0], from = at.row[1] + i * layout.step[1];
         const bool whole = n == WIDTH && layout.step[0] == 1 && layout.step[1] == 1;
         if (whole && size == 4) {
-            WIDE(vstore)(WIDE(vload)(0, ELEMENTS(in, uint) + from), 0, ELEMENTS(out, uint) + to);
+            STORE_VECTOR(uint, WIDTH, ELEMENTS(out, uint) + to,
+                         LOAD_VECTOR(uint, WIDTH, ELEMENTS(in, uint) + from));
         } else if (whole && size == 2) {
-            WIDE(vstore)
-            (WIDE(vload)(0, ELEMENTS(in, ushort) + from), 0, ELEMENTS(out, ushort) + to);
+            STORE_VECTOR(ushort, WIDTH, ELEMENTS(out, ushort) + to,
+                         LOAD_VECTOR(ushort, WIDTH, ELEMENTS(in, ushort) + from));
         } else {
 #pragma unroll 1
             for (int k = 0; k < n; k++, to += layout.step[0], from += layout.step[1]) {

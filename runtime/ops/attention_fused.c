@@ -5,8 +5,9 @@
 /* Past this, a head's keys and values leave the cache and matmul's blocking wins. */
 enum { MAX_HEAD_ELEMENTS = 1 << 19 };
 
-/* Each has scratch memory of its own, and takes every so many heads. */
-enum { ITEMS_PER_CORE = 4 };
+/* Each has scratch memory of its own, and takes every so many heads. With fewer, PoCL deals them
+ * out unevenly. */
+enum { ITEMS_PER_CORE = 16 };
 
 static struct heads heads_of(const struct piece *whole)
 {
