@@ -44,21 +44,32 @@ const struct tuning *tuning_for(clamp_context *ctx)
     return blas ? &blas->tuning : &stand_in;
 }
 
+static CLBlastStatusCode override(cl_device_id device, const char *kernel, size_t count,
+                                  const char *const *names, const size_t *values)
+{
+    return CLBlastOverrideParameters(device, kernel, CLBlastPrecisionSingle, count,
+                                     (const char **)names, values);
+}
+
+/* Small products take the tuned kernel too. The direct kernels are then never run, and are made as
+ * small as can be, since they would take most of the time to compile. */
+static CLBlastStatusCode disable_direct_kernels(cl_device_id device)
+{
+    static const char *const threshold[] = {"XGEMM_MIN_INDIRECT_SIZE"};
+    static const char *const names[] = {"KWID", "MDIMAD", "MDIMCD", "NDIMBD", "NDIMCD",
+                                        "PADA", "PADB",   "VWMD",   "VWND",   "WGD"};
+    static const size_t ones[COUNT_OF(names)] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    CLBlastStatusCode status = override(device, "GemmRoutine", 1, threshold, &(const size_t){0});
+    return status ? status : override(device, "XgemmDirect", COUNT_OF(names), names, ones);
+}
+
 static CLBlastStatusCode apply_tuning(cl_device_id device, const struct tuning *tuning)
 {
     size_t values[XGEMM_PARAMETER_COUNT];
     for (int i = 0; i < XGEMM_PARAMETER_COUNT; i++)
         values[i] = (size_t)tuning->of[i];
-    CLBlastStatusCode status =
-        CLBlastOverrideParameters(device, "Xgemm", CLBlastPrecisionSingle, COUNT_OF(values),
-                                  (const char **)tuning_names, values);
-    if (status != CLBlastSuccess)
-        return status;
-
-    /* Small products take the tuned kernel too. */
-    const char *threshold = "XGEMM_MIN_INDIRECT_SIZE";
-    return CLBlastOverrideParameters(device, "GemmRoutine", CLBlastPrecisionSingle, 1, &threshold,
-                                     &(const size_t){0});
+    CLBlastStatusCode status = override(device, "Xgemm", COUNT_OF(values), tuning_names, values);
+    return status ? status : disable_direct_kernels(device);
 }
 
 static bool check_status(clamp_context *ctx, CLBlastStatusCode status)

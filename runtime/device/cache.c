@@ -85,12 +85,21 @@ void *cache_load(const char *key, size_t *size)
     return NULL;
 }
 
+bool cache_is_writable(void)
+{
+    char path[MAX_PATH];
+    if (!entry_path(path, ""))
+        return false;
+    make_parent_folders(path);
+    *strrchr(path, '/') = '\0';
+    return access(path, W_OK | X_OK) == 0;
+}
+
 bool cache_store(const char *key, const void *data, size_t size)
 {
     char path[MAX_PATH], temporary[MAX_PATH + 8];
-    if (!entry_path(path, key))
+    if (!entry_path(path, key) || !cache_is_writable())
         return false;
-    make_parent_folders(path);
     snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
     int file = mkstemp(temporary);
     if (file < 0)

@@ -9,6 +9,8 @@
 /* The bytes stored under exactly this key, to be freed by the caller; NULL on a miss. */
 void *cache_load(const char *key, size_t *size);
 
+bool cache_is_writable(void);
+
 /* Atomic, so processes may share the folder. Returns whether it worked. */
 bool cache_store(const char *key, const void *data, size_t size);
 

@@ -9,6 +9,7 @@
 
 struct program {
     char *file, *prelude;
+    char *key_to_store; /* NULL unless it is still to go into the cache */
     cl_program handle;
     struct kernel *kernels;
     size_t kernel_count, kernel_capacity;
@@ -43,17 +44,7 @@ static void free_program(struct program *program)
     free(program->kernels);
     free(program->file);
     free(program->prelude);
-}
-
-void programs_close(clamp_context *ctx)
-{
-    struct programs *programs = ctx->device->programs;
-    if (!programs)
-        return;
-    for (size_t i = 0; i < programs->count; i++)
-        free_program(&programs->items[i]);
-    free(programs->items);
-    free(programs);
+    free(program->key_to_store);
 }
 
 /* Everything that the compiled binary depends on. */
@@ -138,22 +129,42 @@ static cl_program compile(clamp_context *ctx, const char *file, const char *sour
     return NULL;
 }
 
-static cl_program obtain(clamp_context *ctx, const char *file, const char *prelude)
+static void obtain(clamp_context *ctx, struct program *program, const char *file, const char *prelude)
 {
     char *source = source_assemble(ctx, prelude, file);
     char *key = source && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
-    cl_program program = key ? load_cached(ctx->device, key) : NULL;
-    if (program) {
+    program->handle = key ? load_cached(ctx->device, key) : NULL;
+    if (program->handle) {
         ctx->counters.program_cache_hits++;
-    } else if (clamp_ok(ctx)) {
-        program = compile(ctx, file, source);
-        if (program && key)
-            store_cached(program, key);
+        free(key);
+    } else {
+        program->handle = clamp_ok(ctx) ? compile(ctx, file, source) : NULL;
+        program->key_to_store = key;
     }
-    ctx->counters.programs_built += program != NULL;
-    free(key);
+    ctx->counters.programs_built += program->handle != NULL;
     free(source);
-    return program;
+}
+
+/* Binaries are stored only now, because asking for one makes PoCL compile every kernel of the
+ * program once more, which would put off the first step by a third. */
+void programs_close(clamp_context *ctx)
+{
+    struct programs *programs = ctx->device->programs;
+    if (!programs)
+        return;
+    bool announced = false;
+    for (size_t i = 0; i < programs->count; i++) {
+        struct program *program = &programs->items[i];
+        if (program->key_to_store && clamp_ok(ctx) && cache_is_writable()) {
+            if (!announced)
+                log_message(ctx, CLAMP_LOG_INFO, "keeping the compiled kernels for later runs");
+            announced = true;
+            store_cached(program->handle, program->key_to_store);
+        }
+        free_program(program);
+    }
+    free(programs->items);
+    free(programs);
 }
 
 static struct program *find_program(clamp_context *ctx, const char *file, const char *prelude)
@@ -166,7 +177,7 @@ static struct program *find_program(clamp_context *ctx, const char *file, const 
     }
 
     struct program program = {.file = host_string(ctx, file), .prelude = host_string(ctx, prelude)};
-    program.handle = obtain(ctx, file, prelude);
+    obtain(ctx, &program, file, prelude);
     if (!clamp_ok(ctx) || !RESERVE(ctx, programs->items, programs->capacity, programs->count + 1)) {
         free_program(&program);
         return NULL;
