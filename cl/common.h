@@ -194,9 +194,10 @@ static __attribute__((noinline)) void gather(global uchar *data, int dtype, int 
                                              float *values)
 {
     const tensor t = {data, dtype};
+    *(vec *)values = 0.0f;
 #pragma unroll 1
-    for (int k = 0; k < WIDTH; k++)
-        values[k] = k < n ? load1(t, i + k * step) : 0.0f;
+    for (int k = 0; k < n; k++)
+        values[k] = load1(t, i + k * step);
 }
 
 static __attribute__((noinline)) void scatter(global uchar *data, int dtype, int i, int step, int n,

@@ -49,18 +49,14 @@ kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int ta
     }
 }
 
-/* Each element of the image is the sum of the columns' elements that touch it, plus its channel's
- * bias, plus what it held if accumulating, rounded once. */
+/* Each element of the image is the sum of the columns' elements that touch it, plus
+ * what it held if accumulating, rounded once. */
 kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride,
-                      TENSOR(bias), int accumulate)
+                      int accumulate)
 {
     OPEN(image);
     OPEN(columns);
-    OPEN(bias);
     BEGIN_SHARE(true);
-    float biases[WIDTH];
-    FOR_COUNT (c, mine.channels)
-        biases[c] = present(bias) ? load1(bias, mine.first_channel + c) : 0.0f;
 
     FOR_POINTS (mine, w) {
         const anchor nearest = anchor_on(&w.places, &mine, 0);
@@ -74,9 +70,6 @@ kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_
             FOR_COUNT (c, mine.channels)
                 sums[c] += terms[c];
         }
-        if (present(bias))
-            FOR_COUNT (c, mine.channels)
-                sums[c] += biases[c];
         store_block(sums, image, &to, &elements);
     }
 }

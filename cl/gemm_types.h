@@ -10,7 +10,8 @@
 struct pack_source {
     struct matrices layout;
     int padded_rows, padded_columns;
-    int spans_per_row, batches;
+    int transposed; /* then the result is [batch][padded_columns][padded_rows] */
+    int band, spans_per_row, items;
 };
 
 #endif

@@ -2,11 +2,9 @@
 #include "blas/engine.h"
 #include "blas/packed.h"
 #include "blas/state.h"
-#include "tensor/walk.h"
 
 static void finish(const struct gemm *gemm, clamp_tensor *product)
 {
-    clamp_context *ctx = gemm->out->ctx;
     int rank = gemm->out->shape.rank;
     struct shape padded = gemm->out->shape;
     padded.dims[rank - 2] = tensor_dim(product, -2);
@@ -14,11 +12,7 @@ static void finish(const struct gemm *gemm, clamp_tensor *product)
     product = tensor_reshape(product, padded);
     product = tensor_slice(product, rank - 2, 0, tensor_dim(gemm->out, -2), 1);
     product = tensor_slice(product, rank - 1, 0, tensor_dim(gemm->out, -1), 1);
-
-    struct layout layout = LAYOUT_OF(ctx, gemm->out->shape, gemm->out, product, gemm->bias);
-    LAUNCH(ctx, KERNEL("gemm.cl", "gemm_finish"), grid_for(&layout), ARG_STRUCT(layout),
-           arg_tensor(gemm->out), arg_tensor(product), arg_tensor(gemm->bias),
-           arg_float(gemm->factor), arg_int(gemm->accumulate));
+    packed_finish(gemm->out, product, gemm->bias, gemm->factor, gemm->accumulate);
 }
 
 static void multiply_block(const struct gemm *gemm)
@@ -45,8 +39,8 @@ static void multiply_block(const struct gemm *gemm)
         int64_t depth = packed_size(ctx, (struct gemm_size){.depth = terms}).depth;
         clamp_tensor *left = packed_new_left(ctx, batches, depth, padded.rows);
         clamp_tensor *right = packed_new(ctx, batches, depth, padded.columns);
-        packed_fill(left, tensor_slice(a_transposed, depth_axis, k, terms, 1));
-        packed_fill(right, tensor_slice(gemm->b, depth_axis, k, terms, 1));
+        packed_fill_both(left, tensor_slice(a_transposed, depth_axis, k, terms, 1), right,
+                         tensor_slice(gemm->b, depth_axis, k, terms, 1));
         packed_multiply(product, left, right, k > 0);
         scope_unwind(ctx, mark);
     }

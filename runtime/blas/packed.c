@@ -43,7 +43,8 @@ struct gemm_size packed_size(clamp_context *ctx, struct gemm_size size)
     return (struct gemm_size){
         .rows = padded_width(size.rows, tile.rows, for_cpu && !packed_left_is_by_rows(ctx)),
         .columns = padded_width(size.columns, tile.columns, for_cpu),
-        .depth = padded_width(size.depth, tile.depth, false),
+        .depth = padded_width(size.depth, tile.depth,
+                              for_cpu && packed_left_is_by_rows(ctx) && size.depth >= 512),
     };
 }
 
@@ -66,24 +67,47 @@ static bool is_closer_along_columns(const clamp_tensor *matrices)
     return strides[0] == 1 && sizes[0] > 1 && (strides[1] != 1 || sizes[1] == 1);
 }
 
-void packed_fill(clamp_tensor *packed, const clamp_tensor *source)
+static struct pack_source plan_packing(const clamp_tensor *packed, const clamp_tensor *source)
 {
-    clamp_context *ctx = packed->ctx;
-    if (clamp_ok(ctx) && is_closer_along_columns(source)) {
+    const struct kernel_shape *shape = &packed->ctx->device->shape;
+    if (clamp_ok(packed->ctx) && is_closer_along_columns(source)) {
         source = tensor_transpose(source, -1, -2);
         packed = tensor_transpose(packed, 1, 2);
     }
-    if (!clamp_ok(ctx))
-        return;
-
     struct pack_source from = {
         .layout = matrices_of(source),
-        .padded_rows = (int)packed->shape.dims[1],
-        .padded_columns = (int)packed->shape.dims[2],
-        .spans_per_row = (int)ceil_div(packed->shape.dims[2] / PACK_TILE, ctx->device->shape.span),
-        .batches = (int)packed->shape.dims[0],
+        .padded_rows = (int)tensor_dim(packed, 1),
+        .padded_columns = (int)tensor_dim(packed, 2),
+        .transposed = packed->strides[2] != 1,
+        .spans_per_row = (int)ceil_div(tensor_dim(packed, 2) / PACK_TILE, shape->span),
     };
-    int64_t items = (int64_t)from.batches * (from.padded_rows / PACK_TILE) * from.spans_per_row;
-    LAUNCH(ctx, KERNEL("gemm.cl", "gemm_pack"), grid_items(items), arg_whole(packed),
-           arg_tensor(source), ARG_STRUCT(from), arg_int(packed->strides[2] != 1));
+    from.band = shape->for_cpu ? 2 * PACK_TILE : from.transposed ? PACK_TILE : 1;
+    from.items =
+        (int)(tensor_dim(packed, 0) * ceil_div(from.padded_rows, from.band) * from.spans_per_row);
+    return from;
+}
+
+void packed_fill_both(clamp_tensor *first, const clamp_tensor *first_source, clamp_tensor *second,
+                      const clamp_tensor *second_source)
+{
+    struct pack_source a = plan_packing(first, first_source);
+    struct pack_source b = second ? plan_packing(second, second_source) : (struct pack_source){0};
+    LAUNCH(first->ctx, KERNEL("gemm.cl", "gemm_pack"), grid_items((int64_t)a.items + b.items),
+           arg_whole(first), arg_tensor(first_source), ARG_STRUCT(a),
+           second ? arg_whole(second) : arg_buffer(NULL), arg_tensor(second_source), ARG_STRUCT(b));
+}
+
+void packed_fill(clamp_tensor *packed, const clamp_tensor *source)
+{
+    packed_fill_both(packed, source, NULL, NULL);
+}
+
+void packed_finish(clamp_tensor *out, const clamp_tensor *product, const clamp_tensor *bias,
+                   double factor, bool accumulate)
+{
+    clamp_context *ctx = out->ctx;
+    struct layout layout = LAYOUT_OF(ctx, out->shape, out, product, bias);
+    LAUNCH(ctx, KERNEL("gemm.cl", "gemm_finish"), grid_for(&layout), ARG_STRUCT(layout),
+           arg_tensor(out), arg_tensor(product), arg_tensor(bias), arg_float(factor),
+           arg_int(accumulate));
 }

@@ -22,10 +22,19 @@ bool packed_left_is_by_rows(clamp_context *ctx);
 /* Widens `source` [batch..., h, w], of any type and strides, into `packed` and pads with zeros. */
 void packed_fill(clamp_tensor *packed, const clamp_tensor *source);
 
+/* The same for two, in one launch. */
+void packed_fill_both(clamp_tensor *first, const clamp_tensor *first_source, clamp_tensor *second,
+                      const clamp_tensor *second_source);
+
 /* product[b][row][column] = sum over k of left[b][k][row] * right[b][k][column], plus what it held
  * if accumulating. Their sizes are from packed_size. Padding along k
  * must be zero in both operands. */
 void packed_multiply(clamp_tensor *product, const clamp_tensor *left, const clamp_tensor *right,
                      bool accumulate);
+
+/* out = factor * product + bias, plus out if accumulating, rounded once. `product` is a view with
+ * out's shape. `bias` broadcasts to it, and may be NULL. */
+void packed_finish(clamp_tensor *out, const clamp_tensor *product, const clamp_tensor *bias,
+                   double factor, bool accumulate);
 
 #endif

@@ -37,7 +37,7 @@ static struct tuning tuning_of(struct tile_shape tile, bool for_cpu)
 {
     /* clang-format off */
     return (struct tuning){{
-        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = for_cpu ? tile.vwm : 16, [KWI] = for_cpu ? 1 : 2,
+        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = 16, [KWI] = for_cpu ? 1 : 2,
         [MWG] = (int64_t)tile.columns * tile.across, [MDIMA] = tile.across, [MDIMC] = tile.across,
         [NWG] = (int64_t)tile.rows * tile.down, [NDIMB] = tile.down, [NDIMC] = tile.down,
         [VWM] = tile.vwm, [VWN] = tile.vwn,

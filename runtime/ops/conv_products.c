@@ -113,6 +113,9 @@ static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp
     clamp_tensor **weights = pack_weights(plan, weight, true);
     if (!weights)
         return;
+    const clamp_tensor *biases =
+        bias ? tensor_reshape(tensor_alias(bias), SHAPE(plan->groups, plan->outputs, 1, 1, 1))
+             : NULL;
     FOR_STEPS (ctx, step, plan->tiles) {
         struct tile tile = tile_at(plan, step.index);
         int64_t width = padded_columns(ctx, tile.places);
@@ -123,8 +126,9 @@ static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp
                             unfolded(&tile, &tile.window, image, ROW_PER_TAP, width),
                             slice.index > 0);
         }
-        window_fold(&POINT_WINDOW, box_view(out, tile.out),
-                    columns_in(product, ROW_PER_TAP, &tile, plan->outputs, 1), bias, false);
+        packed_finish(box_view(out, tile.out),
+                      columns_in(product, ROW_PER_TAP, &tile, plan->outputs, 1).places, biases, 1,
+                      false);
     }
     free(weights);
 }
@@ -150,7 +154,7 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
             window_fold(
                 &tile.window, box_view(total, box),
                 columns_in(product, ROW_PER_TAP, &tile, box.shape.dims[CHANNEL_AXIS], plan->taps),
-                NULL, accumulate);
+                accumulate);
         }
     }
     free(weights);

@@ -38,6 +38,23 @@ static bool check_window(const struct op_call *call)
            op_fail(call, "a window holds at most %d elements. Pool in two steps", MAX_TAPS);
 }
 
+/* If cl/pool_strips.cl can do the work, divides it anew and returns true. */
+static bool divide_by_planes(const struct op_call *call, const clamp_tensor *image,
+                             const clamp_tensor *places, struct windows *w, struct grid *grid)
+{
+    enum { ELEMENTS_PER_ITEM = 1 << 14 };
+    const struct pool_attrs *attrs = call->attrs;
+    if (grid->count == 0 || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
+        w->stride[3] != 2 || w->places.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
+        return false;
+    int64_t planes = shape_product(image->shape, 0, FIRST_SPATIAL_AXIS);
+    w->image.reach = (int)tensor_count(image);
+    w->places.reach = (int)tensor_count(places);
+    w->span = (int)min64(max64(ELEMENTS_PER_ITEM / (w->image.reach / planes), 1), planes);
+    *grid = grid_items(ceil_div(planes, w->span));
+    return true;
+}
+
 static void pool_forward(struct op_call *call)
 {
     clamp_context *ctx = call->ctx;
@@ -53,8 +70,12 @@ static void pool_forward(struct op_call *call)
     struct windows windows;
     clamp_tensor *image = planes_of(call, call->in[0]), *out = planes_of(call, call->out);
     struct grid grid = window_grid(&attrs->window, image, out, TO_PLACES, &windows);
-    LAUNCH(ctx, KERNEL("pool.cl", "pool_forward"), grid, ARG_STRUCT(windows), arg_tensor(image),
-           arg_tensor(out), arg_tensor(call->saved[CHOSEN]), arg_int(attrs->kind));
+    if (divide_by_planes(call, image, out, &windows, &grid))
+        LAUNCH(ctx, KERNEL("pool_strips.cl", "pool_forward_strips"), grid, ARG_STRUCT(windows),
+               arg_tensor(image), arg_tensor(out), arg_tensor(call->saved[CHOSEN]));
+    else
+        LAUNCH(ctx, KERNEL("pool.cl", "pool_forward"), grid, ARG_STRUCT(windows), arg_tensor(image),
+               arg_tensor(out), arg_tensor(call->saved[CHOSEN]), arg_int(attrs->kind));
 }
 
 static void pool_backward(struct op_call *call)
@@ -67,9 +88,14 @@ static void pool_backward(struct op_call *call)
     clamp_tensor *total = planes_of(call, grad_total(call, 0, &accumulate));
     clamp_tensor *grad = planes_of(call, tensor_contiguous(call->grad));
     struct grid grid = window_grid(&attrs->window, total, grad, TO_IMAGE, &windows);
-    LAUNCH(call->ctx, KERNEL("pool.cl", "pool_backward"), grid, ARG_STRUCT(windows),
-           arg_tensor(total), arg_tensor(grad), arg_tensor(call->saved[CHOSEN]),
-           arg_int(attrs->kind), arg_int(accumulate));
+    if (!accumulate && divide_by_planes(call, total, grad, &windows, &grid))
+        LAUNCH(call->ctx, KERNEL("pool_strips.cl", "pool_backward_strips"), grid,
+               ARG_STRUCT(windows), arg_tensor(total), arg_tensor(grad),
+               arg_tensor(call->saved[CHOSEN]));
+    else
+        LAUNCH(call->ctx, KERNEL("pool.cl", "pool_backward"), grid, ARG_STRUCT(windows),
+               arg_tensor(total), arg_tensor(grad), arg_tensor(call->saved[CHOSEN]),
+               arg_int(attrs->kind), arg_int(accumulate));
 }
 
 #define POOL_OP(op_name)                                                                           \

@@ -41,7 +41,7 @@ static void unfold_backward(struct op_call *call)
     clamp_tensor *total = grad_total(call, 0, &accumulate);
     if (tensor_count(call->grad) > 0)
         window_fold(window, as_planes(total, 2, 1),
-                    as_columns(tensor_contiguous(call->grad), window, places), NULL, accumulate);
+                    as_columns(tensor_contiguous(call->grad), window, places), accumulate);
 }
 
 static const struct op unfold_op = {

@@ -45,16 +45,19 @@ clamp_tensor *as_planes(const clamp_tensor *tensor, int rank, int64_t groups);
 /* An element for each channel, tap and place: the view of the first tap, and the way to the next.
  */
 struct columns {
-    const clamp_tensor *places;
+    clamp_tensor *places;
     int64_t tap_stride;
 };
 
 /* Copies what each tap touches, or zero. */
 void window_unfold(const struct window *window, const clamp_tensor *image, struct columns columns);
 
-/* The reverse, which sums. `bias` is contiguous with a value per channel, or NULL. */
+/* The reverse, which sums. */
 void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
-                 const clamp_tensor *bias, bool accumulate);
+                 bool accumulate);
+
+/* With fewer rows in a plane, the kernels that build on cl/strips.h gain nothing. */
+enum { MIN_STRIP_ROWS = 4 };
 
 /* What a kernel writes. */
 enum window_direction {

@@ -77,71 +77,62 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
     return grid_items(phases * w->spans * ceil_div(w->channels, width));
 }
 
-static void merge_rows(struct side *side)
-{
-    side->size[3] *= side->size[2] * side->size[1];
-    side->size[2] = side->size[1] = 1;
-}
-
-static bool is_one_run(const struct side *side)
-{
-    return (side->size[2] == 1 || side->stride[2] == side->size[3]) &&
-           (side->size[1] == 1 || side->stride[1] == side->size[2] * side->size[3]);
-}
-
-static bool only_moves(const struct windows *w)
-{
-    bool moves = true;
-    for (int axis = 0; axis < WINDOW_AXES; axis++)
-        moves &= w->taps[axis] == 1 && w->stride[axis] == 1 && w->padding[axis] == 0 &&
-                 w->image.size[axis] == w->places.size[axis];
-    return moves;
-}
-
-/* If cl/conv_rows.cl can do the work, divides it anew and returns true. */
-static bool divide_by_rows(const clamp_tensor *columns, struct windows *w, struct grid *grid)
+/* If cl/conv_strips.cl can do the work, divides it anew and returns true. */
+static bool divide_into_strips(const clamp_context *ctx, struct windows *w, struct grid *grid)
 {
     enum { ELEMENTS_PER_ITEM = 1 << 13 };
-    if (grid->count == 0 || !columns->ctx->device->shape.for_cpu || columns->dtype != CLAMP_F32 ||
-        w->stride[3] != 1 || w->image.stride[3] != 1 || w->places.stride[3] != 1)
+    const struct side *image = &w->image, *places = &w->places;
+    if (grid->count == 0 || !ctx->device->shape.for_cpu || w->stride[3] != 1 ||
+        image->stride[3] != 1 || places->stride[3] != 1 ||
+        min64(image->size[3], places->size[3]) < WINDOW_CPU_WIDTH ||
+        places->size[2] < MIN_STRIP_ROWS)
         return false;
-    struct windows rows = *w;
-    if (only_moves(w) && is_one_run(&w->image) && is_one_run(&w->places)) {
-        merge_rows(&rows.image);
-        merge_rows(&rows.places);
-    }
-    if (min64(rows.image.size[3], rows.places.size[3]) < WINDOW_CPU_WIDTH)
-        return false;
-
-    int64_t images = w->image.size[0], taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
-    int64_t each = taps * w->places.size[1] * w->places.size[2] * w->places.size[3];
-    rows.span = (int)min64(max64(ELEMENTS_PER_ITEM / each, 1), images);
-    rows.spans = (int)ceil_div(images, rows.span);
-    *w = rows;
+    int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
+    int64_t each = taps * places->size[1] * places->size[2] * places->size[3];
+    w->span = (int)min64(max64(ELEMENTS_PER_ITEM / each, 1), image->size[0]);
+    w->spans = (int)ceil_div(image->size[0], w->span);
     *grid = grid_items((int64_t)w->channels * w->spans);
     return true;
 }
 
+/* A window of one element that takes in the whole image is a copy, unless it transposes. */
+static bool only_copies(const struct window *window, const clamp_tensor *image,
+                        const clamp_tensor *places)
+{
+    bool copies = clamp_ok(image->ctx) && shape_equal(image->shape, places->shape) &&
+                  places->strides[CHANNEL_AXIS] != 1;
+    for (int axis = 0; axis < SPATIAL_AXES; axis++)
+        copies &= window->kernel[axis] == 1 && window->stride[axis] == 1 && !window->padding[axis];
+    return copies;
+}
+
 void window_unfold(const struct window *window, const clamp_tensor *image, struct columns columns)
 {
+    if (only_copies(window, image, columns.places)) {
+        tensor_copy(columns.places, image);
+        return;
+    }
     struct windows windows;
     struct grid grid = window_grid(window, image, columns.places, TO_PLACES, &windows);
-    struct kernel_id kernel = divide_by_rows(columns.places, &windows, &grid)
-                                  ? KERNEL("conv_rows.cl", "conv_unfold_rows")
+    struct kernel_id kernel = divide_into_strips(image->ctx, &windows, &grid)
+                                  ? KERNEL("conv_strips.cl", "conv_unfold_strips")
                                   : KERNEL("conv.cl", "conv_unfold");
     LAUNCH(image->ctx, kernel, grid, ARG_STRUCT(windows), arg_tensor(image),
            arg_tensor(columns.places), arg_int(columns.tap_stride));
 }
 
 void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
-                 const clamp_tensor *bias, bool accumulate)
+                 bool accumulate)
 {
+    if (only_copies(window, image, columns.places)) {
+        (accumulate ? tensor_accumulate : tensor_copy)(image, columns.places);
+        return;
+    }
     struct windows windows;
     struct grid grid = window_grid(window, image, columns.places, TO_IMAGE, &windows);
-    struct kernel_id kernel = divide_by_rows(columns.places, &windows, &grid)
-                                  ? KERNEL("conv_rows.cl", "conv_fold_rows")
+    struct kernel_id kernel = divide_into_strips(image->ctx, &windows, &grid)
+                                  ? KERNEL("conv_strips.cl", "conv_fold_strips")
                                   : KERNEL("conv.cl", "conv_fold");
     LAUNCH(image->ctx, kernel, grid, ARG_STRUCT(windows), arg_tensor(image),
-           arg_tensor(columns.places), arg_int(columns.tap_stride), arg_tensor(bias),
-           arg_int(accumulate));
+           arg_tensor(columns.places), arg_int(columns.tap_stride), arg_int(accumulate));
 }

@@ -1,4 +1,4 @@
-/* Usage, devices and the benchmark. */
+/* Usage and devices. */
 #include "support/program.h"
 
 #include <sys/stat.h>
@@ -54,17 +54,4 @@ TEST(an_unwritable_cache_does_not_hide_the_device)
     snprintf(cache, sizeof cache, "XDG_CACHE_HOME=%s", write_temp_file("a file", "", 0, "", 0));
     struct outcome run = CLAMP(cache, "devices");
     CHECK(run.status == 0 && strstr(run.out, "<- chosen"));
-}
-
-TEST(the_benchmark_reports_each_type_beside_stock_clblast)
-{
-    struct outcome run = CLAMP("bench", "matmul", "--size", "33", "--json");
-    json_t *results = json_object_get(run.json, "results");
-    CHECKF(run.status == 0 && json_array_size(results) == 4, "%s", run.err);
-    double stock_ms = json_field(json_array_get(results, 0), "ms");
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        json_t *row = json_array_get(results, i);
-        CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6, 2 * 33 * 33 * 33, 1);
-        CHECK_NEAR(json_field(row, "times_stock") * json_field(row, "ms") / stock_ms, 1, 1e-6);
-    }
 }

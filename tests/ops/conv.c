@@ -85,6 +85,33 @@ LARGE_TEST(odd_shapes_and_settings)
     CHECK_CONV("fixed_weight", OPTS(.groups = 1), VAR(2, 2, 9), FIXED_IN(-1, 1, 3, 2, 3));
 }
 
+/* On a CPU, planes of 4 x 8 or more with a stride of 1 along rows have kernels of their own. */
+TEST(conv2d_in_strips)
+{
+    CHECK_CONV("strips", OPTS(.padding = D(1)), VAR(1, 2, 4, 11), VAR(2, 2, 3, 3));
+}
+
+static clamp_tensor *run_conv_twice(clamp_tensor **in, const void *args)
+{
+    return clamp_mul_scalar(clamp_add(run_conv(in, args), run_conv(in, args)), 0.5);
+}
+
+LARGE_TEST(strips_of_any_geometry)
+{
+    uint64_t random = 0;
+#define BELOW(limit) ((int64_t)random_between(&random, 0, limit))
+    for (int i = 0; i < 12; i++)
+        CHECK_CONV("strips",
+                   OPTS(.stride = D(1 + BELOW(3), 1), .padding = D(BELOW(4), BELOW(10)),
+                        .dilation = D(1 + BELOW(2), 1 + BELOW(2)), .groups = 1 + i % 2),
+                   VAR(1 + BELOW(2), 1 + i % 2, i ? 14 + BELOW(3) : 101, 12 + BELOW(6)),
+                   VAR(4, 1, 1 + BELOW(3), 1 + BELOW(3)), VAR(4));
+    CHECK_CONV("volume_strips", OPTS(.stride = D(2, 1, 1), .padding = D(1)), VAR(1, 1, 4, 4, 9),
+               VAR(2, 1, 3, 2, 3));
+    CHECK_OP("accumulating_strips", run_conv_twice, conv_reference, OPTS(.padding = D(1)),
+             {VAR(1, 2, 4, 11), VAR(2, 2, 3, 3)}, .inner_roundings = 1);
+}
+
 LARGE_TEST(empty_operands)
 {
     CHECK_CONV("no_images", OPTS(.groups = 1), VAR(0, 2, 5), VAR(3, 2, 2), VAR(3));
@@ -215,6 +242,7 @@ static struct array unfold_reference(const struct array *in, const void *args)
 TEST(unfold)
 {
     CHECK_UNFOLD("unfold", VAR(2, 3, 5, 6), D(2, 3), D(2, 1), D(1), D(1, 2));
+    CHECK_UNFOLD("strips", VAR(1, 2, 5, 10), D(2, 3));
     CHECK_UNFOLD("no_batch", VAR(9, 4, 4), D(2));
     CHECK_UNFOLD("one_patch", VAR(2, 9, 1, 1), D(1));
     CHECK_UNFOLD("no_images", VAR(0, 2, 4, 4), D(3));

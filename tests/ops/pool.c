@@ -63,6 +63,27 @@ TEST(max_pool)
     CHECK_POOL("dilated", MAX, VAR(2, 3, 5, 6), 3, D(2, 3, 2), D(1, 2, 2), D(1), D(2, 1, 3));
 }
 
+/* On a CPU, a stride of 2 along rows has kernels of its own. */
+TEST(max_pool_in_strips)
+{
+    CHECK_POOL("strips", MAX, VAR(1, 2, 8, 19), 2, D(3), D(2), D(1));
+}
+
+LARGE_TEST(max_pool_in_strips_of_any_geometry)
+{
+    uint64_t random = 0;
+#define BELOW(limit) ((int64_t)random_between(&random, 0, limit))
+    for (int i = 0; i < 24; i++) {
+        int64_t high = 1 + BELOW(3), wide = 1 + BELOW(4);
+        CHECK_POOL("strips", MAX, VAR(1 + BELOW(2), 2, i ? 16 + BELOW(4) : 70, 7 + BELOW(30)), 2,
+                   D(high, wide), D(1 + BELOW(3), 2),
+                   D(BELOW(2) * (high / 2), BELOW(2) * (wide / 2)), D(1 + BELOW(2), 1 + BELOW(2)),
+                   .ceil_mode = i % 2);
+    }
+    CHECK_POOL("volume_strips", MAX, VAR(1, 2, 5, 8, 9), 3, D(3, 2, 2), D(2), D(1, 0, 1));
+    CHECK_POOL("narrow_strips", MAX, VAR(3, 1, 9, 2), 2, D(2));
+}
+
 TEST(avg_pool)
 {
     CHECK_POOL("padded", AVERAGE, VAR(2, 3, 5, 6), 2, D(3), D(2), D(1), .ceil_mode = true);

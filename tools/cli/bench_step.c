@@ -48,7 +48,7 @@ static bool make_batch(struct step *step, int64_t batch)
         step->targets = random_classes(ctx, CLAMP_DIMS(batch), IMAGE_CLASSES);
     }
     int64_t count = clamp_tensor_count(step->inputs);
-    step->data = allocate(count, sizeof(float));
+    step->data = clamp_ok(ctx) ? allocate(count, sizeof(float)) : NULL;
     return step->data &&
            clamp_tensor_read(step->inputs, clamp_tensor_dtype(step->inputs), step->data, count);
 }

@@ -1,0 +1,46 @@
+/* That the benchmarks run, and that their figures agree with each other. Nothing here is timed. */
+#include "support/program.h"
+
+#define BENCH(...) CLAMP("bench", __VA_ARGS__, "--seconds", "0", "--json")
+
+static json_t *only_row(struct outcome run)
+{
+    json_t *rows = json_object_get(run.json, "results");
+    CHECKF(run.status == 0 && json_array_size(rows) == 1, "%s", run.err);
+    return json_array_get(rows, 0);
+}
+
+TEST(the_benchmark_reports_each_type_beside_stock_clblast)
+{
+    struct outcome run = BENCH("matmul", "--size", "33", "--layout", "tn");
+    json_t *results = json_object_get(run.json, "results");
+    CHECKF(run.status == 0 && json_array_size(results) == 4, "%s", run.err);
+    CHECK(json_field(run.json, "ceiling") > 0);
+    double stock_ms = json_field(json_array_get(results, 0), "ms");
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        json_t *row = json_array_get(results, i);
+        CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6, 2 * 33 * 33 * 33, 1);
+        CHECK_NEAR(json_field(row, "times_stock") * json_field(row, "ms") / stock_ms, 1, 1e-6);
+    }
+}
+
+TEST(a_step_counts_the_products_of_its_batch)
+{
+    json_t *row = only_row(BENCH("step", "--model", "mlp", "--batch", "3", "--precision", "bf16"));
+    double flops = 3 * (4 * 784 * 512 + 6 * 512 * 522.0);
+    CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6 / flops, 1, 1e-6);
+    CHECK(json_field(row, "peak_bytes") > 669706 * 18 && json_field(row, "first_step_seconds") > 0);
+}
+
+TEST(an_update_counts_the_bytes_that_it_moves)
+{
+    json_t *row =
+        only_row(BENCH("update", "--tensors", "5", "--values", "100", "--precision", "fp16"));
+    CHECK_NEAR(json_field(row, "gb_per_s") * json_field(row, "ms") * 1e6, 34 * 500, 0.01);
+}
+
+TEST(sizes_past_the_limits_are_refused)
+{
+    CHECK_EXIT(BENCH("matmul", "--rows", "2000000000", "--alone"), 1, "elements");
+    CHECK_EXIT(BENCH("step", "--batch", "2000000000", "--alone"), 1, "elements");
+}

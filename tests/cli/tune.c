@@ -1,0 +1,65 @@
+#include "support/program.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <time.h>
+
+/* A cache of our own for tunings, but the driver's usual one for kernels. */
+static void use_own_cache(void)
+{
+    const char *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    char driver_cache[4096];
+    snprintf(driver_cache, sizeof driver_cache, "%s%s/pocl/kcache",
+             base   ? base
+             : home ? home
+                    : "/tmp",
+             base ? "" : "/.cache");
+    setenv("POCL_CACHE_DIR", driver_cache, 0);
+    setenv("XDG_CACHE_HOME", temp_path("cache"), 1);
+}
+
+/* The next child of `parent` that is not `last`; 0 once the parent has ended. */
+static pid_t next_child(pid_t parent, pid_t last)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
+    for (;;) {
+        siginfo_t ended = {0};
+        char line[32] = "";
+        FILE *file = fopen(path, "r");
+        pid_t child = file && fgets(line, sizeof line, file) ? (pid_t)strtol(line, NULL, 10) : 0;
+        if (file)
+            fclose(file);
+        if (child > 0 && child != last)
+            return child;
+        if (waitid(P_PID, (id_t)parent, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
+            return 0;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+}
+
+TEST(the_search_survives_crashes_and_stores_what_worked)
+{
+    use_own_cache();
+    pid_t tuner = program_start("clamp", WORDS("tune", "--seconds", "1000", "--json"));
+    pid_t child = next_child(tuner, 0); /* the built-in tuning, which is spared */
+    while ((child = next_child(tuner, child)))
+        kill(child, SIGKILL);
+    struct outcome run = program_wait(tuner);
+    CHECK_EXIT(run, 0, "GFLOP/s", "crashed (Killed)", "s left");
+    const char *stored = json_string_value(json_object_get(run.json, "tuning"));
+    CHECK(stored && strcmp(stored, clamp_tuning_candidate(ctx, 0)) == 0);
+    CHECK(json_array_size(json_object_get(run.json, "tried")) > 9 &&
+          json_field(run.json, "gflops") > 0);
+}
+
+TEST(with_no_time_nothing_is_stored)
+{
+    use_own_cache();
+    CHECK_EXIT(CLAMP("tune", "--seconds", "0"), 1, "ran out of time", "none is stored");
+}
+
+TEST(a_tuning_that_breaks_a_rule_is_refused)
+{
+    CHECK_EXIT(CLAMP("tune", "--try", "VWM=3"), 1, "VWM and VWN must be");
+}
