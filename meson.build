@@ -28,6 +28,7 @@ libm = cc.find_library('m', required: false)
 threads = dependency('threads')
 
 public_includes = include_directories('include')
+install_subdir('include/clamp', install_dir: get_option('includedir'))
 
 subdir('cl')
 subdir('runtime')

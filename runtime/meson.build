@@ -154,6 +154,13 @@ libclamp = shared_library(
   link_whole: runtime,
   dependencies: runtime_dependencies,
   version: meson.project_version(),
+  install: true,
+)
+import('pkgconfig').generate(
+  libraries: ['-L${libdir}', '-lclamp'],
+  name: 'clamp',
+  description: 'Mixed-precision neural-network training on OpenCL',
+  version: meson.project_version(),
 )
 
 # Programs see the public headers and symbols. Only tests see the rest.

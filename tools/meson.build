@@ -26,6 +26,7 @@ clamp_program = executable(
   'cli/tune_trial.c',
   'cli/yardsticks.c',
   dependencies: [clamp_dep, clblast, opencl, jansson, libm],
+  install: true,
 )
 
 subdir('examples')
