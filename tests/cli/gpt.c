@@ -30,11 +30,13 @@ TEST(it_learns_the_alphabet)
     CHECK(json_field(run.json, "steps") == 15 * 4 && json_field(run.json, "loss") < 0.1);
 }
 
-TEST(text_and_both_forms_of_tokens_give_the_same_examples)
+TEST(text_and_all_forms_of_tokens_give_the_same_examples)
 {
     double loss = json_field(TINY("--text", write_alphabet(), "--steps", "0").json, "loss");
     const char *flat = write_tokens(CLAMP_DIMS(26 * TINY_POSITIONS + 1), 0, 'a');
     CHECK(json_field(TINY("--tokens", flat, "--steps", "0").json, "loss") == loss);
+    const char *one_row = write_tokens(CLAMP_DIMS(1, 26 * TINY_POSITIONS + 1), 0, 'a');
+    CHECK(json_field(TINY("--tokens", one_row, "--steps", "0").json, "loss") == loss);
     const char *rows = write_tokens(CLAMP_DIMS(26, TINY_POSITIONS + 1), TINY_POSITIONS, 'a');
     CHECK(json_field(TINY("--tokens", rows, "--steps", "0").json, "loss") == loss);
 }

@@ -80,6 +80,14 @@ TEST(bad_files_are_named)
     CHECK_EXIT(TRAIN("--log", "/dev/full"), 1, "cannot write the log", "No space");
 }
 
+TEST(images_of_bits_get_a_warning)
+{
+    const char *bits = temp_path("bits.npy");
+    clamp_npy_save(clamp_full(ctx, CLAMP_U8, CLAMP_DIMS(IMAGES, PIXELS), 1), bits);
+    CHECK_EXIT(TRAIN("--images", bits, "--steps", "0"), 0, "only 0 and 1", "as floats");
+    CHECK(!strstr(TRAIN("--steps", "0").err, "only 0 and 1"));
+}
+
 TEST(the_cnn_learns)
 {
     struct outcome run = TRAIN("--model", "cnn", "--epochs", "6", "--batch", "10", "--test-images",

@@ -30,6 +30,15 @@ static int32_t *integers_of(const clamp_array *array, const char *path, const ch
     return integers;
 }
 
+/* A file of booleans is read as such bytes too. */
+static bool holds_only_bits(const clamp_array *images)
+{
+    for (int64_t i = 0; i < images->count; i++)
+        if (element(images, i) > 1)
+            return false;
+    return true;
+}
+
 static bool check_images(const clamp_array *images, const char *path)
 {
     int64_t count = images->shape.count > 0 ? images->shape.values[0] : 0;
@@ -43,6 +52,10 @@ static bool check_images(const clamp_array *images, const char *path)
         return complain("%s holds wide integers, whose range is unknown. Save images as uint8, "
                         "which is divided by 255, or as floats, which stay as they are",
                         path);
+    if (images->dtype == CLAMP_U8 && holds_only_bits(images))
+        say("%s holds only 0 and 1, which are divided by 255 like any bytes. To keep them as they "
+            "are, save them as floats",
+            path);
     return true;
 }
 
@@ -100,6 +113,13 @@ static bool take_rows(struct dataset *data, const char *path, clamp_dims shape,
                     (long long)limits.positions + 1);
 }
 
+/* Tokenizers give one text as a single row, which is a sequence if it is too long to be an example.
+ */
+static bool has_rows(clamp_dims shape, struct token_limits limits)
+{
+    return shape.count == 2 && (shape.values[0] != 1 || shape.values[1] <= limits.positions + 1);
+}
+
 /* Reads to the end, so a pipe serves too. */
 static uint8_t *read_bytes(FILE *file, int64_t *count)
 {
@@ -149,7 +169,8 @@ bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *p
     if (ids && ids->shape.count > 2)
         complain("%s has %lld axes. Tokens take one, or two for [rows, length]", path,
                  (long long)ids->shape.count);
-    else if (ids && (ids->shape.count == 2 ? take_rows(data, path, ids->shape, limits)
+    else if (ids &&
+             (has_rows(ids->shape, limits) ? take_rows(data, path, ids->shape, limits)
                                            : cut_into_windows(data, path, ids->count, limits)))
         data->integers = integers_of(ids, path, "token", limits.vocabulary);
     clamp_array_free(&ids);

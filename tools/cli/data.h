@@ -33,8 +33,9 @@ struct token_limits {
     int64_t vocabulary, positions;
 };
 
-/* Each token's target is the next token. A text, or an array with one axis, is cut into windows of
- * SEQUENCE_LENGTH; the rows of an array with two axes are the examples. */
+/* Each token's target is the next token. A text, an array with one axis, or one long row is cut
+ * into windows of SEQUENCE_LENGTH; otherwise the rows of an array with two axes are the examples.
+ */
 bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
                        struct token_limits limits);
 bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *path,
