@@ -37,6 +37,7 @@ test_files = {
   'cli/basics': 'host',
   'cli/bench': 'host',
   'cli/gpt': 'host',
+  'cli/heal': 'host',
   'cli/inspect': 'host',
   'cli/resume': 'host',
   'cli/train': 'host',
