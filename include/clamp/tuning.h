@@ -1,9 +1,10 @@
 /* How matmul runs on a device. `clamp tune` searches with these calls; most programs need none.
  *
- * A tuning is a line of NAME=NUMBER words: the parameters of CLBlast's Xgemm kernel, and the size
- * of the blocks that it is given. A context starts with the tuning that was stored for its device
- * and driver, or else with a built-in one. Tunings differ in the order of sums, and so in the last
- * bits of results. */
+ * A tuning is a line of NAME=NUMBER words: the parameters of CLBlast's Xgemm kernel, the size
+ * of the blocks that it is given, and MMA, which is 1 to multiply 16-bit types on NVIDIA's tensor
+ * cores. No built-in tuning or candidate has MMA=1. A context starts with the tuning that was
+ * stored for its device and driver, or else with a built-in one. Tunings differ in the order of
+ * sums, and so in the last bits of results. */
 #ifndef CLAMP_TUNING_H
 #define CLAMP_TUNING_H
 
@@ -23,7 +24,11 @@ CLAMP_API const char *clamp_tuning_candidate(clamp_context *ctx, int index);
  */
 CLAMP_API bool clamp_tuning_set(clamp_context *ctx, const char *text);
 
-/* Keeps the context's tuning in the cache, for later contexts on the same device and driver. */
+/* Whether clamp_tuning_set would take `text`. A refusal is not an error. */
+CLAMP_API bool clamp_tuning_allows(clamp_context *ctx, const char *text);
+
+/* Keeps the context's tuning in the cache, for later contexts on the same model of device and
+ * driver. MMA=1 is kept only for this very card, and this version of the library. */
 CLAMP_API bool clamp_tuning_store(clamp_context *ctx);
 
 /* What multiplies matrices of this type, such as "CLBlast". It may compile and test kernels. */

@@ -89,7 +89,9 @@ static bool is_available(clamp_context *ctx)
 #endif
 }
 
+#define TEST_SIZE .test_size = {DOT_BLOCK_ROWS + 3, DOT_BLOCK_COLUMNS + 3, 2 * DOT_PACK_DEPTH + 5}
+
 const struct gemm_engine bf16_dot_engine = {"bf16-dot", 1u << CLAMP_BF16, run_natively,
-                                            is_available};
+                                            is_available, TEST_SIZE};
 const struct gemm_engine bf16_dot_emulated_engine = {"bf16-dot-emulated", 1u << CLAMP_BF16,
-                                                     run_emulated};
+                                                     run_emulated, TEST_SIZE};

@@ -20,9 +20,13 @@ struct gemm_engine {
     /* Whether the device has the instruction. NULL for a form that emulates it, so that the rest of
      * the kernel can be tested anywhere; CLAMP_MATMUL asks for that by name. */
     bool (*is_available)(clamp_context *ctx);
+
+    struct gemm_size test_size; /* past one tile, with ragged edges */
+    bool tests_layouts;         /* whether to test each of GEMM_LAYOUTS too */
 };
 
 extern const struct gemm_engine bf16_dot_engine, bf16_dot_emulated_engine;
+extern const struct gemm_engine mma_engine, mma_emulated_engine;
 
 static inline struct gemm_size gemm_size_of(const struct gemm *gemm)
 {
@@ -56,5 +60,11 @@ void gemm_in_parts(const struct gemm *gemm, struct cut (*find_cut)(const struct 
 
 /* Whether `run` gets two products of small integers exactly right. Waits for the device. */
 bool gemm_is_exact(clamp_context *ctx, gemm_fn *run, clamp_dtype dtype, struct gemm_size size);
+
+/* The same for operands that are views, with NaN after each aligned row. Bit 0 of `layout` stores a
+ * transposed, and bit 1 b. */
+enum { GEMM_LAYOUTS = 4 };
+bool gemm_is_exact_in(clamp_context *ctx, gemm_fn *run, clamp_dtype dtype, struct gemm_size size,
+                      int layout);
 
 #endif

@@ -7,11 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct gemm_engine *const engines[] = {&bf16_dot_engine, &bf16_dot_emulated_engine};
+static const struct gemm_engine *const engines[] = {&bf16_dot_engine, &bf16_dot_emulated_engine,
+                                                    &mma_engine, &mma_emulated_engine};
 _Static_assert(COUNT_OF(engines) <= MAX_ENGINES, "struct blas has a place for each engine");
-
-/* Past one tile of every engine, with ragged edges. */
-static const struct gemm_size TEST_SIZE = {67, 131, 37};
 
 static bool is_wanted(clamp_context *ctx, const struct gemm_engine *engine)
 {
@@ -33,6 +31,14 @@ static bool is_wanted(clamp_context *ctx, const struct gemm_engine *engine)
     return !engine->is_available && strcmp(asked, engine->name) == 0;
 }
 
+static bool is_exact(clamp_context *ctx, const struct gemm_engine *engine, clamp_dtype dtype)
+{
+    bool exact = gemm_is_exact(ctx, engine->run, dtype, engine->test_size);
+    for (int layout = 0; exact && engine->tests_layouts && layout < GEMM_LAYOUTS; layout++)
+        exact = gemm_is_exact_in(ctx, engine->run, dtype, engine->test_size, layout);
+    return exact;
+}
+
 /* An engine that does not build, or is wrong, is only passed over. */
 static bool passes_test(clamp_context *ctx, const struct gemm_engine *engine)
 {
@@ -40,7 +46,7 @@ static bool passes_test(clamp_context *ctx, const struct gemm_engine *engine)
     ctx->tolerated = CLAMP_ERROR_KERNEL;
     for (clamp_dtype dtype = CLAMP_F16; dtype <= CLAMP_BF16; dtype++)
         if (engine->dtypes >> dtype & 1)
-            exact = exact && gemm_is_exact(ctx, engine->run, dtype, TEST_SIZE);
+            exact = exact && is_exact(ctx, engine, dtype);
     ctx->tolerated = CLAMP_OK;
     bool builds = clamp_error(ctx) != CLAMP_ERROR_KERNEL;
     if (!builds)

@@ -1,6 +1,7 @@
 /* A context's tuning, and its place in the cache. */
 #include "blas/state.h"
 #include "device/cache.h"
+#include "device/card.h"
 
 #include <clamp/tuning.h>
 
@@ -16,16 +17,38 @@ static struct text cache_key(const struct device *device)
     return key;
 }
 
+/* CLBlast's parameters serve every card of a model, but the verdict on the tensor cores holds only
+ * for the card, the driver and the kernel that earned it. */
+static struct text verdict_key(const struct device *device)
+{
+    struct text key = cache_key(device);
+    text_add(&key, "\ntensor cores\n%s\n", clamp_version());
+    card_identify(device, &key);
+    return key;
+}
+
+static void apply_stored(struct tuning *tuning, const struct device *device, const char *key)
+{
+    size_t size = 0;
+    struct text why = {0};
+    char *stored = device->program_cache ? cache_load(key, &size) : NULL;
+    if (stored && size > 0 && stored[size - 1] == '\0')
+        tuning_parse(tuning, stored, device, &why);
+    free(stored);
+}
+
+static bool store(const char *key, const char *text)
+{
+    return cache_store(key, text, strlen(text) + 1);
+}
+
 struct tuning tuning_load(const struct device *device)
 {
     struct tuning tuning;
     tuning_candidate(device, 0, &tuning);
-    size_t size = 0;
-    struct text key = cache_key(device), why = {0};
-    char *stored = device->program_cache ? cache_load(key.chars, &size) : NULL;
-    if (stored && stored[size - 1] == '\0')
-        tuning_parse(&tuning, stored, device, &why);
-    free(stored);
+    struct text key = cache_key(device), verdict = verdict_key(device);
+    apply_stored(&tuning, device, key.chars);
+    apply_stored(&tuning, device, verdict.chars);
     return tuning;
 }
 
@@ -50,6 +73,13 @@ const char *clamp_tuning_candidate(clamp_context *ctx, int index)
     return exists ? as_string(ctx, &tuning) : NULL;
 }
 
+bool clamp_tuning_allows(clamp_context *ctx, const char *text)
+{
+    struct tuning tuning = *tuning_for(ctx);
+    struct text why = {0};
+    return clamp_ok(ctx) && text && tuning_parse(&tuning, text, ctx->device, &why);
+}
+
 bool clamp_tuning_set(clamp_context *ctx, const char *text)
 {
     struct blas *blas = blas_state(ctx);
@@ -65,11 +95,15 @@ bool clamp_tuning_set(clamp_context *ctx, const char *text)
 
 bool clamp_tuning_store(clamp_context *ctx)
 {
-    const char *text = clamp_tuning_get(ctx);
-    if (!text)
+    const struct blas *blas = blas_state(ctx);
+    if (!blas)
         return false;
-    struct text key = cache_key(ctx->device);
-    return cache_store(key.chars, text, strlen(text) + 1) ||
+    struct tuning for_model = blas->tuning;
+    for_model.of[MMA] = 0;
+    struct text text = {0}, key = cache_key(ctx->device), verdict = verdict_key(ctx->device);
+    tuning_print(&for_model, &text);
+    return (store(key.chars, text.chars) &&
+            store(verdict.chars, blas->tuning.of[MMA] ? "MMA=1" : "MMA=0")) ||
            fail(ctx, CLAMP_ERROR_FILE,
                 "the tuning cannot be stored: the folder libclamp under $XDG_CACHE_HOME or "
                 "~/.cache is not writable");

@@ -8,12 +8,13 @@
  * With GEMMK 0 it reads the left operand as [depth][rows], and with GEMMK 1 as [rows][depth].
  *
  * Then ours: one call takes about SIDE rows and columns, and DEPTH terms of each sum. The kernel
- * does no blocking of its own, and on a CPU larger operands halve its speed. */
+ * does no blocking of its own, and on a CPU larger operands halve its speed. MMA 1 sends
+ * 16-bit products to the tensor cores instead. */
 /* clang-format off */
 #define TUNING_FIELDS(FIELD) \
     FIELD(GEMMK) FIELD(KREG) FIELD(KWG) FIELD(KWI) FIELD(MDIMA) FIELD(MDIMC) FIELD(MWG) \
     FIELD(NDIMB) FIELD(NDIMC) FIELD(NWG) FIELD(SA) FIELD(SB) FIELD(STRM) FIELD(STRN) FIELD(VWM) \
-    FIELD(VWN) FIELD(SIDE) FIELD(DEPTH)
+    FIELD(VWN) FIELD(SIDE) FIELD(DEPTH) FIELD(MMA)
 /* clang-format on */
 
 #define TUNING_ENUM(name) name,

@@ -2,6 +2,9 @@
  * breaks one gives wrong products and reports success. */
 #include "blas/tuning.h"
 
+#include "device/card.h"
+#include "gemm_mma_types.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +21,8 @@ void tuning_print(const struct tuning *tuning, struct text *text)
 
 static bool is_switch(int field)
 {
-    return field == GEMMK || field == SA || field == SB || field == STRM || field == STRN;
+    return field == GEMMK || field == SA || field == SB || field == STRM || field == STRN ||
+           field == MMA;
 }
 
 static bool read_word(struct tuning *tuning, const char *word, size_t length, struct text *why)
@@ -50,7 +54,7 @@ static bool is_vector_width(int64_t width)
     return width <= 16 && (width & (width - 1)) == 0;
 }
 
-static const char *broken_rule(const int64_t *of, const clamp_device_info *device)
+static const char *broken_rule(const int64_t *of, const struct device *device)
 {
     int64_t lanes = of[MDIMC] * of[NDIMC];
     int64_t local_floats = of[KWG] * (of[SA] * of[MWG] + of[SB] * of[NWG]);
@@ -68,8 +72,12 @@ static const char *broken_rule(const int64_t *of, const clamp_device_info *devic
     if (of[GEMMK] &&
         (of[MWG] != of[NWG] || of[VWN] != 1 || of[SA] || of[SB] || of[STRM] || of[STRN]))
         return "GEMMK 1 needs MWG = NWG, VWN 1, and SA, SB, STRM and STRN 0";
-    if (lanes > device->max_work_group || (uint64_t)local_floats * 4 > device->local_memory_bytes)
+    if (lanes > device->info->max_work_group ||
+        (uint64_t)local_floats * 4 > device->info->local_memory_bytes)
         return "its work-group or local memory is too large for this device";
+    if (of[MMA] && (card_generation(device) < 8 || device->shape.lanes != MMA_LANES))
+        return "MMA 1 needs an NVIDIA card of compute capability 8.0 or more, and GPU-shaped "
+               "kernels";
     return NULL;
 }
 
@@ -83,7 +91,7 @@ bool tuning_parse(struct tuning *tuning, const char *text, const struct device *
             return false;
         text += length;
     }
-    const char *rule = broken_rule(changed.of, device->info);
+    const char *rule = broken_rule(changed.of, device);
     if (rule)
         text_add(why, "%s", rule);
     else

@@ -1,5 +1,7 @@
 #include "support/program.h"
 
+#include "../../tools/cli/tune_verdict.h"
+
 #include <signal.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -62,4 +64,28 @@ TEST(with_no_time_nothing_is_stored)
 TEST(a_tuning_that_breaks_a_rule_is_refused)
 {
     CHECK_EXIT(CLAMP("tune", "--try", "VWM=3"), 1, "VWM and VWN must be");
+}
+
+TEST(tensor_cores_are_refused_on_a_device_without_them)
+{
+    CHECK_EXIT(CLAMP("CLAMP_KERNELS=gpu", "tune", "--try", "MMA=1", "--device", "cpu"), 1,
+               "compute capability 8.0");
+}
+
+TEST(tensor_cores_must_be_right_and_faster_in_both_types)
+{
+    static const struct {
+        struct tensor_cores cores;
+        double clblast;
+        const char *verdict;
+    } cases[] = {
+        {{true, 400, 300}, 100, "on"},        {{false, 400, 300}, 100, "absent"},
+        {{true, 0, 300}, 100, "failed"},      {{true, 400, 0}, 100, "failed"},
+        {{true, 400, NAN}, 100, "failed"},    {{true, 101, 300}, 100, "not faster"},
+        {{true, 400, 90}, 100, "not faster"}, {{true, 400, 300}, 0, "not faster"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        CHECKF(strcmp(verdict_name(verdict_on(cases[i].cores, cases[i].clblast)),
+                      cases[i].verdict) == 0,
+               "case %zu", i);
 }

@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "flags.h"
 #include "tune_trial.h"
+#include "tune_verdict.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -11,11 +12,11 @@
 
 enum { MAX_TUNING = 512 };
 
-/* Timings are noisy, so a candidate must win by this much, and then win again. */
-#define MARGIN 1.02
-
 /* The share of the time that goes to kernel shapes. The rest is for block sizes and the rematch. */
 #define SHAPES_SHARE 0.75
+
+/* The most that each trial of the tensor cores may take, out of that share. */
+#define TENSOR_CORES_SHARE 0.25
 
 struct entry {
     char tuning[MAX_TUNING];
@@ -26,28 +27,48 @@ struct search {
     char device[16];
     double deadline;
     struct entry built_in, best;
+    struct tensor_cores cores;
     json_t *tried;
 };
 
-static struct entry measure(struct search *search, const char *tuning, double deadline)
+static struct entry measure_in(struct search *search, const char *tuning, const char *precision,
+                               double deadline)
 {
     struct entry entry = {0};
     snprintf(entry.tuning, sizeof entry.tuning, "%s", tuning);
-    const char *words[] = {"tune", "--try", tuning, "--device", search->device, "--json", NULL};
+    const char *words[] = {"tune",     "--try",        tuning,   "--precision", precision,
+                           "--device", search->device, "--json", NULL};
     struct child_result child = run_child(words, deadline - seconds_now());
     entry.gflops = json_number_value(json_object_get(child.json, "gflops"));
     json_decref(child.json);
 
     char outcome[sizeof child.failure];
     snprintf(outcome, sizeof outcome, "%.1f GFLOP/s", entry.gflops);
-    say("%zu: %s; %.0f s left\n  %s", json_array_size(search->tried) + 1,
+    say("%zu, %s: %s; %.0f s left\n  %s", json_array_size(search->tried) + 1, precision,
         *child.failure ? child.failure : outcome, fmax(search->deadline - seconds_now(), 0),
         tuning);
     json_array_append_new(search->tried,
-                          json_pack("{so so so}", "tuning", json_text(tuning), "gflops",
+                          json_pack("{so ss so so}", "tuning", json_text(tuning), "precision",
+                                    precision, "gflops",
                                     json_figure(*child.failure ? NAN : entry.gflops), "failure",
                                     *child.failure ? json_text(child.failure) : json_null()));
     return entry;
+}
+
+static struct entry measure(struct search *search, const char *tuning, double deadline)
+{
+    return measure_in(search, tuning, "fp16", deadline);
+}
+
+static void try_tensor_cores(struct search *search, double seconds)
+{
+    search->cores.fp16 =
+        measure_in(search, TENSOR_CORES_ON, "fp16", fmin(seconds_now() + seconds, search->deadline))
+            .gflops;
+    if (search->cores.fp16 > 0)
+        search->cores.bf16 = measure_in(search, TENSOR_CORES_ON, "bf16",
+                                        fmin(seconds_now() + seconds, search->deadline))
+                                 .gflops;
 }
 
 static void challenge(struct search *search, const char *tuning, double deadline)
@@ -76,6 +97,9 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
     search->deadline = start + seconds;
     search->best = search->built_in =
         measure(search, clamp_tuning_candidate(ctx, 0), search->deadline);
+    search->cores.present = clamp_tuning_allows(ctx, TENSOR_CORES_ON);
+    if (search->cores.present)
+        try_tensor_cores(search, TENSOR_CORES_SHARE * seconds);
     const char *candidate;
     for (int i = 1; (candidate = clamp_tuning_candidate(ctx, i)); i++)
         challenge(search, candidate, start + SHAPES_SHARE * seconds);
@@ -91,6 +115,19 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
     }
 }
 
+static void store(const struct search *search, clamp_context *ctx, enum verdict verdict)
+{
+    if (!clamp_tuning_set(ctx, search->best.tuning) ||
+        !clamp_tuning_set(ctx, verdict == CORES_ON ? TENSOR_CORES_ON : "MMA=0") ||
+        !clamp_tuning_store(ctx))
+        return;
+    printf("stored a tuning of %.1f GFLOP/s; the built-in one gave %.1f\n%s\n", search->best.gflops,
+           search->built_in.gflops, clamp_tuning_get(ctx));
+    if (verdict != CORES_ABSENT)
+        printf("tensor cores: %s (%.1f GFLOP/s in fp16, %.1f in bf16)\n", verdict_name(verdict),
+               search->cores.fp16, search->cores.bf16);
+}
+
 static json_t *tune(clamp_context *ctx, double seconds)
 {
     struct search search = {.tried = json_array()};
@@ -98,20 +135,22 @@ static json_t *tune(clamp_context *ctx, double seconds)
     say("tuning matmul on %s for at most %.0f s. Keep the machine quiet",
         clamp_context_device(ctx)->name, seconds);
     run_search(&search, ctx, seconds);
+    enum verdict verdict = verdict_on(search.cores, search.best.gflops);
     if (search.best.gflops == 0)
         complain("no tuning worked in %.0f s, so none is stored. Allow more --seconds", seconds);
-    else if (clamp_tuning_set(ctx, search.best.tuning) && clamp_tuning_store(ctx))
-        printf("stored a tuning of %.1f GFLOP/s; the built-in one gave %.1f\n%s\n",
-               search.best.gflops, search.built_in.gflops, search.best.tuning);
-    return json_pack("{so so so so so}", "device", json_text(clamp_context_device(ctx)->name),
-                     "tuning", json_text(search.best.tuning), "gflops",
+    else
+        store(&search, ctx, verdict);
+    const char *stored = search.best.gflops > 0 ? clamp_tuning_get(ctx) : NULL;
+    return json_pack("{so so so so ss so}", "device", json_text(clamp_context_device(ctx)->name),
+                     "tuning", json_text(stored ? stored : ""), "gflops",
                      json_figure(search.best.gflops), "built_in_gflops",
-                     json_figure(search.built_in.gflops), "tried", search.tried);
+                     json_figure(search.built_in.gflops), "tensor_cores", verdict_name(verdict),
+                     "tried", search.tried);
 }
 
-static json_t *try_one(clamp_context *ctx, const char *tuning)
+static json_t *try_one(clamp_context *ctx, const char *tuning, clamp_dtype dtype)
 {
-    double gflops = try_tuning(ctx, tuning);
+    double gflops = try_tuning(ctx, tuning, dtype);
     if (!isnan(gflops))
         printf("%.1f GFLOP/s with %s\n", gflops, clamp_tuning_get(ctx));
     return json_pack("{so}", "gflops", json_figure(gflops));
@@ -121,10 +160,12 @@ int command_tune(int argc, char **argv)
 {
     const char *device = NULL, *tuning = NULL;
     double seconds = 180;
+    int precision = CLAMP_F16;
     bool json = false;
     const struct flag flags[] = {
         {"--seconds", "X", "the time to search for (default 180)", .number = &seconds},
         {"--try", "TUNING", "only check and time these NAME=NUMBER words", .text = &tuning},
+        {"--precision", "fp32|fp16|bf16", "of --try (default fp16)", .choice = &precision},
         DEVICE_FLAG(&device),
         JSON_FLAG(&json),
         {0},
@@ -133,6 +174,8 @@ int command_tune(int argc, char **argv)
     if (!parse_flags("tune", flags, argc, argv, &status))
         return status;
     clamp_context *ctx = open_context(device, 0, false);
-    json_t *result = !clamp_ok(ctx) ? NULL : tuning ? try_one(ctx, tuning) : tune(ctx, seconds);
+    json_t *result = !clamp_ok(ctx) ? NULL
+                     : tuning       ? try_one(ctx, tuning, (clamp_dtype)precision)
+                                    : tune(ctx, seconds);
     return finish(&ctx, result, json);
 }

@@ -1,9 +1,11 @@
 #include "tune_trial.h"
 
 #include "timing.h"
+#include "tune_verdict.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define SECONDS_PER_SHAPE 0.25
 
@@ -69,9 +71,19 @@ static bool is_right(clamp_tensor *operands[2], struct product_shape shape)
                              (long long)shape.columns, (long long)shape.depth);
 }
 
-double try_tuning(clamp_context *ctx, const char *tuning)
+/* The library passes over an engine that fails its first test, and CLBlast would be timed instead.
+ */
+static bool takes_its_path(clamp_context *ctx, clamp_dtype dtype)
 {
-    if (!clamp_tuning_set(ctx, tuning))
+    const char *path = clamp_matmul_path(ctx, dtype), *tuning = clamp_tuning_get(ctx);
+    return path && tuning &&
+           (!strstr(tuning, TENSOR_CORES_ON) || strcmp(path, "mma") == 0 ||
+            complain("the tensor-core kernel does not build or is wrong, or CLAMP_MATMUL is set"));
+}
+
+double try_tuning(clamp_context *ctx, const char *tuning, clamp_dtype dtype)
+{
+    if (!clamp_tuning_set(ctx, tuning) || !takes_its_path(ctx, dtype))
         return NAN;
     int64_t factor = clamp_context_device(ctx)->kind == CLAMP_DEVICE_GPU ? GPU_FACTOR : 1;
     size_t count = COUNT_OF(shapes);
@@ -81,7 +93,7 @@ double try_tuning(clamp_context *ctx, const char *tuning)
                                       factor * shapes[i].depth, shapes[i].layout};
         clamp_tensor *operands[2];
         clamp_scope_begin(ctx, NULL);
-        product_operands(operands, ctx, shape, CLAMP_F16);
+        product_operands(operands, ctx, shape, dtype);
         double seconds = product_seconds(operands, SECONDS_PER_SHAPE);
         log_sum += is_right(operands, shape) ? log(product_flops(shape) / seconds / 1e9) : NAN;
         clamp_scope_end(ctx, NULL);

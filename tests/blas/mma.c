@@ -1,0 +1,344 @@
+/* The tensor-core engine with its instructions emulated, and with the real ones too where the card
+ * has them. */
+#include "support/test.h"
+
+#include "blas/engine.h"
+#include "blas/state.h"
+#include "device/sources.h"
+#include "gemm_mma_types.h"
+
+/* The engine exists only in this shape. */
+__attribute__((constructor)) static void prefer_the_gpu_shape(void)
+{
+    setenv("CLAMP_KERNELS", "gpu", 0);
+}
+
+/* In the other shape, all that there is to test is the refusal. */
+static bool is_refused(void)
+{
+    if (ctx->device->shape.lanes == MMA_LANES)
+        return false;
+    gemm_is_exact(ctx, mma_emulated_engine.run, CLAMP_F16, (struct gemm_size){1, 1, 1});
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "CLAMP_KERNELS=gpu");
+    return true;
+}
+
+/* 1 for the emulation alone, 2 with the real instructions. */
+static int forms_here(void)
+{
+    return is_refused() ? 0 : 1 + clamp_tuning_allows(ctx, "MMA=1");
+}
+
+/* ---- The instructions, one at a time ---- */
+
+/* Lane i copies `counts[i]` elements to chunk i, and names chunk `rows[i]` to ldmatrix. */
+static const char PROBE[] =
+    "kernel void probe(const global ushort *source, const global int *counts,\n"
+    "                  const global int *rows, const global uint4 *a, const global uint2 *b,\n"
+    "                  int shift, int waits, int dtype, global uint4 *out, global uint *scratch)\n"
+    "{\n"
+    "    local uint4 chunks[MMA_LANES];\n"
+    "    const int i = lane_index();\n"
+    "    machine m;\n"
+    "    machine_start(&m, scratch);\n"
+    "    copy_async(&m, chunks, i, source + 8 * i + shift, counts[i]);\n"
+    "    if (waits)\n"
+    "        wait_for_copies(&m, chunks);\n"
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n"
+    "    out[i] = chunks[i];\n"
+    "    out[MMA_LANES + i] = load_matrices(&m, chunks, rows[i], false);\n"
+    "    out[2 * MMA_LANES + i] = load_matrices(&m, chunks, rows[i], true);\n"
+    "    out[3 * MMA_LANES + i] = as_uint4(multiply_add(&m, a[i], b[i], (float4)(1, 2, 3, 4), "
+    "dtype));\n"
+    "}\n";
+
+enum { WARP = 32, POISON = 0x7fff };
+
+struct probe {
+    uint16_t source[MMA_LANES + 1][8], a[MMA_LANES][8], b[MMA_LANES][4];
+    int32_t counts[MMA_LANES], rows[MMA_LANES];
+    int shift;
+    bool skips_the_wait;
+    struct {
+        uint16_t copied[MMA_LANES][8], plain[MMA_LANES][8], transposed[MMA_LANES][8];
+        float sums[MMA_LANES][4];
+    } out;
+};
+
+static struct probe new_probe(void)
+{
+    struct probe probe = {0};
+    for (int lane = 0; lane < MMA_LANES; lane++) {
+        probe.counts[lane] = 8;
+        probe.rows[lane] = (lane * 37 + 11) % MMA_LANES;
+        for (int i = 0; i < 8; i++)
+            probe.source[lane][i] = (uint16_t)(1 + 8 * lane + i);
+    }
+    return probe;
+}
+
+static struct arg bytes(const void *data, size_t size)
+{
+    clamp_tensor *tensor = tensor_new(ctx, CLAMP_U8, SHAPE((int64_t)size));
+    tensor_upload(tensor, data);
+    return arg_whole(tensor);
+}
+
+#define BYTES(array) bytes(array, sizeof(array))
+
+static void run_probe(struct probe *probe, bool real, clamp_dtype dtype)
+{
+    /* A prelude comes before its file, so the headers are assembled into it. */
+    char *common = source_assemble(ctx, "", "common.h");
+    char *types = source_assemble(ctx, common, "gemm_mma_types.h");
+    char *headers = source_assemble(ctx, types, real ? "gemm_mma_ptx.h" : "gemm_mma_emulated.h");
+    size_t size = strlen(headers) + sizeof PROBE;
+    char *prelude = malloc(size);
+    snprintf(prelude, size, "%s%s", headers, PROBE);
+    clamp_tensor *out = tensor_new(ctx, CLAMP_U8, SHAPE(sizeof probe->out));
+    LAUNCH(ctx, ((struct kernel_id){"gemm_mma_types.h", "probe", prelude}), grid_teams(1),
+           BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows), BYTES(probe->a),
+           BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait), arg_int(dtype),
+           arg_whole(out),
+           arg_whole(tensor_new(ctx, CLAMP_I32, SHAPE(MMA_LANES, MMA_SHOWN_WORDS))));
+    CHECK(tensor_download(out, &probe->out));
+    free(common);
+    free(types);
+    free(headers);
+    free(prelude);
+}
+
+/* Layouts as CUTLASS tabulates them (cute/atom/mma_traits_sm80.hpp and copy_traits_sm75.hpp), which
+ * is not how the emulation works them out: each step of lane % 4, of lane / 4, and of each bit of
+ * an element's number moves so far through the matrix. */
+struct fragment_layout {
+    int lane_low, lane_high, element_bits[3];
+};
+
+static const struct fragment_layout A_LAYOUT = {32, 1, {16, 8, 128}}; /* row + 16 * term */
+static const struct fragment_layout B_LAYOUT = {16, 1, {8, 64}};      /* column + 8 * term */
+static const struct fragment_layout C_LAYOUT = {32, 1, {16, 8}};      /* row + 16 * column */
+static const struct fragment_layout PLAIN = {2, 8, {1, 64, 128}};     /* column + 8 * naming lane */
+static const struct fragment_layout TRANSPOSED = {16, 1, {8, 64, 128}};
+
+static int position(struct fragment_layout layout, int lane, int element)
+{
+    int at = lane % 4 * layout.lane_low + lane % WARP / 4 * layout.lane_high;
+    for (int bit = 0; bit < 3; bit++)
+        at += (element >> bit & 1) * layout.element_bits[bit];
+    return at;
+}
+
+static uint16_t loaded(const struct probe *probe, struct fragment_layout layout, int lane,
+                       int element)
+{
+    int at = position(layout, lane, element);
+    return probe->source[probe->rows[lane / WARP * WARP + at / 8]][at % 8];
+}
+
+TEST(ldmatrix_has_the_hardwares_layout)
+{
+    for (int real = 0; real < forms_here(); real++) {
+        struct probe probe = new_probe();
+        run_probe(&probe, real, CLAMP_F16);
+        int wrong = 0;
+        for (int lane = 0; lane < MMA_LANES; lane++)
+            for (int i = 0; i < 8; i++)
+                wrong += probe.out.plain[lane][i] != loaded(&probe, PLAIN, lane, i) ||
+                         probe.out.transposed[lane][i] != loaded(&probe, TRANSPOSED, lane, i);
+        CHECK_EQ(wrong, 0);
+    }
+}
+
+/* Whole numbers from -8 to 7. */
+static int integer_at(int64_t index)
+{
+    return (int)(hash_bytes(&index, sizeof index) >> 20 & 15) - 8;
+}
+
+static uint16_t bits_of(float value, clamp_dtype dtype)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if (dtype == CLAMP_BF16 || value == 0)
+        return (uint16_t)(bits >> 16);
+    return (uint16_t)((bits >> 16 & 0x8000) | (((bits & 0x7fffffff) >> 13) - (112 << 10)));
+}
+
+static void check_mma(bool real, clamp_dtype dtype)
+{
+    enum { OF_B = 256, PER_WARP = 512 };
+    struct probe probe = new_probe();
+    for (int lane = 0; lane < MMA_LANES; lane++) {
+        int first = lane / WARP * PER_WARP;
+        for (int i = 0; i < 8; i++)
+            probe.a[lane][i] =
+                bits_of((float)integer_at(first + position(A_LAYOUT, lane, i)), dtype);
+        for (int i = 0; i < 4; i++)
+            probe.b[lane][i] =
+                bits_of((float)integer_at(first + OF_B + position(B_LAYOUT, lane, i)), dtype);
+    }
+    run_probe(&probe, real, dtype);
+    int wrong = 0;
+    for (int lane = 0; lane < MMA_LANES; lane++) {
+        for (int i = 0; i < 4; i++) {
+            int first = lane / WARP * PER_WARP, at = position(C_LAYOUT, lane, i), sum = 1 + i;
+            for (int k = 0; k < 16; k++)
+                sum += integer_at(first + at % 16 + 16 * k) *
+                       integer_at(first + OF_B + at / 16 + 8 * k);
+            wrong += probe.out.sums[lane][i] != (float)sum;
+        }
+    }
+    CHECK_EQ(wrong, 0);
+}
+
+TEST(mma_has_the_hardwares_layout)
+{
+    for (int real = 0; real < forms_here(); real++) {
+        check_mma(real, CLAMP_F16);
+        check_mma(real, CLAMP_BF16);
+    }
+}
+
+TEST(a_short_copy_ends_in_zeros)
+{
+    for (int real = 0; real < forms_here(); real++) {
+        struct probe probe = new_probe();
+        for (int lane = 0; lane < MMA_LANES; lane++)
+            probe.counts[lane] = lane % 9;
+        run_probe(&probe, real, CLAMP_F16);
+        int wrong = 0;
+        for (int lane = 0; lane < MMA_LANES; lane++)
+            for (int i = 0; i < 8; i++)
+                wrong += probe.out.copied[lane][i] != (i < lane % 9 ? probe.source[lane][i] : 0);
+        CHECK_EQ(wrong, 0);
+    }
+}
+
+TEST(the_emulation_poisons_what_hardware_would_punish)
+{
+    if (is_refused())
+        return;
+    struct probe unwaited = new_probe(), misaligned = new_probe(), conflicting = new_probe();
+    unwaited.skips_the_wait = true;
+    run_probe(&unwaited, false, CLAMP_F16);
+    CHECK_EQ(unwaited.out.copied[5][3], POISON);
+    misaligned.shift = 4;
+    run_probe(&misaligned, false, CLAMP_F16);
+    CHECK_EQ(misaligned.out.copied[5][3], POISON);
+    conflicting.rows[9] = conflicting.rows[8] ^ 8; /* two rows of the second matrix share banks */
+    run_probe(&conflicting, false, CLAMP_F16);
+    CHECK(conflicting.out.plain[0][0] != POISON && conflicting.out.plain[0][2] == POISON);
+}
+
+/* ---- Products ---- */
+
+enum lie { BY_ROWS, BY_COLUMNS, GAPPED, SHIFTED, BROADCAST, LIES };
+
+/* Whole numbers in a view with NaN all round it, and a copy of them on the host. */
+struct matrix {
+    clamp_tensor *view;
+    double *values;
+};
+
+static struct matrix integers(clamp_dtype dtype, struct shape shape, enum lie lie, int seed)
+{
+    int64_t height = shape.dims[lie == BY_COLUMNS ? 2 : 1],
+            width = shape.dims[lie == BY_COLUMNS ? 1 : 2];
+    int64_t step = lie == GAPPED ? 2 : 1, batches = lie == BROADCAST ? 1 : shape.dims[0];
+    int64_t pitch = lie == BROADCAST ? width : round_up(step * width + 1, MMA_CHUNK);
+    int64_t count = batches * height * pitch, first = lie == SHIFTED;
+    float *stored = malloc((size_t)count * sizeof *stored);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t at = i % pitch - first;
+        stored[i] =
+            at >= 0 && at % step == 0 && at / step < width ? (float)integer_at(4 * i + seed) : NAN;
+    }
+    clamp_tensor *whole = tensor_new(ctx, CLAMP_F32, SHAPE(batches, height, pitch));
+    tensor_upload(whole, stored);
+    free(stored);
+    clamp_tensor *view = tensor_slice(tensor_as(whole, dtype), 2, first, width, step);
+    view = tensor_expand(lie == BY_COLUMNS ? tensor_transpose(view, 1, 2) : view, shape);
+    return (struct matrix){view, values_of(view)};
+}
+
+/* The variant chooses the types, how each tensor lies, the bias and whether to accumulate. */
+static void check_product(bool real, int64_t batches, struct gemm_size size, int variant)
+{
+    clamp_scope_begin(ctx, NULL);
+    clamp_dtype dtype = variant % 2 ? CLAMP_BF16 : CLAMP_F16,
+                out_dtype = variant % 3 ? dtype : CLAMP_F32;
+    struct shape shape = SHAPE(batches, size.rows, size.columns);
+    struct matrix a = integers(dtype, SHAPE(batches, size.rows, size.depth), variant % LIES, 0);
+    struct matrix b =
+        integers(dtype, SHAPE(batches, size.depth, size.columns), variant / LIES % LIES, 1);
+    struct matrix out = integers(out_dtype, shape, variant % BROADCAST, 2);
+    struct matrix bias = integers(CLAMP_F32, SHAPE(1, 1, size.columns), BY_ROWS, 3);
+    struct gemm gemm = {out.view,      a.view,
+                        b.view,        variant % 4 == 2 ? NULL : tensor_expand(bias.view, shape),
+                        .factor = 0.5, .accumulate = variant % 7 < 3};
+    (real ? mma_engine : mma_emulated_engine).run(&gemm);
+
+    double *actual = values_of(out.view);
+    int wrong = 0;
+    for (int64_t i = 0; i < shape_count(shape); i++) {
+        int64_t column = i % size.columns, row = i / size.columns, batch = row / size.rows;
+        double sum = 0;
+        for (int64_t k = 0; k < size.depth; k++)
+            sum += a.values[row * size.depth + k] *
+                   b.values[(batch * size.depth + k) * size.columns + column];
+        sum = gemm.factor * sum + (gemm.bias ? bias.values[column] : 0) +
+              (gemm.accumulate ? out.values[i] : 0);
+        wrong += actual[i] != round_to_dtype(sum, out_dtype);
+    }
+    CHECKF(wrong == 0, "%d wrong of %lld rows, variant %d", wrong, (long long)size.rows, variant);
+    free(actual);
+    free(a.values);
+    free(b.values);
+    free(out.values);
+    free(bias.values);
+    clamp_scope_end(ctx, NULL);
+}
+
+TEST(ragged_products_are_exact)
+{
+    for (int real = 0; real < forms_here(); real++) {
+        check_product(real, 1, (struct gemm_size){67, 35, 69}, 0); /* a stage is used again */
+        check_product(real, 1, (struct gemm_size){131, 9, 11}, 1 + LIES * BY_COLUMNS);
+        check_product(real, 2, (struct gemm_size){3, 5, 7}, GAPPED + LIES * SHIFTED);
+    }
+}
+
+LARGE_TEST(every_layout_is_exact)
+{
+    for (int real = 0; real < forms_here(); real++) {
+        for (int variant = 0; variant < LIES * LIES; variant++) {
+            check_product(real, 1 + variant % 2, (struct gemm_size){131, 133, 69}, variant);
+            check_product(
+                real, 3,
+                (struct gemm_size){1 + variant % 3, 1 + variant % 2 * 8, 1 + variant % 4 * 5},
+                variant);
+        }
+        check_product(real, 1, (struct gemm_size){128, 256, 64}, 0);
+        check_product(real, 2, (struct gemm_size){1153, 129, 3}, 1); /* past a band of teams */
+    }
+}
+
+LARGE_TEST(matmul_takes_the_emulation_by_name)
+{
+    if (is_refused())
+        return;
+    CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F16), "mma-emulated") != 0);
+    setenv("CLAMP_MATMUL", "mma-emulated", 1);
+    blas_retune(blas_state(ctx));
+    CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F16), "mma-emulated") == 0);
+    CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F32), "CLBlast") == 0);
+
+    clamp_tensor *ones = tensor_expand(VECTOR(CLAMP_F16, 1), SHAPE(1, 4096));
+    CHECK_VALUES(clamp_matmul(ones, clamp_transpose(ones, 0, 1)), 0, 4096); /* not summed in half */
+    clamp_tensor *column = VALUES(CLAMP_BF16, CLAMP_DIMS(3, 1), NAN, INFINITY, 2);
+    CHECK_VALUES(clamp_matmul(column, VALUES(CLAMP_BF16, CLAMP_DIMS(1, 1), -3)), 0, NAN, -INFINITY,
+                 -6);
+    unsetenv("CLAMP_MATMUL");
+    blas_retune(blas_state(ctx));
+}
