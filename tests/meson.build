@@ -32,6 +32,8 @@ test_files = {
   'autograd/recompute': 'host',
   'autograd/tape': 'host',
   'blas/bf16_dot': 'kernels',
+  'blas/cards': 'host',
+  'blas/mma': 'kernels',
   'blas/tuning': 'host',
   'cli/audit': 'host',
   'cli/basics': 'host',
