@@ -11,7 +11,10 @@
  * Set the run up as at first, and then load. State comes from the file: weights, moments, counts,
  * the loss scale, random numbers, site rules and any gradients being accumulated. Settings come
  * from the program, and a warning lists those that differ from the file's. docs/formats.md has
- * the layout. */
+ * the layout.
+ *
+ * For a trainer with ranks both calls are collective. Rank 0 alone opens the file, and its
+ * positions are the ones that count. Any number of ranks can resume it. */
 #ifndef CLAMP_CHECKPOINT_H
 #define CLAMP_CHECKPOINT_H
 

@@ -70,6 +70,8 @@ typedef struct clamp_diagnosis {
     double largest_in_fp32; /* after a forward overflow: the magnitude that did not fit */
     double scale;           /* the loss scale that the batch failed at */
     double next_scale;      /* and what it is after the action */
+
+    int64_t rank; /* of several, the one whose part of the batch failed; else -1 */
 } clamp_diagnosis;
 
 /* The diagnosis lives until the callback returns. It must not call libclamp on the same context. */

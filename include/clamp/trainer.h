@@ -2,6 +2,7 @@
 #ifndef CLAMP_TRAINER_H
 #define CLAMP_TRAINER_H
 
+#include <clamp/collective.h>
 #include <clamp/diagnosis.h>
 #include <clamp/optim.h>
 
@@ -11,7 +12,8 @@ typedef struct clamp_trainer clamp_trainer;
 
 /* What to do when a batch's loss or gradients are not finite. */
 typedef enum clamp_overflow_mode {
-    /* Drop the optimizer step, with all its batches. Never waits for the device. */
+    /* Drop the optimizer step, with all its batches. Never waits for the device, unless
+     * there are other ranks. */
     CLAMP_SKIP,
     /* Lower the scale and run the batch again; drop that batch if no scale helps. */
     CLAMP_REPLAY,
@@ -50,11 +52,18 @@ typedef struct clamp_trainer_opts {
     clamp_diagnosis_fn *on_diagnosis; /* told of every diagnosis, repeats included */
     void *user;                       /* for both */
     int64_t max_replays;              /* of one batch at ever lower scales */
+
+    /* For data-parallel training. Making the trainer, its steps, flushes and checkpoints are then
+     * collective (clamp/collective.h), and the ranks start from the state of rank 0. */
+    clamp_ranks *ranks;
+    int bucket_bytes; /* of fp32 gradients that are summed at a time */
+    clamp_dtype wire; /* CLAMP_BF16 sends them in half the bytes */
 } clamp_trainer_opts;
 
 #define CLAMP_TRAINER_DEFAULTS                                                                     \
     .size = sizeof(clamp_trainer_opts), .precision = CLAMP_F16, .level = CLAMP_O1,                 \
-    .on_overflow = CLAMP_HEAL, .accumulate = 1, .max_replays = 32
+    .on_overflow = CLAMP_HEAL, .accumulate = 1, .max_replays = 32, .bucket_bytes = 4 << 20,        \
+    .wire = CLAMP_F32
 #define CLAMP_TRAINER_OPTS(...) CLAMP_OPTS(clamp_trainer_opts, CLAMP_TRAINER_DEFAULTS, __VA_ARGS__)
 
 /* Also sets the precision of the optimizer's model. */
@@ -73,6 +82,12 @@ typedef clamp_tensor *clamp_loss_fn(void *user);
 
 /* Trains on one batch. False only after an error: a skipped step is not one. */
 CLAMP_API bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user);
+
+/* The same, for ranks whose parts of the batch differ in size. `share` is what this rank's loss is
+ * the mean over, such as its count of examples; clamp_trainer_step gives 1. With a share of 0 the
+ * callback is not called, and the rank still takes the step. */
+CLAMP_API bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user,
+                                        double share);
 
 /* Steps the optimizer with the batches accumulated so far, if there are any. */
 CLAMP_API bool clamp_trainer_flush(clamp_trainer *trainer);

@@ -1,5 +1,5 @@
 /* Runs the tape backwards, newest node first, so that sums always come in the same order. */
-#include "autograd/tape.h"
+#include "autograd/watch.h"
 
 #include <clamp/autograd.h>
 
@@ -171,10 +171,16 @@ static void run_node(struct node *node, bool retain_graph)
     node->queued = false;
 }
 
-static void run_schedule(struct schedule schedule, bool retain_graph)
+static void run_schedule(struct schedule schedule, bool retain_graph,
+                         const struct backward_watch *watch)
 {
-    for (size_t i = 0; i < schedule.count; i++)
+    if (watch)
+        watch->planned(watch->user, schedule.nodes, schedule.count);
+    for (size_t i = 0; i < schedule.count; i++) {
         run_node(schedule.nodes[i], retain_graph);
+        if (watch)
+            watch->passed(watch->user, i + 1);
+    }
     free(schedule.nodes);
 }
 
@@ -185,7 +191,7 @@ void backward_within(const struct op_call *container, clamp_tensor *output, uint
         add_term(output->node, container->grad, node_of(container)->scale);
     if (!output->node->blame)
         output->node->blame = node_of(container)->blame;
-    run_schedule(schedule, false);
+    run_schedule(schedule, false, NULL);
 }
 
 static bool check_root(const clamp_tensor *output, const clamp_tensor *grad)
@@ -207,7 +213,8 @@ static bool check_root(const clamp_tensor *output, const clamp_tensor *grad)
                  SHAPE_TEXT(grad->shape), SHAPE_TEXT(output->shape)));
 }
 
-bool clamp_backward_with(clamp_tensor *output, const clamp_backward_opts *given)
+static bool run_backward(clamp_tensor *output, const clamp_backward_opts *given, double weight,
+                         const struct backward_watch *watch)
 {
     clamp_context *ctx = clamp_tensor_context(output);
     struct autograd *state = autograd_state(ctx);
@@ -221,14 +228,24 @@ bool clamp_backward_with(clamp_tensor *output, const clamp_backward_opts *given)
     clamp_tensor *seed =
         opts.grad ? tensor_alias(opts.grad) : tensor_new(ctx, CLAMP_F32, output->shape);
     if (!opts.grad)
-        tensor_fill(seed, 1);
+        tensor_fill(seed, weight);
     if (clamp_ok(ctx))
         add_term(output->node, seed, UNSCALED);
     scope_unwind(ctx, mark);
 
-    run_schedule(schedule, opts.retain_graph);
+    run_schedule(schedule, opts.retain_graph, watch);
     sites_restart(state);
     return clamp_ok(ctx);
+}
+
+bool backward_weighted(clamp_tensor *loss, double weight, const struct backward_watch *watch)
+{
+    return run_backward(loss, NULL, weight, watch);
+}
+
+bool clamp_backward_with(clamp_tensor *output, const clamp_backward_opts *opts)
+{
+    return run_backward(output, opts, 1, NULL);
 }
 
 bool clamp_backward(clamp_tensor *loss)

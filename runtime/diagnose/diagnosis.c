@@ -5,11 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct described_operand {
-    clamp_operand public;
-    struct shape shape;
-};
-
 const char *clamp_cause_name(clamp_cause cause)
 {
     static const char *const names[] = {
@@ -63,10 +58,10 @@ static json_t *diagnosis_json(const clamp_diagnosis *diagnosis)
     for (int64_t i = 0; i < diagnosis->pin_count; i++)
         json_array_append_new(pins, json_of_text(diagnosis->pins[i]));
     return json_pack(
-        "{sI ss ss so ss ss so so so so so so so so}", "step", (json_int_t)diagnosis->step, "cause",
-        clamp_cause_name(diagnosis->cause), "action", actions[diagnosis->action], "site",
-        json_of_text(diagnosis->site), "op", diagnosis->op, "pass",
-        diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
+        "{sI sI ss ss so ss ss so so so so so so so so}", "step", (json_int_t)diagnosis->step,
+        "rank", (json_int_t)diagnosis->rank, "cause", clamp_cause_name(diagnosis->cause), "action",
+        actions[diagnosis->action], "site", json_of_text(diagnosis->site), "op", diagnosis->op,
+        "pass", diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
         operand_json(diagnosis->culprit), "origin", json_of_text(diagnosis->origin), "pins", pins,
         "largest_in_fp32", json_of_figure(diagnosis->largest_in_fp32), "scale",
         json_of_figure(diagnosis->scale), "next_scale", json_of_figure(diagnosis->next_scale),
@@ -88,16 +83,26 @@ static double unless_zero(double value)
     return value == 0 ? NAN : value;
 }
 
+struct diagnosis *diagnosis_new_empty(clamp_context *ctx)
+{
+    return clamp_ok(ctx) ? object_new(ctx, sizeof(struct diagnosis), destroy_diagnosis) : NULL;
+}
+
+bool diagnosis_make_room(clamp_context *ctx, struct diagnosis *diagnosis, int operands, size_t pins)
+{
+    diagnosis->operands = host_alloc(ctx, (size_t)operands + 1, sizeof *diagnosis->operands);
+    diagnosis->operand_list = host_alloc(ctx, (size_t)operands, sizeof(const clamp_operand *));
+    diagnosis->pins = host_alloc(ctx, pins, sizeof(const char *));
+    return clamp_ok(ctx);
+}
+
 static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
                     const struct incident *incident)
 {
     const struct finding *finding = &incident->finding;
     const struct record *record = finding->record;
     int count = record ? record->operand_count + finding->backward : 0;
-    diagnosis->operands = host_alloc(ctx, (size_t)count + 1, sizeof *diagnosis->operands);
-    diagnosis->operand_list = host_alloc(ctx, (size_t)count, sizeof(const clamp_operand *));
-    diagnosis->pins = host_alloc(ctx, incident->pins.count, sizeof(const char *));
-    if (!clamp_ok(ctx))
+    if (!diagnosis_make_room(ctx, diagnosis, count, incident->pins.count))
         return;
     for (int i = 0; i < count; i++)
         diagnosis->operand_list[i] =
@@ -124,6 +129,7 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
         .largest_in_fp32 = unless_zero(finding->too_large),
         .scale = unless_zero(incident->scale),
         .next_scale = unless_zero(incident->next_scale),
+        .rank = incident->names_rank ? incident->rank : -1,
     };
     diagnosis->public.json = diagnosis->json =
         json_to_line(ctx, diagnosis_json(&diagnosis->public));
@@ -131,8 +137,7 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
 
 struct diagnosis *diagnosis_new(clamp_context *ctx, const struct incident *incident)
 {
-    struct diagnosis *diagnosis =
-        clamp_ok(ctx) ? object_new(ctx, sizeof *diagnosis, destroy_diagnosis) : NULL;
+    struct diagnosis *diagnosis = diagnosis_new_empty(ctx);
     if (diagnosis)
         fill_in(ctx, diagnosis, incident);
     if (clamp_ok(ctx))
@@ -167,6 +172,8 @@ static void log_repeats(clamp_context *ctx, const clamp_diagnosis *facts, int64_
     text_add(&text, "the same fault");
     if (*facts->site)
         text_add(&text, " at %.200s", facts->site);
+    if (facts->rank >= 0)
+        text_add(&text, ", this time on rank %lld", (long long)facts->rank);
     if (facts->cause != CLAMP_CAUSE_UNKNOWN)
         text_add(&text, " (%s)", clamp_cause_name(facts->cause));
     log_message(ctx, CLAMP_LOG_WARNING, "%s has now %s %lld %s. The next notice is at %lld.",

@@ -13,11 +13,18 @@ struct incident {
     struct pins pins;
     double scale, next_scale; /* before and after; 0 outside a trainer */
     double lowest_scale;
+    bool names_rank;
+    int rank;
 };
 
 /* message.c */
 void incident_describe(const clamp_context *ctx, const struct incident *incident,
                        struct text *text);
+
+struct described_operand {
+    clamp_operand public;
+    struct shape shape;
+};
 
 /* Counted. It needs no trace, and lives no longer than its context. */
 struct diagnosis {
@@ -32,6 +39,12 @@ struct diagnosis {
 
 /* NULL on failure. */
 struct diagnosis *diagnosis_new(clamp_context *ctx, const struct incident *incident);
+
+/* For a copy: a diagnosis with nothing in it, and then its arrays. The culprit follows the
+ * operands. */
+struct diagnosis *diagnosis_new_empty(clamp_context *ctx);
+bool diagnosis_make_room(clamp_context *ctx, struct diagnosis *diagnosis, int operands,
+                         size_t pins);
 
 /* Logs it. Repeats of one cause at one site are summed up at 10, 100, 1000 and so on. */
 void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis);

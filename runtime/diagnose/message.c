@@ -367,7 +367,9 @@ static void tell_what_to_change(const struct story *story)
 void incident_describe(const clamp_context *ctx, const struct incident *incident, struct text *text)
 {
     const struct story story = {ctx, incident, &incident->finding, text};
-    if (incident->step > 0)
+    if (incident->names_rank)
+        text_add(text, "step %lld, rank %d: ", (long long)incident->step, incident->rank);
+    else if (incident->step > 0)
         text_add(text, "step %lld: ", (long long)incident->step);
     tell_what_happened(&story);
     tell_what_was_done(&story);

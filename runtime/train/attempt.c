@@ -1,5 +1,7 @@
 #include "train/attempt.h"
 
+#include "train/replica.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -28,17 +30,24 @@ void attempt_end(struct attempt *attempt)
     free(attempt->had_grad);
 }
 
+static bool run_alone(clamp_trainer *trainer, const struct subject *subject,
+                      struct scaler_state *after)
+{
+    object_unref(trainer_run_batch(trainer, subject, 1, NULL));
+    trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
+    return optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step") &&
+           tensor_download(trainer->scaler->state, after);
+}
+
 bool attempt_run(struct attempt *attempt)
 {
     clamp_trainer *trainer = attempt->trainer;
     struct autograd *state = autograd_state(trainer->ctx);
     state->journal = &attempt->journal;
-    trainer_run_batch(trainer, attempt->subject);
+    bool ran = (trainer->replica ? replica_run_batch : run_alone)(trainer, attempt->subject,
+                                                                  &attempt->after);
     state->journal = NULL;
-
-    trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
-    if (!optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step") ||
-        !tensor_download(trainer->scaler->state, &attempt->after))
+    if (!ran)
         return false;
     if (attempt->before.scale == 0) { /* the first run of a step's first batch */
         attempt->before = attempt->after;

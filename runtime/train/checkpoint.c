@@ -106,7 +106,7 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
         !check_positions(run, function) || !autograd_state(ctx))
         return false;
     if (run->trainer && run->trainer->interrupted)
-        clamp_trainer_flush(run->trainer); /* only drops the half batch, as the next step would */
+        trainer_drop_batches_in_hand(run->trainer); /* as the next step would */
     if (!scaler_catch_up(run->scaler))
         return false;
     take_snapshot(run);
@@ -196,7 +196,7 @@ static void add_fields(struct bundle *bundle, struct run *run)
                      parameter_fields, &run->parameters[i]);
 }
 
-bool clamp_checkpoint_save(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
+bool checkpoint_write(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
 {
     struct bundle bundle = {.ctx = ctx, .function = "clamp_checkpoint_save"};
     struct run run;

@@ -82,6 +82,10 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
               const clamp_checkpoint_opts *given);
 void run_close(struct run *run);
 
+/* clamp_checkpoint_save and _load on this rank alone. The second is in checkpoint_load.c. */
+bool checkpoint_write(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts);
+bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts);
+
 /* ---- checkpoint_tables.c ---- */
 
 enum field_type { FIELD_INT, FIELD_INT64, FIELD_UINT64, FIELD_FLOAT, FIELD_DOUBLE, FIELD_STRING };

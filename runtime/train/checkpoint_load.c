@@ -280,7 +280,7 @@ static void log_settings(struct load *load, struct listing *listing, const char 
                     source_of(load)->path, whose, listing_finish(listing));
 }
 
-bool clamp_checkpoint_load(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
+bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
 {
     if (!clamp_ok(ctx))
         return false;

@@ -1,8 +1,4 @@
-#include "train/trainer.h"
-
-#include "diagnose/explain.h"
-
-#include <clamp/autograd.h>
+#include "train/replica.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,6 +11,8 @@ static void destroy_trainer(void *self)
     object_unref(trainer->scaler);
     object_unref(trainer->optim);
     object_unref(trainer->diagnosis);
+    replica_free(trainer->replica);
+    object_unref(trainer->opts.ranks);
     free(trainer);
 }
 
@@ -52,10 +50,18 @@ static bool check_options(clamp_context *ctx, const clamp_trainer_opts *opts)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clip_norm (%g) and clip_value (%g) must not be negative, or both be set",
                     opts->clip_norm, opts->clip_value);
+    if (opts->bucket_bytes < 1 || (opts->wire != CLAMP_F32 && opts->wire != CLAMP_BF16))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "bucket_bytes (%d) must be at least 1, and wire (%s) fp32 or bf16: a sum in "
+                    "fp16 could overflow",
+                    opts->bucket_bytes, clamp_dtype_name(opts->wire));
+    if (opts->ranks && opts->ranks->ctx != ctx)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "clamp_trainer_new: the ranks are of another context");
     return precision_check(ctx, "clamp_trainer_new", opts->precision, opts->level);
 }
 
-clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *given)
+static clamp_trainer *make_trainer(clamp_optim *optim, const clamp_trainer_opts *given)
 {
     clamp_context *ctx = optim ? optim->ctx : NULL;
     clamp_trainer_opts opts = {CLAMP_TRAINER_DEFAULTS};
@@ -73,6 +79,7 @@ clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *g
     trainer->scaler = scaler_new(ctx, opts.scaler || scales ? opts.scaler : unit_scale);
     trainer->opts = opts;
     trainer->opts.scaler = NULL;
+    object_ref(opts.ranks);
     if (!clamp_model_set_precision(optim->model, opts.precision, opts.level)) {
         object_unref(trainer);
         return NULL;
@@ -81,7 +88,20 @@ clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *g
     trainer->scaler->report_user = trainer;
     trainer->stats.loss = NAN;
     trainer->stats.scale = clamp_scaler_get_scale(trainer->scaler);
-    handle_open(&trainer->handle, ctx, trainer);
+    return trainer;
+}
+
+clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *opts)
+{
+    /* The other ranks must hear of a failure, after which options_read reads nothing. */
+    bool has_ranks =
+        opts && opts->size > offsetof(clamp_trainer_opts, ranks) && opts->size <= sizeof *opts;
+    clamp_trainer *trainer = make_trainer(optim, opts);
+    if (!replica_join(has_ranks ? opts->ranks : NULL, trainer) || !trainer) {
+        object_unref(trainer);
+        return NULL;
+    }
+    handle_open(&trainer->handle, trainer->ctx, trainer);
     return trainer;
 }
 
@@ -93,23 +113,25 @@ void clamp_trainer_free(clamp_trainer **trainer)
     }
 }
 
-void trainer_run_batch(clamp_trainer *trainer, const struct subject *subject)
+clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct subject *subject,
+                                double weight, const struct backward_watch *watch)
 {
     clamp_tensor *loss = subject_forward(subject);
     struct scope_mark mark = scope_mark(trainer->ctx);
-    clamp_backward(clamp_scaler_scale(trainer->scaler, loss));
+    backward_weighted(clamp_scaler_scale(trainer->scaler, loss), weight, watch);
     scope_unwind(trainer->ctx, mark);
-    object_unref(loss);
     subject_end(subject);
+    return loss;
 }
 
-static void drop_batches_in_hand(clamp_trainer *trainer)
+void trainer_drop_batches_in_hand(clamp_trainer *trainer)
 {
     const clamp_model *model = trainer->optim->model;
     scaler_abandon_step(trainer->scaler);
     if (model->statistics)
         tensor_copy(model->statistics, model->committed);
     trainer->batches_in_hand = 0;
+    trainer->interrupted = false;
 }
 
 void trainer_prepare_optim(clamp_trainer *trainer, int batches)
@@ -120,52 +142,73 @@ void trainer_prepare_optim(clamp_trainer *trainer, int batches)
     optim->max_value = trainer->opts.clip_value > 0 ? trainer->opts.clip_value : INFINITY;
 }
 
-static bool step_optimizer(clamp_trainer *trainer)
+static void step_optimizer(clamp_trainer *trainer)
 {
+    clamp_context *ctx = trainer->ctx;
+    const uint64_t own_seed = ctx->random.seed;
+    if (trainer->replica) /* stochastic rounding must be the same everywhere */
+        ctx->random.seed = trainer->replica->common_seed;
     trainer_prepare_optim(trainer, trainer->batches_in_hand);
     trainer->batches_in_hand = 0;
-    return optim_step(trainer->optim, trainer->scaler, "clamp_trainer_step") &&
-           scaler_update(trainer->scaler, trainer->stats.steps);
+    if (optim_step(trainer->optim, trainer->scaler, "clamp_trainer_step"))
+        scaler_update(trainer->scaler, trainer->stats.steps);
+    ctx->random.seed = own_seed;
 }
 
-static bool enter(clamp_trainer *trainer, const char *function)
+static bool enter(clamp_trainer *trainer, const char *function, enum ranks_call call, double share)
 {
-    if (!trainer || !clamp_ok(trainer->ctx))
-        return false;
     if (trainer->in_step)
         return fail(trainer->ctx, CLAMP_ERROR_ORDER, "%s cannot be called from the loss callback",
                     function);
+    if (!replica_open_call(trainer, call, share)) {
+        ranks_all_ok(trainer->opts.ranks);
+        return false;
+    }
     if (trainer->interrupted)
-        drop_batches_in_hand(trainer);
+        trainer_drop_batches_in_hand(trainer);
     trainer->in_step = true;
     return true;
 }
 
 static bool leave(clamp_trainer *trainer)
 {
+    ranks_all_ok(trainer->opts.ranks);
     trainer->in_step = false;
     trainer->interrupted = !clamp_ok(trainer->ctx);
     return !trainer->interrupted;
 }
 
-bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user)
+/* False if the batch was dropped. */
+static bool take_batch(clamp_trainer *trainer, const struct subject *subject)
 {
-    if (trainer && !loss_fn)
-        return fail(trainer->ctx, CLAMP_ERROR_ARGUMENT, "clamp_trainer_step: the callback is NULL");
-    if (!enter(trainer, "clamp_trainer_step"))
+    if (trainer->opts.on_overflow != CLAMP_SKIP)
+        return trainer_run_until_finite(trainer, subject);
+    if (trainer->replica)
+        return replica_run_batch(trainer, subject, &(struct scaler_state){0});
+    object_unref(trainer_run_batch(trainer, subject, 1, NULL));
+    return true;
+}
+
+bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user,
+                              double share)
+{
+    if (!trainer)
+        return false;
+    if (!loss_fn)
+        fail(trainer->ctx, CLAMP_ERROR_ARGUMENT, "clamp_trainer_step: the callback is NULL");
+    if (!isfinite(share) || share < 0 || (share == 0 && !trainer->replica))
+        fail(trainer->ctx, CLAMP_ERROR_ARGUMENT,
+             "clamp_trainer_step_share: the share (%g) must be finite and positive, or 0 where "
+             "other ranks have the batch",
+             share);
+    if (!enter(trainer, "clamp_trainer_step", CALL_STEP, share))
         return false;
     if (trainer->batches_in_hand == 0)
         optim_end_step(trainer->optim, GRAD_NONE);
     const struct subject subject = {
         trainer->optim->model, loss_fn, user, trainer->opts.precision, trainer->opts.level,
         trainer->ctx->random};
-    bool taken = true;
-    if (trainer->opts.on_overflow == CLAMP_SKIP)
-        trainer_run_batch(trainer, &subject);
-    else
-        taken = trainer_run_until_finite(trainer, &subject);
-
-    if (taken && clamp_ok(trainer->ctx)) {
+    if (take_batch(trainer, &subject) && clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
         if (++trainer->batches_in_hand >= trainer->opts.accumulate)
             step_optimizer(trainer);
@@ -175,11 +218,16 @@ bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *us
     return leave(trainer);
 }
 
+bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user)
+{
+    return clamp_trainer_step_share(trainer, loss_fn, user, 1);
+}
+
 bool clamp_trainer_flush(clamp_trainer *trainer)
 {
-    if (!enter(trainer, "clamp_trainer_flush"))
+    if (!trainer || !enter(trainer, "clamp_trainer_flush", CALL_FLUSH, 1))
         return false;
-    if (trainer->batches_in_hand > 0)
+    if (trainer->batches_in_hand > 0 && replica_sum_gradients(trainer, trainer->opts.wire))
         step_optimizer(trainer);
     return leave(trainer);
 }

@@ -2,6 +2,7 @@
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
 
+#include "autograd/watch.h"
 #include "diagnose/trial.h"
 #include "optim/optim.h"
 
@@ -13,7 +14,8 @@ struct clamp_trainer {
     clamp_context *ctx;
     clamp_optim *optim;
     clamp_scaler *scaler;
-    clamp_trainer_opts opts;
+    clamp_trainer_opts opts; /* its ranks are counted */
+    struct replica *replica; /* NULL without them */
 
     clamp_train_stats stats;
     struct diagnosis *diagnosis; /* the latest; counted */
@@ -22,8 +24,13 @@ struct clamp_trainer {
     bool interrupted; /* by an error, which left half a batch's gradients behind */
 };
 
-/* Forward and backward, adding to the gradients in hand. */
-void trainer_run_batch(clamp_trainer *trainer, const struct subject *subject);
+/* Forward and backward, adding to the gradients in hand `weight` times the batch's. `watch` may be
+ * NULL. The caller gets a reference to the loss. */
+clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct subject *subject,
+                                double weight, const struct backward_watch *watch);
+
+/* After an error has left half a batch's gradients among them. */
+void trainer_drop_batches_in_hand(clamp_trainer *trainer);
 
 /* Tells the optimizer how to clip, and how many batches its gradients are the sum of. */
 void trainer_prepare_optim(clamp_trainer *trainer, int batches);
