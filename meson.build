@@ -26,13 +26,20 @@ jansson = dependency('jansson')
 zlib = dependency('zlib')
 libm = cc.find_library('m', required: false)
 threads = dependency('threads')
+mpi = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
 
 public_includes = include_directories('include')
 install_subdir('include/clamp', install_dir: get_option('includedir'))
 
 subdir('cl')
 subdir('runtime')
+if mpi.found()
+  subdir('runtime/mpi')
+endif
 subdir('tools')
 if get_option('tests')
   subdir('tests')
+  if mpi.found()
+    subdir('tests/mpi')
+  endif
 endif

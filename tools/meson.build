@@ -24,9 +24,20 @@ clamp_program = executable(
   'cli/train.c',
   'cli/tune.c',
   'cli/tune_trial.c',
+  'cli/world.c',
   'cli/yardsticks.c',
   dependencies: [clamp_dep, clblast, opencl, jansson, libm],
   install: true,
 )
+
+if mpi.found()
+  configure_file(input: 'mpirun-local', output: 'mpirun-local', copy: true)
+  clamp_mpi_program = executable(
+    'clamp-mpi',
+    'cli/world_mpi.c',
+    objects: clamp_program.extract_all_objects(recursive: false),
+    dependencies: [clamp_mpi_dep, clblast, opencl, jansson, libm],
+  )
+endif
 
 subdir('examples')

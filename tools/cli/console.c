@@ -10,12 +10,19 @@
 #include <time.h>
 #include <unistd.h>
 
-static bool status_is_showing;
+static bool status_is_showing, is_silent;
 static char failure[4096];
 
 bool is_terminal(void)
 {
     return isatty(STDERR_FILENO);
+}
+
+void fall_silent(void)
+{
+    is_silent = true;
+    if (!freopen("/dev/null", "w", stdout))
+        complain("cannot open /dev/null");
 }
 
 static void clear_status(void)
@@ -27,6 +34,8 @@ static void clear_status(void)
 
 void show_status(const char *line)
 {
+    if (is_silent)
+        return;
     clear_status();
     status_is_showing = is_terminal();
     fprintf(stderr, "%s%s", line, status_is_showing ? "" : "\n");
@@ -34,6 +43,8 @@ void show_status(const char *line)
 
 void say(const char *format, ...)
 {
+    if (is_silent)
+        return;
     clear_status();
     va_list args;
     va_start(args, format);
@@ -68,10 +79,16 @@ static void on_log(void *user, clamp_log_level level, const char *message)
         say("%s", message);
 }
 
+clamp_open_opts context_options(const char *device, uint64_t seed, bool verbose)
+{
+    return *CLAMP_OPEN_OPTS(.device = device, .seed = seed, .log = on_log,
+                            .log_level = verbose ? CLAMP_LOG_VERBOSE : CLAMP_LOG_INFO);
+}
+
 clamp_context *open_context(const char *device, uint64_t seed, bool verbose)
 {
-    return clamp_open(CLAMP_OPEN_OPTS(.device = device, .seed = seed, .log = on_log,
-                                      .log_level = verbose ? CLAMP_LOG_VERBOSE : CLAMP_LOG_INFO));
+    const clamp_open_opts opts = context_options(device, seed, verbose);
+    return clamp_open(&opts);
 }
 
 int finish(clamp_context **ctx, json_t *result, bool json)

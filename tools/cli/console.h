@@ -12,6 +12,9 @@
 /* A line that starts with "clamp: ". */
 void say(const char *format, ...) PRINTF_LIKE(1);
 
+/* From now on nothing is shown, on stderr or stdout: for every rank but the first. */
+void fall_silent(void);
+
 /* Says why the command failed, and keeps the first such message for finish(). */
 void note_failure(const char *format, ...) PRINTF_LIKE(1);
 const char *first_failure(void); /* "" if there has been none */
@@ -28,6 +31,7 @@ bool is_terminal(void);
 
 /* A context whose log goes to stderr. */
 clamp_context *open_context(const char *device, uint64_t seed, bool verbose);
+clamp_open_opts context_options(const char *device, uint64_t seed, bool verbose);
 
 /* Ends a command: reports any failure, closes *ctx, prints `result` if JSON was asked for, and
  * frees it. `ctx` and `result` may be NULL. Returns the exit status. */

@@ -2,6 +2,8 @@
 
 #include "commands.h"
 #include "outputs.h"
+#include "resume.h"
+#include "world.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,6 +15,8 @@ static const char *conflict_in(const struct job_flags *flags)
         return "--model is missing: " MODEL_NAMES;
     if (flags->epochs >= 0 && flags->steps >= 0)
         return "give --epochs or --steps, not both";
+    if (flags->save_every && !flags->save)
+        return "--save-every needs --save FILE";
     if (!flags->images != !flags->labels)
         return "--images and --labels go together";
     if (!flags->test_images != !flags->test_labels)
@@ -46,7 +50,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--on-overflow", OVERFLOW_MODES, "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
         {"--epochs", "N", to->is_audit ? "passes over the data to train for first (default 0)" : "passes over the data (default 1)", .count = &to->epochs},
         {"--steps", "N", to->is_audit ? "or batches in all, resumed ones too" : "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
-        {"--batch", "N", "examples per batch (default: the model's)", .count = &to->batch, .least = 1},
+        {"--batch", "N", "examples per batch, over all ranks (default: the model's)", .count = &to->batch, .least = 1},
         {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
         {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
         {"--clip", "X", "limit of the gradient's norm (default: none)", .number = &to->clip},
@@ -60,11 +64,13 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--tokens", "FILE", "or ids in a .npy file: one sequence, or a row for each", .text = &to->tokens},
         {"--init", "FILE", "start from these safetensors weights", .text = &to->init},
         {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &to->save},
+        {"--save-every", "N", "and after every N batches", .count = &to->save_every, .least = 1},
         {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},
         {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
         {"--report", "FILE", "write an HTML page with charts and an audit, even on an error", .text = &to->report},
         {"--policy", "FILE", "load rules for ops and sites, such as pins", .text = &to->policy},
         {"--save-policy", "FILE", to->is_audit ? "write the rules, with the pins that --precision needs" : "write the rules and pins at the end", .text = &to->save_policy},
+        {"--wire", "fp32|bf16", "under mpirun: the type that gradients are sent in (default fp32)", .choice = &to->wire},
         {"--verbose", NULL, "report every cast and overflow", .on = &to->verbose},
         DEVICE_FLAG(&to->device),
         JSON_FLAG(&to->json),
@@ -98,11 +104,34 @@ static bool load_data(struct job *job)
                                                  flags->test_labels, true));
 }
 
+static bool check_outputs(const struct job_flags *flags)
+{
+    const char *const outputs[] = {flags->save, flags->report, flags->save_policy};
+    for (size_t i = 0; i < COUNT_OF(outputs); i++) {
+        if (outputs[i] && world_is_first() && !check_can_save(outputs[i]))
+            return false;
+        if (outputs[i])
+            catch_stop_signals();
+    }
+    return true;
+}
+
+static bool check_same_data(const struct job *job)
+{
+    const struct sampler *sampler = &job->sampler;
+    const uint64_t numbers[] = {(uint64_t)job->train.count, (uint64_t)job->test.count,
+                                (uint64_t)sampler->batch, sampler->shuffle, sampler->seed};
+    return world_check_same(job->ranks, numbers, COUNT_OF(numbers),
+                            "the size of their data, their batch or its order");
+}
+
 bool job_open(struct job *job, const struct job_flags *flags)
 {
     *job = (struct job){.flags = flags};
-    job->ctx = open_context(flags->device, (uint64_t)flags->seed, flags->verbose);
-    job->report = report_for(job);
+    job->ctx = world_open(flags->device, (uint64_t)flags->seed, flags->verbose, &job->ranks);
+    if (!check_outputs(flags))
+        return false;
+    job->report = world_is_first() ? report_for(job) : NULL;
     const char *sizes_from = flags->resume ? flags->resume : flags->init;
     if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, flags->model, sizes_from) ||
         !load_data(job))
@@ -113,8 +142,9 @@ bool job_open(struct job *job, const struct job_flags *flags)
         .batch = flags->batch > 0 ? flags->batch : job->network.default_batch,
         .shuffle = !flags->no_shuffle,
         .seed = (uint64_t)flags->seed,
+        .ranks = job->ranks,
     };
-    return clamp_ok(job->ctx);
+    return check_same_data(job) && clamp_ok(job->ctx);
 }
 
 int job_finish(struct job *job, json_t *result)
@@ -122,6 +152,7 @@ int job_finish(struct job *job, json_t *result)
     network_free(&job->network);
     dataset_free(&job->train);
     dataset_free(&job->test);
+    world_share_failure(job->ranks);
     return finish(&job->ctx, result, job->flags->json);
 }
 
@@ -157,27 +188,35 @@ static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
     return right;
 }
 
+enum { LOSS, RIGHT, TOTALS };
+
+static void evaluate_batch(const struct job *job, const struct dataset *data, double totals[TOTALS])
+{
+    clamp_autocast_begin(job->ctx, job->flags->precision, job->flags->level);
+    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
+    clamp_autocast_end(job->ctx);
+    double share = (double)job->batch.size / (double)data->count;
+    totals[LOSS] += share * clamp_tensor_item(loss_of(job, logits));
+    if (data->images)
+        totals[RIGHT] += (double)count_right(logits, data->integers + job->batch.first);
+}
+
 struct evaluation job_evaluate(struct job *job, struct dataset *data)
 {
     clamp_context *ctx = job->ctx;
-    struct sampler sampler = {.batch = job->sampler.batch};
-    struct evaluation total = {0};
-    int64_t right = 0;
+    struct sampler sampler = {.batch = job->sampler.batch, .ranks = job->ranks};
+    double totals[TOTALS] = {0};
     clamp_no_grad_begin(ctx);
     for (bool ok = true; ok && sampler.position.epoch == 0;) {
         clamp_scope_begin(ctx, NULL);
-        const int32_t *labels = data->integers + sampler.position.example;
         ok = dataset_next(data, &sampler, &job->batch);
-        clamp_autocast_begin(ctx, job->flags->precision, job->flags->level);
-        clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
-        clamp_autocast_end(ctx);
-        double share = (double)job->batch.size / (double)data->count;
-        total.loss += share * clamp_tensor_item(loss_of(job, logits));
-        if (data->images)
-            right += count_right(logits, labels);
+        if (job->batch.size > 0)
+            evaluate_batch(job, data, totals);
         clamp_scope_end(ctx, NULL);
     }
     clamp_no_grad_end(ctx);
-    total.accuracy = data->images && clamp_ok(ctx) ? (double)right / (double)data->count : NAN;
-    return total;
+    if (!clamp_ranks_sum(job->ranks, totals, TOTALS) || !clamp_ok(ctx))
+        return (struct evaluation){NAN, NAN};
+    return (struct evaluation){totals[LOSS],
+                               data->images ? totals[RIGHT] / (double)data->count : NAN};
 }

@@ -10,8 +10,8 @@
 
 /* A count or choice that was not given is -1. */
 struct job_flags {
-    int model, precision, level, on_overflow;
-    int64_t epochs, steps, batch, accumulate, seed;
+    int model, precision, level, on_overflow, wire;
+    int64_t epochs, steps, batch, accumulate, seed, save_every;
     double lr, clip;
     bool is_audit; /* the command */
     bool no_shuffle, json, verbose;
@@ -25,6 +25,7 @@ bool job_parse(const char *command, struct job_flags *flags, int argc, char **ar
 struct job {
     const struct job_flags *flags;
     clamp_context *ctx;
+    clamp_ranks *ranks; /* NULL unless there are several */
     struct network network;
     struct dataset train, test; /* test.count is 0 if there is none */
     struct sampler sampler;

@@ -47,6 +47,7 @@ clamp_report *report_for(const struct job *job)
 const clamp_audit *audit_next_batch(struct job *job, double scale)
 {
     struct sampler sampler = job->sampler;
+    sampler.ranks = NULL;
     const clamp_audit *audit = NULL;
     clamp_scope_begin(job->ctx, NULL);
     if (dataset_next(&job->train, &sampler, &job->batch))

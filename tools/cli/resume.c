@@ -68,6 +68,7 @@ bool run_resume(struct job *job, clamp_trainer *trainer, const char *path)
 }
 
 static volatile sig_atomic_t caught;
+static int agreed;
 
 static void on_signal(int number)
 {
@@ -81,7 +82,15 @@ void catch_stop_signals(void)
     sigaction(SIGTERM, &action, NULL);
 }
 
+bool should_stop(clamp_ranks *ranks)
+{
+    double votes[] = {caught == SIGINT, caught == SIGTERM};
+    if (!agreed && clamp_ranks_sum(ranks, votes, COUNT_OF(votes)))
+        agreed = votes[0] > 0 ? SIGINT : votes[1] > 0 ? SIGTERM : 0;
+    return agreed != 0;
+}
+
 int stop_signal(void)
 {
-    return caught;
+    return agreed;
 }

@@ -44,9 +44,8 @@ static void copy_image(const clamp_array *images, int64_t example, float *pixels
     }
 }
 
-static int64_t example_at(const struct dataset *data, const struct sampler *sampler, int64_t i)
+static int64_t example_at(const struct dataset *data, const struct sampler *sampler, int64_t place)
 {
-    int64_t place = sampler->position.example + i;
     return sampler->shuffle ? data->order[place] : place;
 }
 
@@ -57,8 +56,9 @@ static void upload_images(const struct dataset *data, const struct sampler *samp
     int32_t *labels = allocate(batch->size, sizeof *labels);
     if (pixels && labels) {
         for (int64_t i = 0; i < batch->size; i++) {
-            copy_image(data->images, example_at(data, sampler, i), pixels + i * PIXELS);
-            labels[i] = data->integers[example_at(data, sampler, i)];
+            copy_image(data->images, example_at(data, sampler, batch->first + i),
+                       pixels + i * PIXELS);
+            labels[i] = data->integers[example_at(data, sampler, batch->first + i)];
         }
         batch->inputs = clamp_tensor_set_name(
             clamp_from_host(data->ctx, CLAMP_F32, CLAMP_DIMS(batch->size, PIXELS), pixels),
@@ -78,7 +78,8 @@ static void upload_tokens(const struct dataset *data, const struct sampler *samp
         return;
     int32_t *targets = inputs + count;
     for (int64_t i = 0; i < batch->size; i++) {
-        const int32_t *first = data->integers + example_at(data, sampler, i) * data->stride;
+        const int32_t *first =
+            data->integers + example_at(data, sampler, batch->first + i) * data->stride;
         memcpy(inputs + i * data->length, first, (size_t)data->length * sizeof *first);
         memcpy(targets + i * data->length, first + 1, (size_t)data->length * sizeof *first);
     }
@@ -93,15 +94,20 @@ bool dataset_next(struct dataset *data, struct sampler *sampler, struct batch *b
 {
     struct position *position = &sampler->position;
     int64_t left = data->count - position->example;
-    *batch = (struct batch){.size = left < sampler->batch ? left : sampler->batch};
+    int64_t whole = left < sampler->batch ? left : sampler->batch;
+    int64_t rank = clamp_ranks_own(sampler->ranks), ranks = clamp_ranks_count(sampler->ranks);
+    int64_t before = whole * rank / ranks;
+    *batch = (struct batch){.first = position->example + before,
+                            .size = whole * (rank + 1) / ranks - before};
     if (sampler->shuffle && !shuffle(data, sampler))
         return false;
-    (data->images ? upload_images : upload_tokens)(data, sampler, batch);
+    if (batch->size > 0)
+        (data->images ? upload_images : upload_tokens)(data, sampler, batch);
 
-    position->example += batch->size;
+    position->example += whole;
     if (position->example == data->count)
         *position = (struct position){.epoch = position->epoch + 1};
-    return batch->inputs && clamp_ok(data->ctx);
+    return (batch->inputs || batch->size == 0) && clamp_ok(data->ctx);
 }
 
 int64_t batches_until(const struct dataset *data, const struct sampler *sampler, int64_t epochs)

@@ -14,11 +14,13 @@ struct sampler {
     int64_t batch;
     bool shuffle;
     uint64_t seed;
+    const clamp_ranks *ranks; /* that divide each batch; NULL takes all of it */
 };
 
+/* This rank's part. If that is empty it has no tensors. */
 struct batch {
     clamp_tensor *inputs, *targets;
-    int64_t size;
+    int64_t first, size; /* in the epoch's order */
 };
 
 /* The next batch, in the current scope. The last of an epoch may be smaller. */

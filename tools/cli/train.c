@@ -3,6 +3,7 @@
 #include "outputs.h"
 #include "progress.h"
 #include "resume.h"
+#include "world.h"
 
 #include <math.h>
 
@@ -10,8 +11,8 @@ struct run {
     struct job job;
     struct progress progress;
     clamp_trainer *trainer;
-    double step_seconds;
-    bool trained; /* on at least one batch */
+    double step_seconds, summed_bytes; /* for a batch */
+    bool trained;                      /* on at least one batch */
     struct evaluation evaluation;
     const clamp_audit *audit;
 };
@@ -25,7 +26,8 @@ static bool make_trainer(struct run *run)
         CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
                            .on_overflow = flags->on_overflow, .accumulate = (int)flags->accumulate,
                            .clip_norm = flags->clip, .on_step = progress_on_step,
-                           .on_diagnosis = progress_on_diagnosis, .user = &run->progress));
+                           .on_diagnosis = progress_on_diagnosis, .user = &run->progress,
+                           .ranks = run->job.ranks, .wire = flags->wire ? CLAMP_BF16 : CLAMP_F32));
     return run->trainer && (!flags->resume || run_resume(&run->job, run->trainer, flags->resume));
 }
 
@@ -35,6 +37,14 @@ static int64_t total_steps(const struct job *job, int64_t done)
     if (flags->steps >= 0)
         return flags->steps;
     return done + batches_until(&job->train, &job->sampler, flags->epochs >= 0 ? flags->epochs : 1);
+}
+
+static bool save_if_due(struct run *run, int64_t step)
+{
+    const struct job_flags *flags = run->job.flags;
+    bool due =
+        flags->save_every && step % flags->save_every == 0 && step < run->progress.total_steps;
+    return !due || run_save(&run->job, run->trainer, flags->save);
 }
 
 static bool train(struct run *run)
@@ -49,11 +59,11 @@ static bool train(struct run *run)
     progress_start_clock(&run->progress, step);
 
     bool ok = true;
-    while (ok && !stop_signal() && step < run->progress.total_steps) {
+    while (ok && !should_stop(job->ranks) && step < run->progress.total_steps) {
         const struct position before = job->sampler.position;
         clamp_scope_begin(job->ctx, NULL);
         ok = dataset_next(&job->train, &job->sampler, &job->batch) &&
-             clamp_trainer_step(run->trainer, job_loss, job);
+             clamp_trainer_step_share(run->trainer, job_loss, job, (double)job->batch.size);
         clamp_scope_end(job->ctx, NULL);
         if (!ok)
             job->sampler.position = before; /* for the audit */
@@ -61,10 +71,13 @@ static bool train(struct run *run)
             clamp_sync(job->ctx);
             progress_start_clock(&run->progress, step);
         }
+        ok = ok && save_if_due(run, step);
     }
     clamp_trainer_stats(run->trainer);
     run->step_seconds = progress_step_seconds(&run->progress, step);
     run->trained = step > first;
+    run->summed_bytes =
+        run->trained ? (double)clamp_ranks_bytes_summed(job->ranks) / (double)(step - first) : NAN;
     return ok && clamp_ok(job->ctx);
 }
 
@@ -121,7 +134,7 @@ static json_t *summarise(struct run *run)
     if (!job->flags->json && clamp_ok(job->ctx))
         print_summary(run, stats);
     /* clang-format off */
-    return json_pack("{so ss sI sI sI sI so so so so so so so sI sb}",
+    return json_pack("{so ss sI sI sI sI so so so so so so so sI si so sb}",
         "device", json_text(clamp_context_device(job->ctx)->name),
         "precision", clamp_dtype_name(job->flags->precision),
         "steps", (json_int_t)stats->steps,
@@ -136,6 +149,8 @@ static json_t *summarise(struct run *run)
         "causes", counts_of_causes(stats),
         "step_ms", json_figure(run->step_seconds * 1e3),
         "peak_bytes", (json_int_t)clamp_context_counters(job->ctx)->peak_bytes,
+        "ranks", clamp_ranks_count(job->ranks),
+        "summed_bytes", json_figure(run->summed_bytes),
         "interrupted", stop_signal() != 0);
     /* clang-format on */
 }
@@ -159,7 +174,8 @@ static bool prepare(struct run *run)
     run->progress.report = run->job.report;
     return (!needs_trainer || make_trainer(run)) &&
            (!flags->policy || clamp_policy_load(run->job.ctx, flags->policy)) &&
-           (!flags->log || progress_open_log(&run->progress, flags->log, flags->resume));
+           (!flags->log || !world_is_first() ||
+            progress_open_log(&run->progress, flags->log, flags->resume));
 }
 
 /* Gives the result for --json. */
@@ -172,10 +188,15 @@ static json_t *train_and_audit(struct run *run)
                                           : "evaluating";
     say("%s in %s at O%d on %s", doing, clamp_dtype_name(flags->precision), flags->level,
         clamp_context_device(job->ctx)->name);
+    if (job->ranks)
+        say("with %d ranks, which divide each batch of %lld", clamp_ranks_count(job->ranks),
+            (long long)job->sampler.batch);
     if (run->trainer && train(run) && (!flags->save || save(run)) && !stop_signal() &&
         !flags->is_audit)
         evaluate(run);
     json_t *result = flags->is_audit ? NULL : summarise(run);
+    if (!world_is_first())
+        return result;
     double scale = run->trainer ? clamp_trainer_stats(run->trainer)->scale : 0;
 
     /* The error has been said, and fails the command. Only a numeric one has a batch to blame. */
@@ -199,20 +220,16 @@ static int run_command(const char *command, int argc, char **argv)
     int status;
     if (!job_parse(command, &flags, argc, argv, &status))
         return status;
-    const char *const outputs[] = {flags.save, flags.report, flags.save_policy};
-    for (size_t i = 0; i < COUNT_OF(outputs); i++) {
-        if (outputs[i] && !check_can_save(outputs[i]))
-            return finish(NULL, NULL, flags.json);
-        if (outputs[i])
-            catch_stop_signals();
-    }
+    if (!world_start(command, argc, argv))
+        return finish(NULL, NULL, flags.json);
 
     struct run run = {.evaluation = {NAN, NAN}};
     json_t *result = job_open(&run.job, &flags) && prepare(&run) ? train_and_audit(&run) : NULL;
     progress_close_log(&run.progress);
     write_report(&run.job, run.audit);
     status = job_finish(&run.job, result);
-    return status == EXIT_DONE && stop_signal() ? EXIT_SIGNALLED + stop_signal() : status;
+    world_finish();
+    return status == EXIT_DONE && should_stop(NULL) ? EXIT_SIGNALLED + stop_signal() : status;
 }
 
 int command_train(int argc, char **argv)
