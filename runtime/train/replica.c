@@ -14,10 +14,15 @@ struct roll_call {
 };
 _Static_assert(sizeof(struct roll_call) <= NOTE_BYTES, "it must fit a note");
 
+static void mix_word(uint64_t *digest, uint64_t word)
+{
+    *digest = (*digest ^ word) * 0x9e3779b97f4a7c15u;
+    *digest ^= *digest >> 32;
+}
+
 static void mix(uint64_t *digest, const void *data, size_t size)
 {
-    const uint64_t pair[2] = {*digest, hash_bytes(data, size)};
-    *digest = hash_bytes(pair, sizeof pair);
+    mix_word(digest, hash_bytes(data, size));
 }
 
 /* For values with no padding. */
@@ -28,11 +33,10 @@ static void describe_entries(struct roll_call *own, const struct entry_list *ent
     for (size_t i = 0; i < entries->count; i++) {
         const clamp_tensor *tensor = entries->items[i].tensor;
         const char *name = entry_name(&entries->items[i]);
-        const int64_t place[] = {(int64_t)entries->items[i].slab, entries->items[i].start,
-                                 tensor->node && tensor->node->frozen};
         mix(&own->model, name, strlen(name));
         mix(&own->model, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
-        MIX(&own->model, place);
+        mix_word(&own->model, entries->items[i].slab);
+        mix_word(&own->model, tensor->node && tensor->node->frozen);
         own->parameters++;
         own->values += tensor_count(tensor);
     }
@@ -42,23 +46,17 @@ static uint64_t digest_settings(const clamp_trainer *trainer)
 {
     const clamp_trainer_opts *opts = &trainer->opts;
     const clamp_optim *optim = trainer->optim;
-    const double numbers[] = {
-        opts->precision,
-        opts->level,
-        opts->on_overflow,
-        opts->accumulate,
-        opts->clip_norm,
-        opts->clip_value,
-        (double)opts->max_replays,
-        (double)opts->bucket_bytes,
-        opts->wire,
-        optim->model->precision,
-        optim->model->level,
-        optim->lr,
-        optim->slabs[0].ema != NULL,
-    };
+    const int64_t choices[] = {opts->precision,     opts->level,
+                               opts->on_overflow,   opts->accumulate,
+                               opts->max_replays,   opts->bucket_bytes,
+                               opts->wire,          optim->model->precision,
+                               optim->model->level, optim->slabs[0].ema != NULL};
     uint64_t digest = 0;
-    MIX(&digest, numbers);
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        mix_word(&digest, (uint64_t)choices[i]);
+    MIX(&digest, opts->clip_norm);
+    MIX(&digest, opts->clip_value);
+    MIX(&digest, optim->lr);
     MIX(&digest, optim->rule);
     MIX(&digest, optim->schedule);
     MIX(&digest, trainer->scaler->rules);

@@ -5,6 +5,7 @@
 #include "core/context.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 enum { TIME_LIMIT = 600 }; /* seconds, with kernels to compile */
@@ -113,12 +114,15 @@ static void finish(struct member *member)
 static void *run_member(void *self)
 {
     struct member *member = self;
+    stack_t signal_stack; /* LLVM replaces it, and AddressSanitizer must find its own at the end */
+    sigaltstack(NULL, &signal_stack);
     member->ranks = clamp_ranks_new(member->ctx,
                                     CLAMP_COLLECTIVE_OPTS(.rank = member->rank, .count = crew.count,
                                                           .user = member, .gather = gather,
                                                           .broadcast = broadcast, .sum = sum));
     crew.script(member);
     finish(member);
+    sigaltstack(&signal_stack, NULL);
     return NULL;
 }
 

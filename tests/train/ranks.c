@@ -33,7 +33,7 @@ TEST(gradients_are_sent_once_for_each_optimizer_step)
     const double each_batch = 2 * sizeof(float); /* the buffer */
     double plain = (double)ending_of(FOLLOW(2, plan))->bytes_summed - 4 * each_batch;
     plan.opts.accumulate = 4;
-    CHECK(plain >= 4 * 343 * sizeof(float) && plain < 4 * 450 * sizeof(float));
+    CHECK(plain >= sizeof(float) * 4 * 343 && plain < sizeof(float) * 4 * 450);
     CHECK_EQ(ending_of(FOLLOW(2, plan))->bytes_summed, plain / 4 + 4 * each_batch);
 }
 
