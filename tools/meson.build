@@ -37,6 +37,7 @@ if mpi.found()
     'cli/world_mpi.c',
     objects: clamp_program.extract_all_objects(recursive: false),
     dependencies: [clamp_mpi_dep, clblast, opencl, jansson, libm],
+    install: true,
   )
 endif
 
