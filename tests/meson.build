@@ -10,6 +10,8 @@ test_support = static_library(
   'support',
   'support/array.c',
   'support/checks.c',
+  'support/crew.c',
+  'support/crew_job.c',
   'support/diagnoses.c',
   'support/files.c',
   'support/harness.c',
@@ -89,6 +91,8 @@ test_files = {
   'train/checkpoint': 'host',
   'train/gan': 'host',
   'train/heal': 'host',
+  'train/ranks': 'host',
+  'train/ranks_errors': 'host',
   'train/steady_state': 'host',
   'train/trainer': 'host',
 }

@@ -7,6 +7,7 @@
 #include <clamp/autocast.h>
 #include <clamp/autograd.h>
 #include <clamp/checkpoint.h>
+#include <clamp/collective.h>
 #include <clamp/context.h>
 #include <clamp/device.h>
 #include <clamp/diagnosis.h>
