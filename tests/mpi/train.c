@@ -47,7 +47,7 @@ static void check_close(const char *a, const char *b)
 
 TEST(the_library_works_on_a_communicator_of_the_programs)
 {
-    CHECK_EXIT(MPIRUN("-x", "POCL_DEVICES=pthread pthread", "-n", "2", checks), 0, "");
+    CHECK_EXIT(MPIRUN("-x", "POCL_DEVICES=pthread pthread", "-n", "3", checks), 0, "");
 }
 
 TEST(two_and_three_ranks_end_at_the_weights_of_one)

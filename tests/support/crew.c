@@ -54,8 +54,11 @@ static const char *broadcast(void *member, void *data, size_t bytes, int from)
     return NULL;
 }
 
-static const char *sum(void *member, float *values, size_t count, clamp_dtype wire)
+static const char *sum(void *user, float *values, size_t count, clamp_dtype wire)
 {
+    struct member *member = user;
+    if (!member->launches_at_first_sum)
+        member->launches_at_first_sum = clamp_context_counters(member->ctx)->launches;
     offer(member, (struct offer){wire == CLAMP_F32 ? 's' : 'h', values, count});
     float *total = calloc(count, sizeof *total);
     if (!total)

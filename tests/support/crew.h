@@ -37,6 +37,7 @@ struct member {
     clamp_tensor *x, *labels;
     char letter;
     int calls;
+    uint64_t launches_at_first_sum;
     double last_draw; /* a random number from the callback */
 };
 

@@ -37,6 +37,44 @@ TEST(gradients_are_sent_once_for_each_optimizer_step)
     CHECK_EQ(ending_of(FOLLOW(2, plan))->bytes_summed, plain / 4 + 4 * each_batch);
 }
 
+enum { DEPTH = 40 };
+
+/* The last parameter, whose bucket is the first, may also be the first to be used. */
+static clamp_tensor *chain_loss(void *user)
+{
+    const struct member *member = user;
+    clamp_tensor *h = member->x;
+    if (member->plan->culprit)
+        h = clamp_mul(h, clamp_model_parameter(member->model, DEPTH - 1));
+    for (int i = 0; i < DEPTH; i++)
+        h = clamp_mul(h, clamp_model_parameter(member->model, i));
+    return h;
+}
+
+static void train_a_chain(struct member *member)
+{
+    member->model = clamp_model_new(member->ctx);
+    for (int i = 0; i < DEPTH; i++)
+        clamp_model_add_parameter(member->model, (char[]){'w', (char)('A' + i), 0},
+                                  clamp_full(member->ctx, CLAMP_F32, CLAMP_SCALAR, 1));
+    member->x =
+        clamp_full(member->ctx, CLAMP_F32, CLAMP_SCALAR, member->ranks ? 1 + 2 * member->rank : 2);
+    member_start(member);
+    clamp_trainer_step(member->trainer, chain_loss, member);
+}
+
+TEST(sums_start_during_backward_but_wait_for_a_tied_parameter)
+{
+    for (int tied = 0; tied <= 1; tied++) {
+        const struct plan plan = {PLAN_OPTS(.precision = CLAMP_F32, .bucket_bytes = 1),
+                                  .culprit = tied};
+        const struct member *crew = crew_run(2, &plan, train_a_chain);
+        uint64_t later = clamp_context_counters(crew->ctx)->launches - crew->launches_at_first_sum;
+        CHECK_EQ(later > DEPTH, !tied);
+        CHECK_EQ(weights_distance(crew[1].model, alone_run(&plan, train_a_chain).model), 0);
+    }
+}
+
 TEST(ranks_hold_the_same_bits_at_every_level)
 {
     for (int setup = 0; setup < 4; setup++) {
