@@ -80,7 +80,9 @@ INLINE vec first_n(vec v, int n, float rest)
 }
 
 /* n elements of `type` at a global address with no more than their own alignment. PoCL's vloadn and
- * vstoren move 16-bit elements one at a time, so a CPU goes through a packed struct. */
+ * vstoren move 16-bit elements one at a time, so a CPU goes through a packed struct. A GPU has
+ * vector accesses only at aligned addresses, which vloadn cannot assume, so it looks first. `at` is
+ * evaluated more than once. */
 #if FOR_CPU
 #define LOOSE(type, n)                                                                             \
     struct __attribute__((packed, may_alias)) {                                                    \
@@ -89,8 +91,22 @@ INLINE vec first_n(vec v, int n, float rest)
 #define LOAD_VECTOR(type, n, at) (((const global LOOSE(type, n) *)(at))->vector)
 #define STORE_VECTOR(type, n, at, v) (((global LOOSE(type, n) *)(at))->vector = (v))
 #else
-#define LOAD_VECTOR(type, n, at) PASTE(vload, n)(0, (const global type *)(at))
-#define STORE_VECTOR(type, n, at, v) PASTE(vstore, n)(v, 0, (global type *)(at))
+/* Not vloadn, which LLVM merges with the aligned load into one that is not aligned. */
+#define EACH_OF4(at) (at)[0], (at)[1], (at)[2], (at)[3]
+#define EACH_OF8(at) EACH_OF4(at), EACH_OF4((at) + 4)
+#define EACH_OF16(at) EACH_OF8(at), EACH_OF8((at) + 8)
+#define IS_ALIGNED(type, n, at) ((size_t)(at) % sizeof(PASTE(type, n)) == 0)
+#define LOAD_VECTOR(type, n, at)                                                                   \
+    (IS_ALIGNED(type, n, at) ? *(const global PASTE(type, n) *)(at)                                \
+                             : (PASTE(type, n))(PASTE(EACH_OF, n)((const global type *)(at))))
+#define STORE_VECTOR(type, n, at, v)                                                               \
+    do {                                                                                           \
+        const PASTE(type, n) stored = (v);                                                         \
+        if (IS_ALIGNED(type, n, at))                                                               \
+            *(global PASTE(type, n) *)(at) = stored;                                               \
+        else                                                                                       \
+            PASTE(vstore, n)(stored, 0, (global type *)(at));                                      \
+    } while (0)
 #endif
 
 /* ---- Tensors ---- */
@@ -181,12 +197,12 @@ INLINE void store1(tensor t, int i, float x)
     else if (t.dtype == F16)
         vstore_half_rte(x, i, ELEMENTS(t, half));
     else if (t.dtype == BF16)
-        ELEMENTS(t, ushort)
-    [i] = x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
-    else if (t.dtype == I32) ELEMENTS(t, int)[i] = x != x         ? 0
-                                                   : x >= 0x1p31f ? INT_MAX
-                                                                  : (int)max(x, -0x1p31f);
-    else t.data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
+        *(ELEMENTS(t, ushort) + i) =
+            x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
+    else if (t.dtype == I32)
+        *(ELEMENTS(t, int) + i) = x != x ? 0 : x >= 0x1p31f ? INT_MAX : (int)max(x, -0x1p31f);
+    else
+        t.data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
 }
 
 /* Tails and strides, an element at a time. Kept out of line: that halves the time to compile. */

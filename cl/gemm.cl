@@ -66,13 +66,85 @@ INLINE void pack_transposed(global float8 *packed, tensor source, const struct p
     }
 }
 
+/* A GPU transposes a square at a time through local memory, so that neighbouring lanes both read
+ * and write neighbouring addresses. The odd pitch spreads a column over the memory's banks. */
+#define SQUARE 64
+#define SQUARE_PITCH (SQUARE + 1)
+
+INLINE int squares_along(int length)
+{
+    return (length + SQUARE - 1) / SQUARE;
+}
+
+/* Of all batches; none if the operand is not transposed. */
+INLINE int square_count(const struct pack_source *from)
+{
+    if (!from->transposed)
+        return 0;
+    const int batches = from->items / from->spans_per_row / (from->padded_rows / from->band);
+    return batches * squares_along(from->padded_rows) * squares_along(from->padded_columns);
+}
+
+INLINE void read_square(local float *square, tensor source, const struct matrices *layout, int top,
+                        int left)
+{
+    const int step = layout->column_stride;
+    for (int at = lane_index() * WIDTH; at < SQUARE * SQUARE; at += LANES * WIDTH) {
+        const int row = top + at / SQUARE, i = left + at % SQUARE;
+        const int n = row < layout->rows ? min(layout->columns - i, WIDTH) : 0;
+        vec v = 0.0f;
+        if (n > 0)
+            v = first_n(load_strided(source, row * layout->row_stride + i * step, step, n), n,
+                        0.0f);
+        WIDE(vstore)(v, 0, square + at / SQUARE * SQUARE_PITCH + at % SQUARE);
+    }
+}
+
+INLINE void write_square(global float4 *packed, const local float *square,
+                         const struct pack_source *from, int top, int left)
+{
+    for (int at = lane_index() * 4; at < SQUARE * SQUARE; at += LANES * 4) {
+        const int row = top + at % SQUARE, i = left + at / SQUARE;
+        const local float *down = square + at % SQUARE * SQUARE_PITCH + at / SQUARE;
+        if (row < from->padded_rows && i < from->padded_columns)
+            packed[(i * from->padded_rows + row) / 4] =
+                (float4)(down[0], down[SQUARE_PITCH], down[2 * SQUARE_PITCH],
+                         down[3 * SQUARE_PITCH]);
+    }
+}
+
+/* Every lane of the team must reach this. */
+INLINE void pack_square(global float4 *packed, local float *square, tensor source,
+                        const struct pack_source *from, int index)
+{
+    const int across = squares_along(from->padded_columns), down = squares_along(from->padded_rows);
+    const int left = index % across * SQUARE, top = index / across % down * SQUARE;
+    const int batch = index / across / down;
+    read_square(square, advance(source, matrix_offset(&from->layout, batch)), &from->layout, top,
+                left);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    write_square(packed + batch * (from->padded_rows / 4) * from->padded_columns, square, from, top,
+                 left);
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
 /* Widens one or two operands to fp32 and pads them with zeros. A work-item takes a span of a band
- * of rows. */
+ * of rows, except that a GPU deals the squares of transposed operands out among all teams. */
 kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source from_a,
                       global float8 *packed_b, TENSOR(b), struct pack_source from_b)
 {
     OPEN(a);
     OPEN(b);
+#if !FOR_CPU
+    local float square[SQUARE * SQUARE_PITCH];
+    const int of_a = square_count(&from_a), of_both = of_a + square_count(&from_b);
+    for (int index = team_index(); index < of_both; index += get_num_groups(0)) {
+        const bool in_a = index < of_a;
+        const struct pack_source turned = in_a ? from_a : from_b;
+        pack_square((global float4 *)(in_a ? packed_a : packed_b), square, in_a ? a : b, &turned,
+                    in_a ? index : index - of_a);
+    }
+#endif
     const bool is_a = item_index() < from_a.items;
     const struct pack_source from = is_a ? from_a : from_b;
     const int item = is_a ? item_index() : item_index() - from_a.items;
@@ -88,10 +160,10 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
     const tensor source = advance(is_a ? a : b, matrix_offset(&from.layout, batch));
     global float8 *packed =
         (is_a ? packed_a : packed_b) + batch * (from.padded_rows / PACK_TILE) * from.padded_columns;
-    if (from.transposed)
-        pack_transposed(packed, source, &from, top, bottom, begin, end);
-    else
+    if (!from.transposed)
         pack_straight(packed, source, &from, top, bottom, begin, end);
+    else if (FOR_CPU)
+        pack_transposed(packed, source, &from, top, bottom, begin, end);
 }
 
 /* out = product * factor + bias, plus out if accumulating, rounded once. */

@@ -75,7 +75,8 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
                 continue;
             global float *row = rows + index * width;
             for (; i + WIDTH <= end; i += WIDTH)
-                WIDE(vstore)(WIDE(vload)(0, row + i) + load(grad, from + i, WIDTH), 0, row + i);
+                STORE_VECTOR(float, WIDTH, row + i,
+                             LOAD_VECTOR(float, WIDTH, row + i) + load(grad, from + i, WIDTH));
         }
         for (; i < end; i++) {
             const int index = index_at(indices, own_indices ? from + i : k);
