@@ -46,6 +46,10 @@ CLAMP_API const char *clamp_device_list_message(const clamp_device_list *list);
 /* The device that `ctx` runs on; NULL if it failed to open. */
 CLAMP_API const clamp_device_info *clamp_context_device(const clamp_context *ctx);
 
+/* How the context's kernels divide their work, "cpu" or "gpu": the device's own kind, unless
+ * $CLAMP_KERNELS says otherwise. NULL if it failed to open. */
+CLAMP_API const char *clamp_kernel_shape(const clamp_context *ctx);
+
 /* Totals since clamp_open. Owned by the context; later versions add fields at the end. */
 typedef struct clamp_counters {
     uint64_t launches; /* kernels and CLBlast calls */

@@ -40,6 +40,10 @@ void device_close(clamp_context *ctx);
 /* Turns a failed OpenCL status into an error that says "OpenCL could not <action>". */
 bool device_check(clamp_context *ctx, cl_int status, const char *action);
 
+/* The same for the status of commands that were queued earlier. Their results are missing and later
+ * work has built on them, so not even a lack of memory can be recovered from. */
+bool device_check_queued(clamp_context *ctx, cl_int status, const char *action);
+
 /* Whether the status means that memory ran out. */
 bool device_out_of_memory(cl_int status);
 

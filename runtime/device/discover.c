@@ -23,27 +23,30 @@ struct clamp_device_list {
     struct found_device devices[MAX_DEVICES];
 };
 
-#define QUERY(id, what, variable) clGetDeviceInfo(id, what, sizeof(variable), &(variable), NULL)
+/* Keeps the first failure in `status`, and asks no more after it. */
+#define QUERY(what, variable)                                                                      \
+    status = status ? status : clGetDeviceInfo(found->id, what, sizeof(variable), &(variable), NULL)
 
-static void describe(struct found_device *found, cl_platform_id platform, int index)
+static cl_int describe(struct found_device *found, cl_platform_id platform, int index)
 {
     cl_device_type type = 0;
     cl_uint units = 0;
     size_t max_group = 0;
     clamp_device_info *info = &found->info;
 
-    clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof found->platform, found->platform, NULL);
-    QUERY(found->id, CL_DEVICE_NAME, found->name);
-    QUERY(found->id, CL_DEVICE_VENDOR, found->vendor);
-    QUERY(found->id, CL_DEVICE_VERSION, found->version);
-    QUERY(found->id, CL_DRIVER_VERSION, found->driver);
-    QUERY(found->id, CL_DEVICE_TYPE, type);
-    QUERY(found->id, CL_DEVICE_MAX_COMPUTE_UNITS, units);
-    QUERY(found->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, max_group);
-    QUERY(found->id, CL_DEVICE_HOST_UNIFIED_MEMORY, found->shares_host_memory);
-    QUERY(found->id, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory_bytes);
-    QUERY(found->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->max_allocation_bytes);
-    QUERY(found->id, CL_DEVICE_LOCAL_MEM_SIZE, info->local_memory_bytes);
+    cl_int status = clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof found->platform,
+                                      found->platform, NULL);
+    QUERY(CL_DEVICE_NAME, found->name);
+    QUERY(CL_DEVICE_VENDOR, found->vendor);
+    QUERY(CL_DEVICE_VERSION, found->version);
+    QUERY(CL_DRIVER_VERSION, found->driver);
+    QUERY(CL_DEVICE_TYPE, type);
+    QUERY(CL_DEVICE_MAX_COMPUTE_UNITS, units);
+    QUERY(CL_DEVICE_MAX_WORK_GROUP_SIZE, max_group);
+    QUERY(CL_DEVICE_HOST_UNIFIED_MEMORY, found->shares_host_memory);
+    QUERY(CL_DEVICE_GLOBAL_MEM_SIZE, info->memory_bytes);
+    QUERY(CL_DEVICE_MAX_MEM_ALLOC_SIZE, info->max_allocation_bytes);
+    QUERY(CL_DEVICE_LOCAL_MEM_SIZE, info->local_memory_bytes);
 
     info->name = found->name;
     info->vendor = found->vendor;
@@ -57,6 +60,7 @@ static void describe(struct found_device *found, cl_platform_id platform, int in
     info->kind = (type & CL_DEVICE_TYPE_CPU)   ? CLAMP_DEVICE_CPU
                  : (type & CL_DEVICE_TYPE_GPU) ? CLAMP_DEVICE_GPU
                                                : CLAMP_DEVICE_OTHER;
+    return status;
 }
 
 static void add_platform(clamp_device_list *list, cl_platform_id platform)
@@ -65,9 +69,11 @@ static void add_platform(clamp_device_list *list, cl_platform_id platform)
     cl_uint count = 0;
     if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count) != CL_SUCCESS)
         return;
-    for (cl_uint i = 0; i < count && list->count < MAX_DEVICES; i++, list->count++) {
+    for (cl_uint i = 0; i < count && list->count < MAX_DEVICES; i++) {
         list->devices[list->count].id = ids[i];
-        describe(&list->devices[list->count], platform, list->count);
+        /* A device whose limits are unknown cannot be used. */
+        if (describe(&list->devices[list->count], platform, list->count) == CL_SUCCESS)
+            list->count++;
     }
 }
 
@@ -162,6 +168,8 @@ static void explain_no_match(clamp_device_list *list, const char *wanted)
                  wanted);
         for (int i = 0; i < list->count; i++)
             text_add(message, "%s %d (%s)", i ? "," : "", i, list->devices[i].name);
+        if (strcasecmp(wanted, "gpu") == 0)
+            text_add(message, ". `clamp devices` explains a missing GPU");
     }
 }
 

@@ -70,9 +70,9 @@ bool faults_check(clamp_context *ctx)
     struct faults *faults = ctx->device->faults;
     if (!faults->possible)
         return true;
-    faults->possible = false;
     struct fault_look look = {.reported_before = faults->reported};
-    cl_int status = clEnqueueReadBuffer(ctx->device->queue, faults->record->mem, CL_TRUE, 0,
-                                        sizeof look.record, &look.record, 0, NULL, NULL);
-    return device_check(ctx, status, "copy from the device") && faults_judge(ctx, &look);
+    if (!queue_enqueue_read(ctx, faults->record, 0, &look.record, sizeof look.record, NULL))
+        return false;
+    faults->possible = false;
+    return faults_judge(ctx, &look);
 }

@@ -77,10 +77,9 @@ bool launch(clamp_context *ctx, struct kernel_id id, struct grid grid, const str
     size_t local_size = (size_t)lanes, global_size = (size_t)groups * local_size;
     cl_event event = NULL;
     cl_int status;
-    do /* NVIDIA allocates buffers when they are first used */
-        status = clEnqueueNDRangeKernel(ctx->device->queue, kernel->handle, 1, NULL, &global_size,
-                                        &local_size, 0, NULL, launch_event(ctx, &event));
-    while (device_out_of_memory(status) && pool_trim(ctx));
+    RETRY_IF_FULL(ctx, status,
+                  clEnqueueNDRangeKernel(ctx->device->queue, kernel->handle, 1, NULL, &global_size,
+                                         &local_size, 0, NULL, launch_event(ctx, &event)));
     return device_check(ctx, status, "run a kernel") && launch_done(ctx, kernel->name, event);
 }
 

@@ -49,6 +49,13 @@ bool pool_trim(clamp_context *ctx)
     return had_idle;
 }
 
+bool pool_make_room(clamp_context *ctx, cl_int status)
+{
+    /* A released buffer keeps its memory until the queued commands that use it are done. */
+    return device_out_of_memory(status) && pool_trim(ctx) &&
+           device_check_queued(ctx, clFinish(ctx->device->queue), "finish its queue");
+}
+
 /* Shapes that keep changing would otherwise leave a buffer behind in every size class. */
 static void limit_idle(clamp_context *ctx, struct pool *pool)
 {
@@ -126,20 +133,23 @@ static struct buffer *reuse(struct pool *pool, size_t capacity, bool larger_will
     return buffer;
 }
 
+static cl_int allocate(const struct device *device, size_t capacity, cl_mem *mem)
+{
+    /* Without this flag PoCL allocates at first use, and aborts if it cannot. */
+    cl_mem_flags flags = device->info->kind == CLAMP_DEVICE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
+    cl_int status;
+    *mem = clCreateBuffer(device->context, CL_MEM_READ_WRITE | flags, capacity, NULL, &status);
+    return status;
+}
+
 static struct buffer *create(clamp_context *ctx, size_t capacity)
 {
-    struct device *device = ctx->device;
     struct buffer *buffer = host_alloc(ctx, 1, sizeof *buffer);
     if (!buffer)
         return NULL;
 
-    /* Without this flag PoCL allocates at first use, and aborts if it cannot. */
-    cl_mem_flags flags = device->info->kind == CLAMP_DEVICE_CPU ? CL_MEM_ALLOC_HOST_PTR : 0;
     cl_int status;
-    do
-        buffer->mem =
-            clCreateBuffer(device->context, CL_MEM_READ_WRITE | flags, capacity, NULL, &status);
-    while (device_out_of_memory(status) && pool_trim(ctx));
+    RETRY_IF_FULL(ctx, status, allocate(ctx->device, capacity, &buffer->mem));
     if (!device_check(ctx, status, "allocate a buffer")) {
         free(buffer);
         return NULL;

@@ -29,6 +29,14 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
 /* Releases all idle buffers. False if there were none. */
 bool pool_trim(clamp_context *ctx);
 
+/* Sets `status` to an OpenCL call's, and makes the call again if memory ran out and the pool could
+ * free some. Any enqueue can run out, as NVIDIA's driver allocates a buffer at its first use. */
+#define RETRY_IF_FULL(ctx, status, call)                                                           \
+    do                                                                                             \
+        (status) = (call);                                                                         \
+    while (pool_make_room(ctx, status))
+bool pool_make_room(clamp_context *ctx, cl_int status);
+
 /* For tests: from now on, fill buffers with NaN when taken, and fail if the bytes past their end
  * have changed when they come back. */
 void pool_enable_guards(clamp_context *ctx);

@@ -124,12 +124,16 @@ static cl_program compile(clamp_context *ctx, const char *file, const char *sour
     status = build(ctx->device, program);
     if (status == CL_SUCCESS)
         return program;
-    report_build_failure(ctx, program, file, status);
+    if (device_out_of_memory(status))
+        device_check(ctx, status, "build a program");
+    else
+        report_build_failure(ctx, program, file, status);
     clReleaseProgram(program);
     return NULL;
 }
 
-static void obtain(clamp_context *ctx, struct program *program, const char *file, const char *prelude)
+static void obtain(clamp_context *ctx, struct program *program, const char *file,
+                   const char *prelude)
 {
     char *source = source_assemble(ctx, prelude, file);
     char *key = source && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
@@ -205,9 +209,17 @@ const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id)
         return NULL;
     status = clGetKernelInfo(kernel.handle, CL_KERNEL_NUM_ARGS, sizeof kernel.arg_count,
                              &kernel.arg_count, NULL);
+    if (!device_check(ctx, status, "describe a kernel")) {
+        clReleaseKernel(kernel.handle);
+        return NULL;
+    }
     program->kernels[program->kernel_count] = kernel;
-    const struct kernel *stored = &program->kernels[program->kernel_count++];
-    return device_check(ctx, status, "describe a kernel") ? stored : NULL;
+    return &program->kernels[program->kernel_count++];
+}
+
+const char *clamp_kernel_shape(const clamp_context *ctx)
+{
+    return !ctx || !ctx->device ? NULL : ctx->device->shape.for_cpu ? "cpu" : "gpu";
 }
 
 const char *program_kernel_name(const clamp_context *ctx, size_t index)

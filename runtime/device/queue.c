@@ -63,9 +63,15 @@ static bool oldest_is_done(clamp_context *ctx, const struct fences *fences)
                        CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof progress, &progress, NULL);
     if (status == CL_SUCCESS && progress >= CL_COMPLETE)
         return progress == CL_COMPLETE;
-    device_check(ctx, status == CL_SUCCESS ? progress : status, "finish a queued command");
+    device_check_queued(ctx, status == CL_SUCCESS ? progress : status, "finish a queued command");
     clFinish(ctx->device->queue); /* so that nothing still uses the host's memory */
     return true;
+}
+
+static void submit(clamp_context *ctx)
+{
+    if (!device_check_queued(ctx, clFlush(ctx->device->queue), "submit queued commands"))
+        clFinish(ctx->device->queue); /* or a wait for them might never end */
 }
 
 /* Sleeps between looks, because NVIDIA's clWaitForEvents spins a core. */
@@ -73,7 +79,7 @@ static void pause_for_oldest(clamp_context *ctx, struct fences *fences)
 {
     if (!oldest_is_done(ctx, fences)) {
         ctx->counters.throttles++;
-        clFlush(ctx->device->queue);
+        submit(ctx);
         struct timespec nap = {.tv_nsec = 50000};
         do {
             nanosleep(&nap, NULL);
@@ -103,7 +109,7 @@ static uint64_t add_fence(clamp_context *ctx, struct fence fence)
     fences->ring[fences->issued++ % MAX_FENCES] = fence;
     fences->staged_bytes += fence.staged_bytes;
     fences->unfenced_launches = 0;
-    device_check(ctx, clFlush(ctx->device->queue), "submit queued commands");
+    submit(ctx);
     return fences->issued;
 }
 
@@ -119,13 +125,32 @@ void queue_note_launch(clamp_context *ctx)
 }
 
 /* Follows a call that blocked until the queue was empty. */
-static bool after_wait(clamp_context *ctx, cl_int status, const char *action)
+static bool after_wait(clamp_context *ctx)
 {
     ctx->counters.waits++;
-    if (!device_check(ctx, status, action))
-        return false;
     retire_all(ctx->device->fences);
     return faults_check(ctx);
+}
+
+/* Blocks if `event` is NULL. */
+static bool enqueue_write(clamp_context *ctx, struct buffer *to, size_t offset, const void *data,
+                          size_t bytes, cl_event *event)
+{
+    cl_int status;
+    RETRY_IF_FULL(ctx, status,
+                  clEnqueueWriteBuffer(ctx->device->queue, to->mem, !event, offset, bytes, data, 0,
+                                       NULL, event));
+    return device_check(ctx, status, "copy to the device");
+}
+
+bool queue_enqueue_read(clamp_context *ctx, const struct buffer *from, size_t offset, void *data,
+                        size_t bytes, cl_event *event)
+{
+    cl_int status;
+    RETRY_IF_FULL(ctx, status,
+                  clEnqueueReadBuffer(ctx->device->queue, from->mem, !event, offset, bytes, data, 0,
+                                      NULL, event));
+    return device_check(ctx, status, "copy from the device");
 }
 
 bool queue_write(clamp_context *ctx, struct buffer *to, size_t offset, const void *data,
@@ -133,18 +158,11 @@ bool queue_write(clamp_context *ctx, struct buffer *to, size_t offset, const voi
 {
     if (!clamp_ok(ctx) || bytes == 0)
         return clamp_ok(ctx);
-    cl_command_queue queue = ctx->device->queue;
     if (bytes > MAX_STAGED_BYTES)
-        return after_wait(
-            ctx, clEnqueueWriteBuffer(queue, to->mem, CL_TRUE, offset, bytes, data, 0, NULL, NULL),
-            "copy to the device");
+        return enqueue_write(ctx, to, offset, data, bytes, NULL) && after_wait(ctx);
 
     struct fence fence = {.staging = host_copy(ctx, data, bytes), .staged_bytes = bytes};
-    if (!fence.staging)
-        return false;
-    cl_int status = clEnqueueWriteBuffer(queue, to->mem, CL_FALSE, offset, bytes, fence.staging, 0,
-                                         NULL, &fence.event);
-    if (device_check(ctx, status, "copy to the device"))
+    if (fence.staging && enqueue_write(ctx, to, offset, fence.staging, bytes, &fence.event))
         add_fence(ctx, fence);
     else
         free(fence.staging);
@@ -156,23 +174,21 @@ bool queue_read(clamp_context *ctx, const struct buffer *from, size_t offset, vo
 {
     if (!clamp_ok(ctx) || bytes == 0)
         return clamp_ok(ctx);
-    cl_int status = clEnqueueReadBuffer(ctx->device->queue, from->mem, CL_TRUE, offset, bytes, data,
-                                        0, NULL, NULL);
-    return after_wait(ctx, status, "copy from the device");
+    return queue_enqueue_read(ctx, from, offset, data, bytes, NULL) && after_wait(ctx);
 }
 
 uint64_t queue_read_later(clamp_context *ctx, const struct buffer *from, size_t offset, void *data,
                           size_t bytes)
 {
-    if (!clamp_ok(ctx))
-        return 0;
     struct fence fence = {0};
-    cl_int status = clEnqueueReadBuffer(ctx->device->queue, from->mem, CL_FALSE, offset, bytes,
-                                        data, 0, NULL, &fence.event);
-    return device_check(ctx, status, "copy from the device") ? add_fence(ctx, fence) : 0;
+    bool started =
+        clamp_ok(ctx) && queue_enqueue_read(ctx, from, offset, data, bytes, &fence.event);
+    return started ? add_fence(ctx, fence) : 0;
 }
 
 bool clamp_sync(clamp_context *ctx)
 {
-    return clamp_ok(ctx) && after_wait(ctx, clFinish(ctx->device->queue), "finish its queue");
+    return clamp_ok(ctx) &&
+           device_check_queued(ctx, clFinish(ctx->device->queue), "finish its queue") &&
+           after_wait(ctx);
 }

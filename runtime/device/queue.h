@@ -23,6 +23,10 @@ bool queue_read(clamp_context *ctx, const struct buffer *from, size_t offset, vo
 uint64_t queue_read_later(clamp_context *ctx, const struct buffer *from, size_t offset, void *data,
                           size_t bytes);
 
+/* The bare read, which looks for no faults. It blocks if `event` is NULL. */
+bool queue_enqueue_read(clamp_context *ctx, const struct buffer *from, size_t offset, void *data,
+                        size_t bytes, cl_event *event);
+
 /* Pauses until the ticket's command is done, while later ones keep the device busy. */
 bool queue_await(clamp_context *ctx, uint64_t ticket);
 

@@ -27,6 +27,7 @@ static const char *status_name(cl_int status)
         NAMED(CL_INVALID_KERNEL_ARGS),
         NAMED(CL_INVALID_WORK_GROUP_SIZE),
         NAMED(CL_INVALID_BUFFER_SIZE),
+        {-9999, "NVIDIA's illegal memory access,"},
     };
 #undef NAMED
     for (size_t i = 0; i < COUNT_OF(known); i++)
@@ -53,4 +54,15 @@ bool device_check(clamp_context *ctx, cl_int status, const char *action)
                 "OpenCL could not %s (%s %d). This context cannot be used again: close it, and "
                 "check the driver",
                 action, status_name(status), status);
+}
+
+bool device_check_queued(clamp_context *ctx, cl_int status, const char *action)
+{
+    if (!device_out_of_memory(status))
+        return device_check(ctx, status, action);
+    return fail(
+        ctx, CLAMP_ERROR_DEVICE,
+        "OpenCL could not %s: out of memory with %.1f MB in use (%s), and queued work was "
+        "lost. This context cannot be used again: close it, and use a smaller batch or model",
+        action, (double)ctx->counters.bytes / 1e6, status_name(status));
 }
