@@ -14,6 +14,7 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"devices", command_devices, "list the OpenCL devices"},
+    {"selftest", command_selftest, "check that the device gives right results"},
     {"train", command_train, "train a reference model"},
     {"audit", command_audit, "measure what mixed precision does to one batch"},
     {"inspect", command_inspect, "list the tensors of a file, with their ranges"},
