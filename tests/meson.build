@@ -47,7 +47,10 @@ test_files = {
   'cli/train': 'host',
   'cli/tune': 'host',
   'core/context': 'host',
+  'device/exhaustion': 'host',
+  'device/habits': 'host',
   'device/programs': 'host',
+  'device/selftest': 'host',
   'diagnose/anomaly': 'host',
   'diagnose/audit': 'host',
   'diagnose/causes': 'host',
@@ -97,14 +100,37 @@ test_files = {
   'train/trainer': 'host',
 }
 
+subdir('device')
+
 foreach path, suite : test_files
   program = executable(
     path.underscorify(),
     path + '.c',
     link_with: test_support,
-    dependencies: [clamp_internals, cunit, libdl],
+    dependencies: [clamp_internals, cunit, libdl, test_extras.get(path, [])],
     include_directories: '.',
     c_args: folders,
   )
-  test(path.underscorify(), program, suite: suite, timeout: 1200, depends: [clamp_program, examples])
+  common = {'timeout': 1200, 'depends': [clamp_program, examples, shim]}
+  test(path.underscorify(), program, suite: suite, kwargs: common)
+
+  # Whatever checks kernels runs again in the shape that GPUs get.
+  if suite == 'kernels' or path.startswith('pytorch/')
+    test(
+      path.underscorify() + '_gpu',
+      program,
+      suite: 'gpu_shape',
+      env: {'CLAMP_KERNELS': 'gpu'},
+      kwargs: common,
+    )
+  elif path == 'device/selftest'
+    test(
+      'device_selftest_gpu',
+      program,
+      args: 'every_kernel',
+      suite: 'gpu_shape',
+      env: {'CLAMP_KERNELS': 'gpu'},
+      kwargs: common,
+    )
+  endif
 endforeach
