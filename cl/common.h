@@ -15,6 +15,12 @@
 #endif
 #define SPAN_ELEMENTS (SPAN * DEVICE_WIDTH)
 
+/* Intel's CPU compiler vectorises across work-items, which is no use in the CPU shape's groups of
+ * one, and crashes on conv_depthwise.cl. */
+#ifdef cl_intel_vec_len_hint
+#define kernel __attribute__((intel_vec_len_hint(1))) __kernel
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
