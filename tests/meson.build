@@ -120,7 +120,8 @@ foreach path, suite : test_files
       path.underscorify() + '_gpu',
       program,
       suite: 'gpu_shape',
-      env: {'CLAMP_KERNELS': 'gpu'},
+      # One large test of convolutions bounds their scratch memory by a CPU's tiles.
+      env: ['CLAMP_KERNELS=gpu'] + (path == 'ops/conv' ? ['CLAMP_TEST_SMALL=1'] : []),
       kwargs: common,
     )
   elif path == 'device/selftest'
