@@ -41,6 +41,6 @@ TEST(an_update_counts_the_bytes_that_it_moves)
 
 TEST(sizes_past_the_limits_are_refused)
 {
-    CHECK_EXIT(BENCH("matmul", "--rows", "2000000000", "--alone"), 1, "elements");
+    CHECK_EXIT(BENCH("matmul", "--rows", "2000000000", "--alone"), 2, "elements");
     CHECK_EXIT(BENCH("step", "--batch", "2000000000", "--alone"), 1, "elements");
 }

@@ -131,3 +131,19 @@ TEST(accumulation_loses_only_those_batches_and_resumes_exactly)
     CHECK(json_field(run.json, "skipped") == 5 && count_of_cause(run, "bad_input") == 5);
     CHECK(json_field(run.json, "loss") == loss);
 }
+
+TEST(evaluation_that_overflows_is_done_in_fp32)
+{
+    draw_images(1);
+    const char *dim = write_images("dim.npy");
+    draw_images(1e6);
+    struct outcome run = TRAIN(dim, "--steps", "36", TESTED_ON(write_images("bright.npy")));
+    CHECK_EXIT(run, 0, "evaluation overflowed fp16 in 12");
+    CHECK(json_field(run.json, "accuracy") == 1 && json_field(run.json, "test_loss") >= 0);
+    CHECK_EXIT(TRAIN(write_spoiled_images(), "--steps", "0"), 0, "not finite in 3", "even in fp32");
+}
+
+TEST(a_run_that_applies_nothing_says_so)
+{
+    CHECK_EXIT(TRAIN(write_spoiled_images(), "--steps", "2", "--accumulate", "4"), 0, "not moved");
+}

@@ -88,6 +88,13 @@ TEST(images_of_bits_get_a_warning)
     CHECK(!strstr(TRAIN("--steps", "0").err, "only 0 and 1"));
 }
 
+TEST(an_output_cannot_overwrite_another_file_of_the_run)
+{
+    const char *out = temp_path("out");
+    CHECK_EXIT(TRAIN("--log", images), 2, "--log and --images both name");
+    CHECK_EXIT(TRAIN("--save", out, "--report", out), 2, "--save and --report both name");
+}
+
 TEST(the_cnn_learns)
 {
     struct outcome run = TRAIN("--model", "cnn", "--epochs", "6", "--batch", "10", "--test-images",

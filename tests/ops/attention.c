@@ -1,5 +1,7 @@
 #include "support/harness.h"
 
+#include "blas/state.h"
+
 #include "tensor/tensor.h"
 
 struct attention_args {
@@ -81,6 +83,16 @@ LARGE_TEST(plain_and_causal)
     CHECK_ATTENTION("many_keys", PLAIN, VAR(2, 4), VAR(1100, 4), VAR(1100, 3));
     const struct attention_args scaled = {.scale = -0.3};
     CHECK_ATTENTION("scaled", scaled, VAR(5, 4), VAR(6, 4), VAR(6, 3));
+}
+
+/* On a CPU, the fused kernel's tile follows the width of the registers. */
+LARGE_TEST(either_width_of_registers)
+{
+    int native = ctx->device->native_float_width;
+    tuning_for(ctx); /* which must go by the real width */
+    ctx->device->native_float_width = native >= 16 ? 8 : 16;
+    CHECK_ATTENTION("other_tile", CAUSAL, VAR(2, 37, 5), VAR(2, 35, 5), VAR(2, 35, 17));
+    ctx->device->native_float_width = native;
 }
 
 LARGE_TEST(masks_and_batches_broadcast)

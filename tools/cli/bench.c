@@ -81,6 +81,8 @@ int command_bench(int argc, char **argv)
     *product = (struct product_shape){product->rows ? product->rows : size,
                                       product->columns ? product->columns : size,
                                       product->depth ? product->depth : size, layouts[layout]};
+    if (product->rows * product->columns > CLAMP_MAX_ELEMENTS)
+        return wrong_usage("bench", "a product has at most %d elements", CLAMP_MAX_ELEMENTS);
 
     bench.started = seconds_now();
     bench.ctx = open_context(device, 0, false);

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const char *conflict_in(const struct job_flags *flags)
 {
@@ -28,6 +29,39 @@ static const char *conflict_in(const struct job_flags *flags)
     if (!flags->text == !flags->tokens)
         return "--model gpt needs either --text FILE or --tokens FILE.npy";
     return NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    if (!a || !b)
+        return false;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* An output may replace only an input of its own kind. */
+static bool check_files_differ(const char *command, const struct flag *table,
+                               const struct job_flags *to, int *status)
+{
+    for (const struct flag *out = table; out->name; out++) {
+        bool saves = out->text == &to->save, saves_policy = out->text == &to->save_policy;
+        if (!saves && !saves_policy && out->text != &to->log && out->text != &to->report)
+            continue;
+        for (const struct flag *other = table; other->name; other++) {
+            bool may_be_same =
+                other == out || !other->text || other->text == &to->device ||
+                (saves && (other->text == &to->init || other->text == &to->resume)) ||
+                (saves_policy && other->text == &to->policy);
+            if (may_be_same || !is_same_file(*out->text, *other->text))
+                continue;
+            *status = wrong_usage(command, "%s and %s both name %s, which would be overwritten",
+                                  out->name, other->name, *out->text);
+            return false;
+        }
+    }
+    return true;
 }
 
 bool job_parse(const char *command, struct job_flags *to, int argc, char **argv, int *status)
@@ -88,7 +122,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         to->steps = 0;
     if (conflict)
         *status = wrong_usage(command, "%s", conflict);
-    return !conflict;
+    return !conflict && check_files_differ(command, flags, to, status);
 }
 
 static bool load_data(struct job *job)
@@ -188,15 +222,26 @@ static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
     return right;
 }
 
-enum { LOSS, RIGHT, TOTALS };
+enum { LOSS, RIGHT, WIDENED, NOT_FINITE, TOTALS };
+
+static clamp_tensor *logits_in(const struct job *job, clamp_dtype precision)
+{
+    clamp_autocast_begin(job->ctx, precision, job->flags->level);
+    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
+    clamp_autocast_end(job->ctx);
+    return logits;
+}
 
 static void evaluate_batch(const struct job *job, const struct dataset *data, double totals[TOTALS])
 {
-    clamp_autocast_begin(job->ctx, job->flags->precision, job->flags->level);
-    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
-    clamp_autocast_end(job->ctx);
-    double share = (double)job->batch.size / (double)data->count;
-    totals[LOSS] += share * clamp_tensor_item(loss_of(job, logits));
+    clamp_tensor *logits = logits_in(job, job->flags->precision);
+    double loss = clamp_tensor_item(loss_of(job, logits));
+    if (!isfinite(loss)) { /* pins cover only what training has met */
+        logits = logits_in(job, CLAMP_F32);
+        loss = clamp_tensor_item(loss_of(job, logits));
+        totals[isfinite(loss) ? WIDENED : NOT_FINITE]++;
+    }
+    totals[LOSS] += (double)job->batch.size / (double)data->count * loss;
     if (data->images)
         totals[RIGHT] += (double)count_right(logits, data->integers + job->batch.first);
 }
@@ -217,6 +262,14 @@ struct evaluation job_evaluate(struct job *job, struct dataset *data)
     clamp_no_grad_end(ctx);
     if (!clamp_ranks_sum(job->ranks, totals, TOTALS) || !clamp_ok(ctx))
         return (struct evaluation){NAN, NAN};
+    if (totals[WIDENED] > 0)
+        say("evaluation overflowed %s in %.0f of its batches, which were run again in fp32. "
+            "`clamp audit` names the sites",
+            clamp_dtype_name(job->flags->precision), totals[WIDENED]);
+    if (totals[NOT_FINITE] > 0)
+        say("the loss is not finite in %.0f of the batches evaluated, even in fp32. Look at the "
+            "data and the weights with `clamp inspect`",
+            totals[NOT_FINITE]);
     return (struct evaluation){totals[LOSS],
                                data->images ? totals[RIGHT] / (double)data->count : NAN};
 }

@@ -47,7 +47,8 @@ struct evaluation {
     double loss, accuracy; /* accuracy is NaN for tokens */
 };
 
-/* Over a whole data set, at the job's precision. NaN on failure. */
+/* Over a whole data set, at the job's precision, or in fp32 for a batch that overflows. NaN on
+ * failure. */
 struct evaluation job_evaluate(struct job *job, struct dataset *data);
 
 #endif

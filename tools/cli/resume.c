@@ -31,11 +31,14 @@ static struct positions positions_of(const struct job *job)
 bool check_can_save(const char *path)
 {
     struct stat status;
-    if (!*path || (stat(path, &status) == 0 && S_ISDIR(status.st_mode)))
-        return complain("cannot save to \"%s\": give the name of a file, not of a folder", path);
+    bool exists = stat(path, &status) == 0;
+    if (!*path || (exists && !S_ISREG(status.st_mode)))
+        return complain(
+            "cannot save to \"%s\": give the name of a file, not of a folder, pipe or device",
+            path);
     char folder[4096];
     snprintf(folder, sizeof folder, "%s", path);
-    return access(dirname(folder), W_OK | X_OK) == 0 ||
+    return (access(dirname(folder), W_OK | X_OK) == 0 && (!exists || access(path, W_OK) == 0)) ||
            complain("cannot save to %s: %s", path, strerror(errno));
 }
 

@@ -76,6 +76,8 @@ static bool train(struct run *run)
     clamp_trainer_stats(run->trainer);
     run->step_seconds = progress_step_seconds(&run->progress, step);
     run->trained = step > first;
+    if (ok && run->trained && clamp_trainer_stats(run->trainer)->applied == 0)
+        say("the weights have not moved: every batch was skipped, or waits for --accumulate");
     run->summed_bytes =
         run->trained ? (double)clamp_ranks_bytes_summed(job->ranks) / (double)(step - first) : NAN;
     return ok && clamp_ok(job->ctx);

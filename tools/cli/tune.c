@@ -109,10 +109,9 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
         return;
     struct entry built_in = measure(search, search->built_in.tuning, search->deadline);
     struct entry best = measure(search, search->best.tuning, search->deadline);
-    if (built_in.gflops > 0 && best.gflops > 0) {
+    if (built_in.gflops > 0)
         search->built_in = built_in;
-        search->best = best.gflops > built_in.gflops ? best : built_in;
-    }
+    search->best = best.gflops > search->built_in.gflops ? best : search->built_in;
 }
 
 static void store(const struct search *search, clamp_context *ctx, enum verdict verdict)

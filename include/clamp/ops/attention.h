@@ -26,6 +26,7 @@ typedef struct clamp_attention_opts {
  *
  * Scores are fp32 in every precision. A query that may attend to nothing gives zeros and zero
  * gradients. Backward keeps the weights, [batch..., heads, queries, keys], in the result's type.
+ * In fp16, weights below 6e-5 lose digits, which shows past about 100,000 keys: use bf16 there.
  *
  * Views cost nothing extra, and the result's axes lie in memory in the order of the query's: heads
  * that were split off with a reshape and a transpose are joined again without a copy. */
