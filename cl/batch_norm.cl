@@ -74,7 +74,17 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
     if (!measured) {
         mean = load1(running_mean, set * mean_step);
         variance = load1(running_var, set * var_step);
-    } else if (lane_index() == 0) {
+    }
+
+    /* An r of 0 would turn an overflow into a plausible result. */
+    const float r = is_non_finite(variance) ? NAN : 1.0f / sqrt(variance + eps);
+    FOR_MEMBERS (l, sets) {
+        means[l] = mean;
+        rs[l] = r;
+    }
+
+    /* This comes last, because PoCL 7.1 runs it twice if a loop follows. */
+    if (measured && lane_index() == 0) {
         float new_mean = momentum * mean, new_var = momentum * unbias * variance;
         if (present(running_mean))
             new_mean += (1.0f - momentum) * load1(running_mean, set * mean_step);
@@ -85,13 +95,6 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
             store1(running_mean, set * mean_step, new_mean);
         if (finite && present(running_var))
             store1(running_var, set * var_step, new_var);
-    }
-
-    /* An r of 0 would turn an overflow into a plausible result. */
-    const float r = is_non_finite(variance) ? NAN : 1.0f / sqrt(variance + eps);
-    FOR_MEMBERS (l, sets) {
-        means[l] = mean;
-        rs[l] = r;
     }
 }
 
