@@ -2,12 +2,13 @@
 #include "common.h"
 #include "tally.h"
 
-kernel void probe_tally(global struct tally *total, TENSOR(in), int count)
+/* The lanes of a team share their counts of exponents, which are too many for a GPU's registers. */
+INLINE void tally_stretch(global struct tally *total, local uint *exponents, tensor in, int count)
 {
-    OPEN(in);
-    if (item_index() > (count - 1) / TALLY_STRETCH)
-        return;
-    struct tally own = {0};
+    struct {
+        uint zeros, nans, plus_infinities, minus_infinities;
+        uint highest, lowest, first_nan_or_plus, first_minus;
+    } own = {0};
     const int begin = item_index() * TALLY_STRETCH, end = min(begin + TALLY_STRETCH, count);
     for (int i = begin; i < end; i++) {
         const uint bits = as_uint(load1(in, i)), size = bits & 0x7fffffffu;
@@ -23,7 +24,10 @@ kernel void probe_tally(global struct tally *total, TENSOR(in), int count)
             own.highest = max(own.highest, key);
             own.lowest = max(own.lowest, ~key);
             own.zeros += size == 0;
-            own.exponents[size >> 23] += size != 0;
+            if (LANES == 1)
+                exponents[size >> 23] += size != 0;
+            else if (size != 0)
+                atomic_inc(&exponents[size >> 23]);
         }
     }
 
@@ -35,7 +39,21 @@ kernel void probe_tally(global struct tally *total, TENSOR(in), int count)
     atomic_max(&total->lowest, own.lowest);
     atomic_max(&total->first_nan_or_plus, own.first_nan_or_plus);
     atomic_max(&total->first_minus, own.first_minus);
-    for (int exponent = 0; exponent < EXPONENTS; exponent++)
-        if (own.exponents[exponent])
-            atomic_add(&total->exponents[exponent], own.exponents[exponent]);
+}
+
+kernel void probe_tally(global struct tally *total, TENSOR(in), int count)
+{
+    OPEN(in);
+    local uint exponents[EXPONENTS];
+    for (int exponent = lane_index(); exponent < EXPONENTS; exponent += LANES)
+        exponents[exponent] = 0;
+    if (LANES > 1)
+        barrier(CLK_LOCAL_MEM_FENCE);
+    if (item_index() <= (count - 1) / TALLY_STRETCH)
+        tally_stretch(total, exponents, in, count);
+    if (LANES > 1)
+        barrier(CLK_LOCAL_MEM_FENCE);
+    for (int exponent = lane_index(); exponent < EXPONENTS; exponent += LANES)
+        if (exponents[exponent])
+            atomic_add(&total->exponents[exponent], exponents[exponent]);
 }
