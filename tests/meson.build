@@ -120,8 +120,7 @@ foreach path, suite : test_files
       path.underscorify() + '_gpu',
       program,
       suite: 'gpu_shape',
-      # One large test of convolutions bounds their scratch memory by a CPU's tiles.
-      env: ['CLAMP_KERNELS=gpu'] + (path == 'ops/conv' ? ['CLAMP_TEST_SMALL=1'] : []),
+      env: {'CLAMP_KERNELS': 'gpu'},
       kwargs: common,
     )
   elif path == 'device/selftest'

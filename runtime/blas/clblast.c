@@ -138,7 +138,8 @@ void packed_multiply(clamp_tensor *product, const clamp_tensor *left, const clam
         last_tuned_by == blas ? CLBlastSuccess : apply_tuning(ctx->device->id, &blas->tuning);
     last_tuned_by = status == CLBlastSuccess ? blas : NULL;
     if (status == CLBlastSuccess)
-        status = enqueue(product, left, right, accumulate ? 1 : 0, launch_event(ctx, &event));
+        RETRY_IF_FULL(ctx, status,
+                      enqueue(product, left, right, accumulate ? 1 : 0, launch_event(ctx, &event)));
     pthread_mutex_unlock(&clblast_lock);
     if (check_status(ctx, status))
         launch_done(ctx, "CLBlast", event);

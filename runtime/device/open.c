@@ -28,15 +28,21 @@ static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
     return true;
 }
 
+static bool ask(clamp_context *ctx, cl_device_info what, size_t size, void *value)
+{
+    return device_check(ctx, clGetDeviceInfo(ctx->device->id, what, size, value, NULL),
+                        "describe the device");
+}
+
 static bool create_queue(clamp_context *ctx, struct device *device, bool profiling)
 {
     cl_platform_id platform = NULL;
     cl_uint float_width = 1;
     cl_device_fp_config fp_config = 0;
-    clGetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
-    clGetDeviceInfo(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, sizeof float_width,
-                    &float_width, NULL);
-    clGetDeviceInfo(device->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof fp_config, &fp_config, NULL);
+    if (!ask(ctx, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform) ||
+        !ask(ctx, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, sizeof float_width, &float_width) ||
+        !ask(ctx, CL_DEVICE_SINGLE_FP_CONFIG, sizeof fp_config, &fp_config))
+        return false;
     device->native_float_width = (int)float_width;
     device->exact_division = fp_config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
 

@@ -50,7 +50,7 @@ struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
 
     struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};
     size = packed_size(in->ctx, size);
-    int64_t budget = 2 * tuning[SIDE] * tuning[DEPTH];
+    int64_t budget = (in->ctx->device->shape.for_cpu ? 2 : 1) * tuning[SIDE] * tuning[DEPTH];
     plan_tiles(&plan, max64(MIN_TILE_PLACES, budget / plan.groups / max64(size.rows, size.depth)));
     return plan;
 }

@@ -20,7 +20,8 @@ static double square_of_three(clamp_context *other)
     return clamp_tensor_item(clamp_matmul(x, x));
 }
 
-static const char *const enqueues[] = {"clEnqueueWriteBuffer", "clEnqueueReadBuffer", "gemm_pack"};
+static const char *const enqueues[] = {"clEnqueueWriteBuffer", "clEnqueueReadBuffer", "gemm_pack",
+                                       "XgemmStridedBatched"};
 
 TEST(a_lazy_allocation_that_fails_empties_the_pool_and_is_retried)
 {

@@ -75,6 +75,12 @@ TEST(causal_with_an_additive_mask)
     CHECK_ATTENTION("additive", CAUSAL, VAR(6, 3), VAR(5, 3), VAR(5, 2), VAR(5));
 }
 
+/* A mask that takes a gradient goes through matmul. On a CPU, this one takes the fused kernels. */
+TEST(causal_with_a_fixed_mask)
+{
+    CHECK_ATTENTION("fixed", CAUSAL, VAR(6, 3), VAR(5, 3), VAR(5, 2), FIXED_IN(-2, 2, 5));
+}
+
 LARGE_TEST(plain_and_causal)
 {
     CHECK_ATTENTION("plain", PLAIN, VAR(2, 3, 5, 8), VAR(2, 3, 7, 8), VAR(2, 3, 7, 4));

@@ -29,6 +29,7 @@ MODELS = ("mlp", "cnn", "gpt")
 SQUARES = [(1024,) * 3, (2048,) * 3, (1000,) * 3]
 GPT_LAYERS = [(1024, 768, 256), (1024, 256, 256), (1024, 1024, 256), (1024, 256, 1024)]
 
+Contenders = dict[str, Callable[[], float]]  # each gives a median in milliseconds
 Times = dict[str, list[float]]  # each contender's milliseconds, round by round
 
 
@@ -78,7 +79,7 @@ def bench_step(rounds: int) -> None:
     for model in MODELS:
         words = ("step", "--model", model)
         torch_fp32 = peers.step(model, "fp32")
-        contenders = {
+        contenders: Contenders = {
             "fp16": ours("fp16", 1, *words),
             "PyTorch fp32": partial(peers.median_ms, torch_fp32, 1),
             "bf16": ours("bf16", 1, *words),
@@ -129,7 +130,7 @@ def bench_matmul(rounds: int) -> None:
             "--layout",
             layout,
         )
-        contenders: dict[str, Callable[[], float]] = {}
+        contenders: Contenders = {}
         for theirs, own in pairs:
             run = peers.product(theirs, m, n, k, layout)
             contenders[own] = ours(own, 0.15, *words)
@@ -148,7 +149,7 @@ def bench_matmul(rounds: int) -> None:
 
 
 def bench_update(rounds: int) -> None:
-    contenders = {
+    contenders: Contenders = {
         "PyTorch": partial(peers.median_ms, peers.update(32, 1 << 20), 1),
         "32 tensors": ours("fp16", 1, "update"),
         "4096 tensors": ours("fp16", 1, "update", "--tensors=4096", "--values=8192"),
