@@ -54,6 +54,17 @@ INLINE vec round_stochastically(vec v, int dtype, vec chance)
     return moves ? other : nearest;
 }
 
+/* A CPU's own prefetching falls behind on this many streams. The hint is harmless at any address.
+ */
+INLINE void fetch_later(tensor t, int i)
+{
+#if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
+    if (present(t))
+        __builtin_prefetch(
+            (const void *)((size_t)t.data + (size_t)(i + 256) * element_size(t.dtype)));
+#endif
+}
+
 /* A team for each block. `first` and `second` are the moments; `low` and `ema` may be absent. */
 kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(first), TENSOR(second),
                          TENSOR(ema), global const struct block *blocks,
@@ -78,6 +89,11 @@ kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(fir
     draw.number = state->steps;
 
     FOR_TEAM_VECTORS (i, n, block.start, block.start + block.count) {
+        fetch_later(weights, i);
+        fetch_later(low, i);
+        fetch_later(grads, i);
+        fetch_later(first, i);
+        fetch_later(second, i);
         vec w = load(weights, i, n);
         if (own.active) {
             vec g = clip_magnitude(load(grads, i, n) * factor, limit);
