@@ -67,7 +67,7 @@ json_t *bench_update(const struct bench *bench)
         if (isnan(seconds))
             continue;
         /* Two reads of the gradient, a read and a write of three floats, and the 16-bit copy. */
-        double bytes_each = 8 * sizeof(float) + (dtype == CLAMP_F32 ? 0 : 2);
+        double bytes_each = 8.0 * sizeof(float) + (dtype == CLAMP_F32 ? 0 : 2);
         bench_row(rows, clamp_dtype_name(dtype), seconds,
                   bytes_each * (double)bench->tensors * (double)bench->values, yardstick);
         putchar('\n');
