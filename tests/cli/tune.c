@@ -20,33 +20,45 @@ static void use_own_cache(void)
     setenv("XDG_CACHE_HOME", temp_path("cache"), 1);
 }
 
-/* The next child of `parent` that is not `last`; 0 once the parent has ended. */
-static pid_t next_child(pid_t parent, pid_t last)
+/* The file's start, with zeros after it; all zeros if it cannot be read. */
+static void read_start(const char *path, char *text, size_t size)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
-    for (;;) {
-        siginfo_t ended = {0};
-        char line[32] = "";
-        FILE *file = fopen(path, "r");
-        pid_t child = file && fgets(line, sizeof line, file) ? (pid_t)strtol(line, NULL, 10) : 0;
-        if (file)
-            fclose(file);
-        if (child > 0 && child != last)
-            return child;
-        if (waitid(P_PID, (id_t)parent, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
-            return 0;
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
+    FILE *file = fopen(path, "rb");
+    size_t length = file ? fread(text, 1, size - 1, file) : 0;
+    memset(text + length, 0, size - length);
+    if (file)
+        fclose(file);
+}
+
+/* Kills the tuner's child if it is trying any tuning but `spared`. */
+static void kill_trial(pid_t tuner, const char *spared)
+{
+    static const char trial[] = "clamp\0tune\0--try";
+    char path[64], text[1024];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", tuner, tuner);
+    read_start(path, text, sizeof text);
+    pid_t child = (pid_t)strtol(text, NULL, 10);
+    snprintf(path, sizeof path, "/proc/%d/cmdline", child);
+    read_start(path, text, sizeof text);
+    if (child > 0 && memcmp(text, trial, sizeof trial) == 0 &&
+        strcmp(text + sizeof trial, spared) != 0)
+        kill(child, SIGKILL);
+}
+
+static bool is_running(pid_t child)
+{
+    siginfo_t ended = {0};
+    return waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && !ended.si_pid;
 }
 
 TEST(the_search_survives_crashes_and_stores_what_worked)
 {
     use_own_cache();
     pid_t tuner = program_start("clamp", WORDS("tune", "--seconds", "1000", "--json"));
-    pid_t child = next_child(tuner, 0); /* the built-in tuning, which is spared */
-    while ((child = next_child(tuner, child)))
-        kill(child, SIGKILL);
+    while (is_running(tuner)) {
+        kill_trial(tuner, clamp_tuning_candidate(ctx, 0));
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
     struct outcome run = program_wait(tuner);
     CHECK_EXIT(run, 0, "GFLOP/s", "crashed (Killed)", "s left");
     const char *stored = json_string_value(json_object_get(run.json, "tuning"));
