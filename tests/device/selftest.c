@@ -9,7 +9,8 @@
 static const char PRELOAD[] = "LD_PRELOAD=" SHIM_PATH;
 
 /* The sanitizer's library would rather be loaded first. */
-#define WITH_SHIM(...) CLAMP(PRELOAD, "ASAN_OPTIONS=verify_asan_link_order=0", __VA_ARGS__)
+#define WITH_SHIM(...)                                                                             \
+    CLAMP(PRELOAD, "ASAN_OPTIONS=verify_asan_link_order=0:intercept_tls_get_addr=0", __VA_ARGS__)
 
 static const char *setting(char text[static 4096], const char *name, const char *value)
 {

@@ -9,7 +9,7 @@ mpi_checks = executable('mpi_checks', 'checks.c', dependencies: [clamp_mpi_dep, 
 sanitizer_env = {}
 if get_option('b_sanitize').contains('address')
   sanitizer_env = {
-    'ASAN_OPTIONS': 'fast_unwind_on_malloc=0:malloc_context_size=12:verify_asan_link_order=0',
+    'ASAN_OPTIONS': 'fast_unwind_on_malloc=0:malloc_context_size=12:verify_asan_link_order=0:intercept_tls_get_addr=0',
     'LD_PRELOAD': 'libpmix.so.2',
   }
 endif
