@@ -47,11 +47,6 @@ static void observe_backward(void *trace, struct node *node)
     trace_backward(trace, node);
 }
 
-static struct node *leaf_at(const struct subject *subject, size_t index)
-{
-    return subject->model->parameters.items[index].tensor->node;
-}
-
 static void run_pass(const struct subject *subject, double scale, struct trial *trial)
 {
     clamp_context *ctx = subject->model->ctx;
@@ -111,7 +106,7 @@ struct trial trial_run(const struct subject *subject, struct trial_plan plan)
                                         &trial.trace};
     state->experiment = (struct experiment){true, plan.in_fp32, plan.pins, plan.pin_count};
     for (size_t i = 0; i < count; i++) {
-        struct node *leaf = leaf_at(subject, i);
+        struct node *leaf = model_leaf(subject->model, i);
         leaves[i] = *leaf;
         leaf->grad = leaf->grad_factor = NULL;
         leaf->state = GRAD_NONE;
@@ -121,7 +116,7 @@ struct trial trial_run(const struct subject *subject, struct trial_plan plan)
 
     trial.finite = isfinite(trial.loss);
     for (size_t i = 0; i < count; i++)
-        collect(&trial, i, leaf_at(subject, i), &leaves[i]);
+        collect(&trial, i, model_leaf(subject->model, i), &leaves[i]);
     trial.finite &= clamp_ok(ctx);
     state->experiment = (struct experiment){0};
     state->observer = observer;

@@ -214,7 +214,7 @@ void model_note_update(clamp_model *model)
 {
     for (size_t i = 0; i < model->parameters.count; i++) {
         struct storage *storage = model->parameters.items[i].tensor->storage;
-        if (model->parameters.items[i].tensor->node->state != GRAD_PENDING)
+        if (model_leaf(model, i)->state != GRAD_PENDING)
             continue;
         storage->version++;
         if (storage->mirror)

@@ -71,6 +71,12 @@ static inline const char *entry_name(const struct entry *entry)
     return clamp_tensor_name(entry->tensor);
 }
 
+/* Where a parameter's gradient collects. */
+static inline struct node *model_leaf(const clamp_model *model, size_t index)
+{
+    return model->parameters.items[index].tensor->node;
+}
+
 /* NULL if there is none. */
 struct entry *model_find(const clamp_model *model, const char *name);
 

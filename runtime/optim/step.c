@@ -6,17 +6,12 @@
 
 #include <math.h>
 
-static struct node *leaf_at(const clamp_optim *optim, size_t index)
-{
-    return optim->model->parameters.items[index].tensor->node;
-}
-
 /* The first parameter with a gradient that no step has used; NULL, and an error, if none has. */
 static const struct node *first_pending(const clamp_optim *optim, const char *function)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++)
-        if (leaf_at(optim, i)->state == GRAD_PENDING)
-            return leaf_at(optim, i);
+        if (model_leaf(optim->model, i)->state == GRAD_PENDING)
+            return model_leaf(optim->model, i);
     fail(optim->ctx, CLAMP_ERROR_ORDER,
          "%s: no parameter has a gradient. Call clamp_backward first, on a loss that depends on "
          "this optimizer's model; each step uses its gradients up",
@@ -28,7 +23,7 @@ static const struct node *first_pending(const clamp_optim *optim, const char *fu
 static bool is_checked(const clamp_optim *optim)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
-        const struct node *leaf = leaf_at(optim, i);
+        const struct node *leaf = model_leaf(optim->model, i);
         bool pending = leaf->state == GRAD_PENDING;
         if (pending != optim->settings[i].active || (pending && leaf->grad_factor != optim->factor))
             return false;
@@ -39,7 +34,7 @@ static bool is_checked(const clamp_optim *optim)
 static bool check_scales(const clamp_optim *optim, const clamp_scaler *scaler, const char *function)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
-        const struct node *leaf = leaf_at(optim, i);
+        const struct node *leaf = model_leaf(optim->model, i);
         if (leaf->state != GRAD_PENDING || leaf->scale == scaler->id)
             continue;
         return fail(optim->ctx, CLAMP_ERROR_ORDER, "%s: the gradient of %s %s", function,
@@ -55,7 +50,7 @@ static bool check_scales(const clamp_optim *optim, const clamp_scaler *scaler, c
 static void upload_settings(clamp_optim *optim)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
-        int active = leaf_at(optim, i)->state == GRAD_PENDING;
+        int active = model_leaf(optim->model, i)->state == GRAD_PENDING;
         optim->settings_changed |= optim->settings[i].active != active;
         optim->settings[i].active = active;
     }
@@ -68,7 +63,7 @@ static void judge(clamp_optim *optim)
 {
     check_judge(optim->verdict, optim->checked_by, optim->norms, optim->batches, optim->max_norm);
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
-        struct node *leaf = leaf_at(optim, i);
+        struct node *leaf = model_leaf(optim->model, i);
         if (leaf->state == GRAD_PENDING) {
             leaf_reset(leaf, GRAD_PENDING);
             leaf->grad_factor = object_ref(optim->factor);
@@ -112,7 +107,7 @@ static void forget_check(clamp_optim *optim)
 void optim_uncheck(clamp_optim *optim)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++)
-        leaf_reset(leaf_at(optim, i), leaf_at(optim, i)->state);
+        leaf_reset(model_leaf(optim->model, i), model_leaf(optim->model, i)->state);
     forget_check(optim);
 }
 
@@ -151,7 +146,7 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
 void optim_end_step(clamp_optim *optim, enum grad_state state)
 {
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
-        struct node *leaf = leaf_at(optim, i);
+        struct node *leaf = model_leaf(optim->model, i);
         if (state == GRAD_USED && leaf->state == GRAD_PENDING)
             leaf->state = GRAD_USED;
         else
@@ -257,7 +252,7 @@ double clamp_optim_grad_norm(clamp_optim *optim)
         return NAN;
     /* Gradients that are waiting must not be answered with the last step's norm. */
     for (size_t i = 0; i < optim->model->parameters.count && !is_checked(optim); i++) {
-        const struct node *leaf = leaf_at(optim, i);
+        const struct node *leaf = model_leaf(optim->model, i);
         if (leaf->state == GRAD_PENDING && leaf->scale != UNSCALED)
             fail(
                 optim->ctx, CLAMP_ERROR_ORDER,

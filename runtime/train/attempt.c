@@ -19,7 +19,7 @@ struct attempt attempt_begin(clamp_trainer *trainer, const struct subject *subje
     for (size_t i = 0; i < model->slab_count && clamp_ok(ctx); i++)
         attempt.grads_before[i] = tensor_clone(model->slabs[i].grads, CLAMP_F32);
     for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); i++)
-        attempt.had_grad[i] = model->parameters.items[i].tensor->node->state == GRAD_PENDING;
+        attempt.had_grad[i] = model_leaf(model, i)->state == GRAD_PENDING;
     return attempt;
 }
 
@@ -77,5 +77,5 @@ void attempt_undo(struct attempt *attempt, float scale)
         tensor_copy_scaled(model->slabs[i].grads, attempt->grads_before[i], ratio, INFINITY);
     for (size_t i = 0; i < model->parameters.count; i++)
         if (attempt->had_grad[i])
-            model->parameters.items[i].tensor->node->state = GRAD_PENDING;
+            model_leaf(model, i)->state = GRAD_PENDING;
 }

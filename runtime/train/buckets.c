@@ -9,11 +9,6 @@
  * the device has work meanwhile. */
 enum { BUCKETS_AHEAD = 8 };
 
-static struct node *leaf_at(const struct buckets *buckets, size_t index)
-{
-    return buckets->model->parameters.items[index].tensor->node;
-}
-
 bool buckets_open(struct buckets *buckets, clamp_ranks *ranks, clamp_model *model, int64_t bytes)
 {
     size_t total = 0;
@@ -43,7 +38,7 @@ static void divide(struct buckets *buckets)
     buckets->count = 0;
     for (size_t i = buckets->model->parameters.count; i-- > 0;) {
         const struct entry *entry = &buckets->model->parameters.items[i];
-        if (leaf_at(buckets, i)->frozen)
+        if (model_leaf(buckets->model, i)->frozen)
             continue;
         if (!bucket || bucket->first != i + 1 || bucket->slab != entry->slab ||
             bucket->start + bucket->count - entry->start > buckets->limit) {
@@ -74,10 +69,10 @@ static void read_next(struct buckets *buckets)
 {
     struct bucket *bucket = &buckets->items[buckets->read++];
     for (size_t i = bucket->first; i < bucket->end; i++) {
-        if (leaf_at(buckets, i)->state == GRAD_PENDING)
+        if (model_leaf(buckets->model, i)->state == GRAD_PENDING)
             buckets->users[i] = 1;
         else
-            tensor_fill(leaf_at(buckets, i)->grad, 0);
+            tensor_fill(model_leaf(buckets->model, i)->grad, 0);
     }
     if (bucket->count > 0)
         bucket->ticket = queue_read_later(buckets->model->ctx, storage_of(buckets, bucket)->buffer,
@@ -159,7 +154,7 @@ void buckets_keep(struct buckets *buckets, scale_id scale)
                     (size_t)bucket->count * sizeof(float));
     }
     for (size_t i = 0; i < buckets->model->parameters.count; i++) {
-        struct node *leaf = leaf_at(buckets, i);
+        struct node *leaf = model_leaf(buckets->model, i);
         leaf_reset(leaf, buckets->users[i] > 0 ? GRAD_PENDING : GRAD_NONE);
         leaf->scale = scale;
     }

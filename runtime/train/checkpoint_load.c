@@ -225,7 +225,7 @@ static void commit_optimizer(struct load *load)
     optim_end_step(optim, GRAD_NONE);
     for (size_t i = 0; i < run->model->parameters.count; i++) {
         const struct parameter_snapshot *parameter = &load->parameters[i];
-        struct node *leaf = run->model->parameters.items[i].tensor->node;
+        struct node *leaf = model_leaf(run->model, i);
         run->owners[i] = (struct owner_state){.steps = parameter->steps};
         optim->settings[i] = parameter->settings;
         if (parameter->has_gradient && !leaf->frozen) {

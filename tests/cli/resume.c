@@ -1,3 +1,4 @@
+#include "support/files.h"
 #include "support/tiny_gpt.h"
 
 #include <signal.h>
@@ -11,20 +12,6 @@ static const char *text, *weights;
      WORDS("train", "--model", "gpt", "--json", "--text", text, "--init", weights, __VA_ARGS__))
 #define RUN(...) program_wait(program_start("clamp", RUN_WORDS(__VA_ARGS__)))
 
-static bool same_contents(const char *a, const char *b)
-{
-    FILE *first = fopen(a, "rb"), *second = fopen(b, "rb");
-    int byte = 0;
-    bool same = first && second;
-    while (same && byte != EOF)
-        same = (byte = getc(first)) == getc(second);
-    if (first)
-        fclose(first);
-    if (second)
-        fclose(second);
-    return same;
-}
-
 TEST(forty_steps_are_twenty_and_twenty)
 {
     const char *whole = temp_path("whole"), *parts = temp_path("parts");
@@ -35,9 +22,9 @@ TEST(forty_steps_are_twenty_and_twenty)
         CHECK_EXIT(RUN(SETUP, "--seed", "5", "--steps", "40", "--save", whole, "--log", whole_log),
                    0, "saved step 40");
         RUN(SETUP, "--seed", "5", "--steps", "20", "--save", parts, "--log", parts_log);
-        CHECK(!same_contents(whole, parts));
+        CHECK(!same_files(whole, parts));
         RUN(SETUP, "--steps", "40", "--resume", parts, "--save", parts, "--log", parts_log);
-        CHECK(same_contents(whole, parts) && same_contents(whole_log, parts_log));
+        CHECK(same_files(whole, parts) && same_files(whole_log, parts_log));
     }
 }
 
@@ -79,7 +66,7 @@ TEST(ctrl_c_leaves_a_checkpoint_that_resumes)
     snprintf(total, sizeof total, "%.0f", json_field(run.json, "steps") + 3);
     RUN("--steps", total, "--resume", cut, "--save", cut);
     RUN("--steps", total, "--save", uncut);
-    CHECK(same_contents(cut, uncut));
+    CHECK(same_files(cut, uncut));
 }
 
 TEST(mistakes_show_before_the_training)

@@ -29,8 +29,17 @@ const char *write_file(const char *path, const void *data, size_t size)
 
 bool same_files(const char *a, const char *b)
 {
-    struct bytes left = file_bytes(a), right = file_bytes(b);
-    return left.size > 0 && left.size == right.size && !memcmp(left.data, right.data, left.size);
+    FILE *first = fopen(a, "rb"), *second = fopen(b, "rb");
+    bool same = first && second;
+    int byte = 0;
+    while (same && byte != EOF)
+        same = (byte = getc(first)) == getc(second);
+    same = same && ftell(first) > 0;
+    if (first)
+        fclose(first);
+    if (second)
+        fclose(second);
+    return same;
 }
 
 const char *write_safetensors(const char *path, const char *header, const void *data,

@@ -17,6 +17,7 @@ struct bytes file_bytes(const char *path);
 /* Returns the path. */
 const char *write_file(const char *path, const void *data, size_t size);
 
+/* Of any size. False if either is missing or empty. */
 bool same_files(const char *a, const char *b);
 
 /* A safetensors file with this header, and `data_size` bytes of data. */
