@@ -3,8 +3,24 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=0.61.0',
-  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'],
+  default_options: [
+    'c_std=c11',
+    'warning_level=2',
+    'buildtype=debugoptimized',
+    'default_library=both',
+  ],
 )
+
+base_header = import('fs').read('include/clamp/base.h')
+foreach part, position : {'MAJOR': 0, 'MINOR': 1, 'PATCH': 2}
+  line = '#define CLAMP_VERSION_@0@ @1@'.format(part, meson.project_version().split('.')[position])
+  assert(base_header.contains(line + '\n'), 'include/clamp/base.h must say: ' + line)
+endforeach
+
+# A parent project gets libclamp alone, unless it asks for more.
+with_mpi = get_option('mpi').disable_auto_if(meson.is_subproject())
+with_tools = get_option('tools').disable_auto_if(meson.is_subproject()).allowed()
+with_tests = get_option('tests') and with_tools and not meson.is_subproject()
 
 cc = meson.get_compiler('c')
 add_project_arguments(
@@ -26,18 +42,21 @@ jansson = dependency('jansson')
 zlib = dependency('zlib')
 libm = cc.find_library('m', required: false)
 threads = dependency('threads')
-mpi = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
+mpi = dependency('mpi', language: 'c', include_type: 'system', required: with_mpi)
 
 public_includes = include_directories('include')
-install_subdir('include/clamp', install_dir: get_option('includedir'))
+install_subdir(
+  'include/clamp',
+  install_dir: get_option('includedir'),
+  exclude_files: mpi.found() ? [] : ['mpi.h'],
+)
 
 subdir('cl')
 subdir('runtime')
-if mpi.found()
-  subdir('runtime/mpi')
+if with_tools
+  subdir('tools')
 endif
-subdir('tools')
-if get_option('tests')
+if with_tests
   subdir('tests')
   if mpi.found()
     subdir('tests/mpi')

@@ -7,3 +7,14 @@ configure() {
     shift
     [ -f "$folder/build.ninja" ] || meson setup "$folder" "$@" >/dev/null
 }
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+# Sets $work to a folder outside the checkout, which goes when the stage ends.
+make_work() {
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+}

@@ -159,24 +159,25 @@ runtime = static_library(
   pic: true,
 )
 
-libclamp = shared_library(
-  'clamp',
-  link_whole: runtime,
-  dependencies: runtime_dependencies,
-  version: meson.project_version(),
-  install: true,
-)
-import('pkgconfig').generate(
-  libraries: ['-L${libdir}', '-lclamp'],
-  name: 'clamp',
-  description: 'Mixed-precision neural-network training on OpenCL',
-  version: meson.project_version(),
-)
-
 # Programs see the public headers and symbols. Only tests see the rest.
-clamp_dep = declare_dependency(link_with: libclamp, include_directories: public_includes)
 clamp_internals = declare_dependency(
   link_with: runtime,
   dependencies: runtime_dependencies,
   include_directories: runtime_includes,
 )
+
+# Users of a library also get its 'public' dependencies, which its headers include.
+libraries = [
+  {
+    'name': 'clamp',
+    'description': 'Mixed-precision neural-network training on OpenCL',
+    'archive': runtime,
+    'public': [opencl],
+    'private': [clblast, jansson, zlib, libm, threads],
+    'requires': ['OpenCL'],
+  },
+]
+if mpi.found()
+  subdir('mpi')
+endif
+subdir('link')

@@ -38,6 +38,19 @@ clamp_program = executable(
   install: true,
 )
 
+if not meson.is_cross_build()
+  custom_target(
+    input: ['cli/man_page.py', '../docs/cli.md'],
+    output: 'clamp.1',
+    command: [find_program('python3'), '@INPUT0@', clamp_program, '@INPUT1@'],
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man1',
+  )
+else
+  warning('A cross build has no man page, as that is made by running clamp.')
+endif
+
 if mpi.found()
   configure_file(input: 'mpirun-local', output: 'mpirun-local', copy: true)
   clamp_mpi_program = executable(

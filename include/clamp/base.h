@@ -6,6 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The version of these headers. clamp_version gives that of the library. */
+#define CLAMP_VERSION_MAJOR 0
+#define CLAMP_VERSION_MINOR 1
+#define CLAMP_VERSION_PATCH 0
+
 #ifdef __GNUC__
 #define CLAMP_API __attribute__((visibility("default")))
 #else
