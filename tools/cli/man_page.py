@@ -61,6 +61,10 @@ def section(markdown: str) -> Iterator[str]:
         if block.startswith("|"):
             yield from table(lines)
             continue
+        if block.startswith("- "):
+            for item in re.split(r"(?m)^- ", block)[1:]:
+                yield from (r".IP \(bu 2", prose(" ".join(item.split())))
+            continue
         if position > 0:
             yield ".PP"
         if block.startswith("```"):
