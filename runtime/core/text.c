@@ -1,11 +1,15 @@
 #include "core/text.h"
 
+#include "core/c_locale.h"
+
 #include <stdio.h>
 
 void text_add_list(struct text *text, const char *format, va_list args)
 {
     size_t room = sizeof text->chars - text->length;
+    locale_t previous = c_locale_enter();
     int wanted = vsnprintf(text->chars + text->length, room, format, args);
+    c_locale_leave(previous);
     if (wanted > 0)
         text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
 }

@@ -1,4 +1,4 @@
-/* Building messages without allocating. */
+/* Building messages without allocating, with numbers spelled the same in every locale. */
 #ifndef CORE_TEXT_H
 #define CORE_TEXT_H
 

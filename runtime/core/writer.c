@@ -4,12 +4,9 @@
 
 void writer_open(struct writer *writer, clamp_context *ctx)
 {
-    *writer = (struct writer){.ctx = ctx};
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (plain) {
-        writer->users_locale = uselocale(plain);
+    *writer = (struct writer){.ctx = ctx, .users_locale = c_locale_enter()};
+    if (writer->users_locale)
         writer->stream = open_memstream(&writer->chars, &writer->length);
-    }
 }
 
 char *writer_finish(struct writer *writer)
@@ -17,8 +14,7 @@ char *writer_finish(struct writer *writer)
     bool whole = writer->stream && !ferror(writer->stream);
     if (writer->stream && fclose(writer->stream) != 0)
         whole = false;
-    if (writer->users_locale)
-        freelocale(uselocale(writer->users_locale));
+    c_locale_leave(writer->users_locale);
     if (!whole || !writer->chars)
         fail(writer->ctx, CLAMP_ERROR_MEMORY, "the host is out of memory for writing text");
     if (clamp_ok(writer->ctx))

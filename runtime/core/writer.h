@@ -2,9 +2,9 @@
 #ifndef CORE_WRITER_H
 #define CORE_WRITER_H
 
+#include "core/c_locale.h"
 #include "core/context.h"
 
-#include <locale.h>
 #include <stdio.h>
 
 struct writer {

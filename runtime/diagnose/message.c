@@ -1,4 +1,5 @@
 /* What happened, where, why, what was done, and what to change. */
+#include "core/c_locale.h"
 #include "diagnose/explain.h"
 
 #include <math.h>
@@ -25,7 +26,9 @@ struct story {
 static const char *figure(double value, char *buffer)
 {
     bool plain = value == 0 || !isfinite(value) || (fabs(value) >= 0.01 && fabs(value) < 999);
+    locale_t previous = c_locale_enter();
     snprintf(buffer, FIGURE_SIZE, plain ? "%.3g" : "%.1e", value == 0 ? 0 : value); /* never -0 */
+    c_locale_leave(previous);
     char *exponent = plain ? NULL : strchr(buffer, 'e');
     if (exponent)
         snprintf(exponent, 8, "e%d", (int)strtol(exponent + 1, NULL, 10) % 1000);

@@ -1,7 +1,7 @@
 #include "autograd/state.h"
 #include "core/writer.h"
+#include "io/formats.h"
 #include "io/sink.h"
-#include "io/source.h"
 
 #include <clamp/policy_file.h>
 
@@ -47,6 +47,11 @@ bool clamp_policy_save(clamp_context *ctx, const char *path)
     const struct autograd *state = autograd_state(ctx);
     if (!clamp_ok(ctx))
         return false;
+    if (state->change_count > MAX_STORED_RULES)
+        return fail(
+            ctx, CLAMP_ERROR_ARGUMENT,
+            "clamp_policy_save: there are %zu rules, past a file's limit of %d. " FEWER_RULES,
+            state->change_count, MAX_STORED_RULES);
     struct writer out;
     writer_open(&out, ctx);
     put(&out, MAGIC " %d\n# op NAME RULE, or site PATTERN RULE. Rules: low, float, widest.\n",
@@ -66,7 +71,7 @@ bool clamp_policy_save(clamp_context *ctx, const char *path)
 
 struct reader {
     struct source source;
-    int line;
+    int line, rule_count;
     bool has_version;
 };
 
@@ -152,9 +157,17 @@ static int split(struct reader *reader, char *line, char **words)
     return line ? count : 0;
 }
 
+static bool is_word(const char *given, const char *word)
+{
+    locale_t previous = c_locale_enter();
+    bool same = strcasecmp(given, word) == 0;
+    c_locale_leave(previous);
+    return same;
+}
+
 static bool read_version(struct reader *reader, char **words, int count)
 {
-    if (count != 2 || strcasecmp(words[0], MAGIC) != 0)
+    if (count != 2 || !is_word(words[0], MAGIC))
         return refuse_line(reader, "a policy file begins with the line \"" MAGIC " %d\"", VERSION);
     char *end;
     reader->has_version = strtol(words[1], &end, 10) == VERSION && !*end;
@@ -165,9 +178,9 @@ static bool read_version(struct reader *reader, char **words, int count)
 
 static bool read_rule(struct reader *reader, const char *word, clamp_rule *rule)
 {
-    const char *name = strcasecmp(word, "fp32") == 0 ? rule_names[CLAMP_RULE_FLOAT] : word;
+    const char *name = is_word(word, "fp32") ? rule_names[CLAMP_RULE_FLOAT] : word;
     for (*rule = 0; *rule < COUNT_OF(rule_names); ++*rule)
-        if (strcasecmp(name, rule_names[*rule]) == 0)
+        if (is_word(name, rule_names[*rule]))
             return true;
     return refuse_line(reader,
                        "\"%.100s\" is not a rule. Use low (the run's 16-bit type), float, widest "
@@ -196,11 +209,11 @@ static bool read_line(struct reader *reader, char *line)
     int count = split(reader, line, words);
     if (count == 0)
         return clamp_ok(reader->source.ctx);
-    if (!reader->has_version || strcasecmp(words[0], MAGIC) == 0)
+    if (!reader->has_version || is_word(words[0], MAGIC))
         return read_version(reader, words, count);
 
-    bool for_sites = strcasecmp(words[0], "site") == 0;
-    if (!for_sites && strcasecmp(words[0], "op") != 0)
+    bool for_sites = is_word(words[0], "site");
+    if (!for_sites && !is_word(words[0], "op"))
         return refuse_line(reader, "begins with \"%.100s\", not op or site, as in \"" EXAMPLE "\"",
                            words[0]);
     if (count != MAX_WORDS)
@@ -208,6 +221,8 @@ static bool read_line(struct reader *reader, char *line)
                            "has too %s words. It should read like \"" EXAMPLE "\", with quotes "
                            "round a name that has spaces or starts with #",
                            count < MAX_WORDS ? "few" : "many");
+    if (++reader->rule_count > MAX_STORED_RULES)
+        return refuse_line(reader, "is past the limit of %d rules. " FEWER_RULES, MAX_STORED_RULES);
     clamp_rule rule;
     return read_rule(reader, words[2], &rule) && make_change(reader, for_sites, words[1], rule);
 }

@@ -1,3 +1,4 @@
+#include "core/c_locale.h"
 #include "io/formats.h"
 #include "io/safetensors.h"
 #include "tensor/tensor.h"
@@ -23,7 +24,9 @@ static bool parse_header(clamp_weights *weights)
     char *json = host_alloc(source->ctx, size, 1);
     if (json && source_read(source, json, size)) {
         json_error_t error;
+        locale_t previous = c_locale_enter();
         weights->header = json_loadb(json, size, JSON_REJECT_DUPLICATES, &error);
+        c_locale_leave(previous);
         if (!weights->header)
             refuse(source, "has a damaged header: %s, at its byte %d", error.text, error.position);
     }

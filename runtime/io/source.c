@@ -10,6 +10,8 @@
 
 enum {
     MAX_DEFLATE_RATIO = 1032, /* two bits for a run of 258 bytes */
+    BOMB_RATIO = 100,         /* images and tokens stay far below it */
+    BOMB_SIZE = 256 << 20,    /* anything smaller unpacks within a second or so */
     GZIP_ONLY = 16,           /* added to zlib's window bits */
     MAX_TRANSFER = 1 << 30,
 };
@@ -160,14 +162,24 @@ bool source_read(struct source *source, void *data, size_t size)
     return clamp_ok(source->ctx);
 }
 
-bool source_expect(struct source *source, int64_t size)
+static bool expect_from_gzip(struct source *source, int64_t size)
 {
-    if (source->inflater)
-        return size / MAX_DEFLATE_RATIO <= source->file_size ||
-               refuse(source,
+    if (size / MAX_DEFLATE_RATIO > source->file_size)
+        return refuse(source,
                       "is cut off or damaged: it promises %lld bytes, which a gzip file of %lld "
                       "cannot hold. Get the file again",
                       (long long)size, (long long)source->file_size);
+    return size <= BOMB_SIZE || size / BOMB_RATIO <= source->file_size ||
+           refuse(source,
+                  "would unpack to %lld bytes, over %d times its size, as a gzip bomb does. If "
+                  "you trust it, unpack it with gunzip",
+                  (long long)size, BOMB_RATIO);
+}
+
+bool source_expect(struct source *source, int64_t size)
+{
+    if (source->inflater)
+        return expect_from_gzip(source, size);
     int64_t left = source->file_size - source->position;
     return size <= left ||
            refuse(source,

@@ -29,7 +29,8 @@ bool source_read(struct source *source, void *data, size_t size);
 /* For plain files only. */
 void source_seek(struct source *source, int64_t position);
 
-/* Fails, without reading, if it is clear that `size` more bytes will not come. */
+/* Fails, without reading, if it is clear that `size` more bytes will not come, or that they
+ * are a gzip bomb. */
 bool source_expect(struct source *source, int64_t size);
 
 /* Fails unless the contents end here, with a good checksum if they have one. */

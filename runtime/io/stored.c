@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { CHUNK_COUNT = 1 << 15 };
@@ -61,12 +62,23 @@ bool stored_count_elements(struct source *source, struct stored *stored)
     return true;
 }
 
+static bool is_within_limit(int resource, double bytes)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) != 0 || bytes <= (double)limit.rlim_cur;
+}
+
 static bool fits_in_memory(struct source *source, const struct stored *stored)
 {
-    double bytes = (double)stored->count * (double)clamp_dtype_size(stored->type->dtype);
+    double copies = stored->column_major ? 2 : 1;
+    double bytes = copies * (double)stored->count * (double)clamp_dtype_size(stored->type->dtype);
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    return (bytes < (double)(SIZE_MAX / 2) && (memory <= 0 || bytes <= memory)) ||
-           refuse_shape(source, stored, "takes more memory than this machine has. Split it up");
+    if (bytes >= (double)(SIZE_MAX / 2) || (memory > 0 && bytes > memory))
+        return refuse_shape(source, stored, "takes more memory than this machine has. Split it up");
+    return (is_within_limit(RLIMIT_AS, bytes) && is_within_limit(RLIMIT_DATA, bytes)) ||
+           refuse_shape(source, stored,
+                        "takes more memory than ulimit gives this process. Raise the limit, or "
+                        "split it up");
 }
 
 static bool refuse_value(struct source *source, const struct stored *stored, int64_t position,

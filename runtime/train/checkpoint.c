@@ -178,6 +178,10 @@ static int add_site_rules(struct bundle *bundle)
         fields_write(bundle, SITE_FIELDS, number.chars, site_fields,
                      &(struct site_snapshot){name_string(bundle->ctx, change->name), change->rule});
     }
+    if (count > MAX_STORED_RULES)
+        fail(bundle->ctx, CLAMP_ERROR_ARGUMENT,
+             "%s: there are %d site rules, past a file's limit of %d. " FEWER_RULES,
+             bundle->function, count, MAX_STORED_RULES);
     return count;
 }
 

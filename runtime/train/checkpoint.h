@@ -3,6 +3,7 @@
 #ifndef TRAIN_CHECKPOINT_H
 #define TRAIN_CHECKPOINT_H
 
+#include "io/formats.h"
 #include "io/staging.h"
 #include "train/trainer.h"
 
@@ -122,7 +123,6 @@ bool fields_read(clamp_weights *file, const char *prefix, const char *name,
                  const struct field *fields, void *to);
 
 struct merge {
-    clamp_context *ctx;
     bool takes_tunables;
     struct listing kept, taken; /* the settings that differ */
 };

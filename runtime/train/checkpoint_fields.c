@@ -1,10 +1,11 @@
 /* Fields as text and back, to the last bit and in any locale. */
 #include "train/checkpoint.h"
 
+#include "core/c_locale.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,21 +14,6 @@ static const size_t sizes[] = {
     [FIELD_UINT64] = sizeof(uint64_t), [FIELD_FLOAT] = sizeof(float),
     [FIELD_DOUBLE] = sizeof(double),   [FIELD_STRING] = sizeof(char *),
 };
-
-/* Switches this thread alone. Gives the locale to go back to, or 0 on failure. */
-static locale_t enter_c_locale(clamp_context *ctx)
-{
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        fail(ctx, CLAMP_ERROR_MEMORY, "the host is out of memory for a locale");
-    return plain ? uselocale(plain) : (locale_t)0;
-}
-
-static void leave_c_locale(locale_t previous)
-{
-    if (previous)
-        freelocale(uselocale(previous));
-}
 
 static struct text key_of(const char *prefix, const char *name, const struct field *field)
 {
@@ -47,11 +33,12 @@ static void format_real(struct text *text, double value, bool is_float)
     }
 }
 
-static struct text format(clamp_context *ctx, const struct field *field, const void *owner)
+/* A number or a word. */
+static struct text format(const struct field *field, const void *owner)
 {
     const void *value = (const char *)owner + field->offset;
     struct text text = {0};
-    locale_t previous = enter_c_locale(ctx);
+    locale_t previous = c_locale_enter();
     if (field->words)
         text_add(&text, "%s", field->words[*(const int *)value]);
     else if (field->type == FIELD_INT)
@@ -62,11 +49,9 @@ static struct text format(clamp_context *ctx, const struct field *field, const v
         text_add(&text, "%" PRIu64, *(const uint64_t *)value);
     else if (field->type == FIELD_FLOAT)
         format_real(&text, *(const float *)value, true);
-    else if (field->type == FIELD_DOUBLE)
-        format_real(&text, *(const double *)value, false);
     else
-        text_add(&text, "%s", *(const char *const *)value);
-    leave_c_locale(previous);
+        format_real(&text, *(const double *)value, false);
+    c_locale_leave(previous);
     return text;
 }
 
@@ -74,8 +59,14 @@ void fields_write(struct bundle *bundle, const char *prefix, const char *name,
                   const struct field *fields, const void *from)
 {
     for (const struct field *field = fields; field->key; field++) {
-        struct text key = key_of(prefix, name, field), value = format(bundle->ctx, field, from);
-        bundle_add_metadata(bundle, key.chars, value.chars);
+        struct text key = key_of(prefix, name, field);
+        if (field->type == FIELD_STRING) {
+            const void *string = (const char *)from + field->offset;
+            bundle_add_metadata(bundle, key.chars, *(const char *const *)string);
+        } else {
+            struct text value = format(field, from);
+            bundle_add_metadata(bundle, key.chars, value.chars);
+        }
     }
 }
 
@@ -114,7 +105,7 @@ static bool parse_number(const struct field *field, const char *text, void *valu
            (field->least == field->most || (number >= field->least && number <= field->most));
 }
 
-static bool parse(clamp_context *ctx, const struct field *field, const char *text, void *owner)
+static bool parse(const struct field *field, const char *text, void *owner)
 {
     void *value = (char *)owner + field->offset;
     if (field->words)
@@ -123,9 +114,9 @@ static bool parse(clamp_context *ctx, const struct field *field, const char *tex
         *(const char **)value = text;
         return *text;
     }
-    locale_t previous = enter_c_locale(ctx);
+    locale_t previous = c_locale_enter();
     bool valid = parse_number(field, text, value);
-    leave_c_locale(previous);
+    c_locale_leave(previous);
     return valid;
 }
 
@@ -138,7 +129,7 @@ bool fields_read(clamp_weights *file, const char *prefix, const char *name,
         const char *text = clamp_weights_metadata(file, key.chars);
         if (!text && field->role != ROLE_LATE_STATE)
             return refuse(source, "has no %.300s, so nothing was loaded", key.chars);
-        if (!parse(source->ctx, field, text ? text : "0", to))
+        if (!parse(field, text ? text : "0", to))
             return refuse(source, "is damaged: %.300s cannot be \"%.100s\"", key.chars,
                           text ? text : "0");
     }
@@ -155,8 +146,8 @@ void fields_merge(struct merge *merge, const char *name, const struct field *fie
             continue;
         bool takes = field->role == ROLE_TUNABLE && merge->takes_tunables;
         struct text key = key_of("", name, field);
-        struct text stays = format(merge->ctx, field, takes ? read : program);
-        struct text goes = format(merge->ctx, field, takes ? program : read);
+        struct text stays = format(field, takes ? read : program);
+        struct text goes = format(field, takes ? program : read);
         listing_add(takes ? &merge->taken : &merge->kept, "%.200s = %s (not %s)", key.chars,
                     stays.chars, goes.chars);
         if (!takes)

@@ -286,7 +286,7 @@ bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoin
         return false;
     const char *function = "clamp_checkpoint_load";
     struct scope_mark mark = scope_mark(ctx);
-    struct load load = {.merge.ctx = ctx};
+    struct load load = {0};
     if (run_open(&load.run, ctx, function, opts) &&
         staging_open(&load.staging, ctx, function, path)) {
         load.merge.takes_tunables = load.run.opts.restore_settings;

@@ -33,7 +33,7 @@ const struct field version_fields[] = {
 const struct field run_fields[] = {
     {"random.seed",              RUN(random.seed),           ROLE_STATE,   ANY},
     {"random.draws",             RUN(random.draws),          ROLE_STATE,   ANY},
-    {"sites",                    RUN(site_count),            ROLE_STATE,   COUNT},
+    {"sites",                    RUN(site_count),            ROLE_STATE,   0, MAX_STORED_RULES},
     {"has_trainer",              RUN(has_trainer),           ROLE_STATE,   FLAG},
     {"has_ema",                  RUN(has_average),           ROLE_STATE,   FLAG},
 

@@ -49,12 +49,12 @@ static char *copy_of_variable(const char *name)
 TEST(a_damaged_or_unwritable_cache_is_only_a_miss)
 {
     char *original = copy_of_variable("XDG_CACHE_HOME");
-    setenv("XDG_CACHE_HOME", temp_path("a cache"), 1);
+    setenv("XDG_CACHE_HOME", temp_path("a caché"), 1);
     CHECK_EQ(run_in_new_context(PROBE, 1), 0);
     CHECK_EQ(run_in_new_context(PROBE, 1), 1);
     CHECK_EQ(run_in_new_context(PROBE, 0), 0);
     for (int how = 0; how < 3; how++) {
-        damage_entries(temp_path("a cache/libclamp/*"), how);
+        damage_entries(temp_path("a caché/libclamp/*"), how);
         CHECK_EQ(run_in_new_context(PROBE, 1), 0);
         CHECK_EQ(run_in_new_context(PROBE, 1), 1);
     }

@@ -231,6 +231,8 @@ TEST(refuses_absurd_sizes_and_gzip_bombs)
 
     static char bomb[1 << 22] = SMALL_IDX;
     CHECK_REFUSED(gzipped("wb", bomb, sizeof bomb), "stray bytes after the 18");
+    gzipped("wb", LITERAL("\0\0\x08\1\0\x40\0\0"));
+    CHECK(clamp_array_load(ctx, gzipped("ab", bomb, sizeof bomb))); /* as dense, but small */
     bomb[3] = 33;
     CHECK_REFUSED(plain(bomb, 200), "more than 32 axes");
 }

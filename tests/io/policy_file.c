@@ -1,4 +1,5 @@
 #include "support/files.h"
+#include "support/network.h"
 
 static clamp_context *fresh(void)
 {
@@ -111,6 +112,31 @@ TEST(a_failed_load_names_the_line_and_changes_nothing)
         CHECK_EQ(clamp_policy_get_op(context, "exp", CLAMP_O1), CLAMP_RULE_FLOAT);
     }
     clamp_close(&context);
+}
+
+TEST(a_file_holds_up_to_ten_thousand_rules)
+{
+    const char *path = temp_path("many.policy");
+    clamp_context *first = fresh(), *second = fresh();
+    char pattern[16];
+    for (int i = 0; i < 10000; i++) {
+        snprintf(pattern, sizeof pattern, "add#%d", i);
+        clamp_policy_set_site(first, pattern, CLAMP_RULE_FLOAT);
+    }
+    CHECK(clamp_policy_save(first, path) && clamp_policy_load(second, path));
+    CHECK(has_site(second, 9999, "add#9999", CLAMP_RULE_FLOAT));
+    CHECK(clamp_policy_set_site(first, "*", CLAMP_RULE_LOW) && !clamp_policy_save(first, path));
+    CHECK_ERROR_IN(first, CLAMP_ERROR_ARGUMENT, "10001 rules", "limit of 10000");
+    clamp_optim *optim = clamp_sgd_new(model_of(clamp_zeros(first, CLAMP_F32, CLAMP_SCALAR)), NULL);
+    CHECK(!clamp_checkpoint_save(first, path, CLAMP_CHECKPOINT_OPTS(.optim = optim)));
+    CHECK_ERROR_IN(first, CLAMP_ERROR_ARGUMENT, "10001 site rules", "limit of 10000");
+
+    FILE *file = fopen(path, "a");
+    CHECK(fputs("site * low\n", file) >= 0 && fclose(file) == 0 &&
+          !clamp_policy_load(second, path));
+    CHECK_ERROR_IN(second, CLAMP_ERROR_FILE, "line 10003", "limit of 10000 rules");
+    clamp_close(&first);
+    clamp_close(&second);
 }
 
 TEST(other_files_are_refused)

@@ -342,6 +342,18 @@ TEST(site_rules_and_wide_numbers_come_back)
     clamp_close(&fresh);
 }
 
+TEST(a_long_site_pattern_comes_back_whole)
+{
+    static char pattern[5001];
+    memset(pattern, 'a', sizeof pattern - 2);
+    pattern[sizeof pattern - 2] = '*';
+    struct manual loop = manual_new(NULL);
+    clamp_policy_set_site(ctx, pattern, CLAMP_RULE_FLOAT);
+    manual_resumed(&loop, NULL);
+    clamp_policy_set_site(ctx, pattern, CLAMP_RULE_DEFAULT);
+    CHECK(!clamp_policy_get_site(ctx, 0, NULL));
+}
+
 TEST(a_checkpoint_serves_as_weights_but_weights_are_no_checkpoint)
 {
     struct job saved, job;
@@ -410,7 +422,8 @@ TEST(a_failed_load_changes_nothing)
         {"clamp.scaler.scale", NULL, "has no clamp.scaler.scale"},
         {"clamp.schedule.step_size", "0", "cannot be"},
         {"clamp.schedule.total_steps", "3", "within its warm-up"},
-        {"clamp.sites", "2000000000", "has no clamp.site.0.pattern"},
+        {"clamp.sites", "10000", "has no clamp.site.0.pattern"},
+        {"clamp.sites", "10001", "cannot be"},
         {"clamp.position.batch", NULL, "has no clamp.position.batch"},
         {"clamp.parameter.fc2.bias.has_gradient", "1", "Missing: clamp.gradient.fc2.bias"},
         {"clamp.first_moment.fc2.bias", "inf", "clamp.first_moment.fc2.bias is inf"},
