@@ -86,7 +86,7 @@ static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
 static void test_clblast(clamp_context *ctx, struct blas *blas)
 {
     log_message(ctx, CLAMP_LOG_INFO,
-                "compiling kernels: CLBlast's matmul (seconds, unless the driver has it cached)");
+                "preparing CLBlast's matmul, which takes seconds unless the driver has it cached");
     blas->clblast = READY; /* for the test's own product */
     const int64_t *of = blas->tuning.of;
     struct gemm_size past_one_tile = {of[NWG] + 1, of[MWG] + 1, of[KWG] + 1};

@@ -24,6 +24,24 @@ TEST(wrong_usage_exits_with_2_and_names_the_mistake)
     CHECK(help.status == 0 && strstr(help.out, "--precision fp32|fp16|bf16"));
 }
 
+TEST(wrong_usage_also_ends_with_json_if_it_was_asked_for)
+{
+    const char *const *cases[] = {
+        WORDS("trian", "--json"),
+        WORDS("train", "--batch", "\"\xff", "--json"),
+        WORDS("train", "--json"),
+        WORDS("train", "--model", "mlp", "--log", "--json"),
+        WORDS("selftest", "--json", "--nonesuch"),
+        WORDS("bench", "matmul", "--rows", "2000000000", "--json"),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct outcome run = program_wait(program_start("clamp", cases[i]));
+        CHECK(run.status == 2 && strchr(run.out, '\n') == strrchr(run.out, '\n'));
+        CHECKF(json_string_length(json_object_get(run.json, "error")) > 10, "%zu: %s", i, run.out);
+    }
+    CHECK(*CLAMP("train").out == '\0');
+}
+
 TEST(devices_are_listed_and_chosen)
 {
     const clamp_device_info *ours = clamp_context_device(ctx);

@@ -119,6 +119,35 @@ TEST(only_the_batches_with_a_nan_are_skipped)
     }
 }
 
+static bool is_null(const json_t *object, const char *key)
+{
+    return json_is_null(json_object_get(object, key));
+}
+
+/* Jansson takes no NaN or Infinity, so whatever it parses is strict JSON. */
+TEST(json_stays_valid_when_the_loss_is_nan)
+{
+    const char *images = write_spoiled_images(), *log = temp_path("log.jsonl");
+    const char *modes[] = {"skip", "replay", "heal"};
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        struct outcome run = TRAIN(images, "--steps", "3", "--on-overflow", modes[i], "--log", log,
+                                   TESTED_ON(images));
+        CHECK(run.status == 0 && is_null(run.json, "loss") && is_null(run.json, "test_loss"));
+        char *text = read_text_file(log), *line = strstr(text, "{\"step\": 3");
+        json_t *record = json_loads(line, 0, NULL);
+        CHECK(is_null(record, "loss") && json_is_false(json_object_get(record, "applied")));
+        CHECK(strcmp(modes[i], "heal") != 0 ||
+              json_is_object(json_array_get(json_object_get(record, "diagnoses"), 0)));
+        json_decref(record);
+        free(text);
+    }
+    CHECK(is_null(TRAIN(images, "--steps", "3", "--accumulate", "2").json, "loss"));
+    struct outcome audit =
+        CLAMP("audit", "--model", "mlp", "--json", "--images", images, "--labels", write_labels());
+    CHECKF(json_object_size(audit.json) > 1 && strstr(audit.out, "\"loss\": null"), "%s",
+           audit.out);
+}
+
 TEST(accumulation_loses_only_those_batches_and_resumes_exactly)
 {
     const char *images = write_spoiled_images(), *saved = temp_path("saved");

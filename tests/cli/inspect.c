@@ -1,6 +1,8 @@
 #include "support/files.h"
 #include "support/program.h"
 
+#include <sys/stat.h>
+
 static const json_t *tensor_at(struct outcome run, size_t index)
 {
     return json_array_get(json_object_get(run.json, "tensors"), index);
@@ -34,8 +36,17 @@ TEST(arrays_are_listed_too)
     CHECK(json_field(array, "min") == -0.5 && json_field(array, "max") == 3);
 }
 
+TEST(an_array_is_not_taken_for_safetensors_by_its_ninth_byte)
+{
+    const char *path = write_file(temp_path("labels"), "\0\0\x08\1\0\0\0\1{", 9);
+    CHECK_EQ(json_field(tensor_at(CLAMP("inspect", path, "--json"), 0), "max"), '{');
+}
+
 TEST(other_files_are_refused)
 {
+    const char *pipe = temp_path("pipe");
+    CHECK(mkfifo(pipe, 0600) == 0);
+    CHECK_EXIT(CLAMP("inspect", pipe), 1, "pipe or device");
     CHECK_EXIT(CLAMP("inspect", FORMAT_FIXTURE("zipped.pt")), 1, "pickle");
     CHECK_EXIT(CLAMP("inspect", "missing"), 1, "No such file");
     CHECK_EXIT(CLAMP("inspect"), 2, "the file is missing");

@@ -2,7 +2,9 @@
 #include "support/tiny_gpt.h"
 
 #include <signal.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 static const char *text, *weights;
 
@@ -67,6 +69,41 @@ TEST(ctrl_c_leaves_a_checkpoint_that_resumes)
     RUN("--steps", total, "--resume", cut, "--save", cut);
     RUN("--steps", total, "--save", uncut);
     CHECK(same_files(cut, uncut));
+}
+
+static void wait_for_a_save_to_begin(pid_t child)
+{
+    char name[64];
+    snprintf(name, sizeof name, "clamp-%ld-0.tmp", (long)child);
+    const char *temporary = temp_path(name);
+    siginfo_t ended = {0};
+    while (access(temporary, F_OK) != 0 && ended.si_pid == 0) {
+        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+        waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT);
+    }
+}
+
+/* Each run resumes from what the last one left. tests/io/interruption.c looks at every moment. */
+TEST(a_kill_during_a_save_leaves_a_checkpoint_that_resumes)
+{
+    const char *saved = temp_path("killed"), *straight = temp_path("straight");
+#define GO_ON "--resume", saved, "--save", saved
+    RUN("--steps", "1", "--save", saved);
+    for (long microseconds = 10; microseconds <= 10000; microseconds *= 10) {
+        pid_t child =
+            program_start("clamp", RUN_WORDS(GO_ON, "--steps", "2000", "--save-every", "1"));
+        wait_for_a_save_to_begin(child);
+        nanosleep(&(struct timespec){.tv_nsec = 1000 * microseconds}, NULL);
+        kill(child, SIGKILL);
+        CHECK_EXIT(program_wait(child), 128 + SIGKILL, "training");
+    }
+
+    char total[32];
+    double steps = json_field(RUN("--resume", saved, "--steps", "0").json, "steps");
+    snprintf(total, sizeof total, "%.0f", steps + 2);
+    RUN(GO_ON, "--steps", total);
+    RUN("--steps", total, "--save", straight);
+    CHECK(same_files(saved, straight));
 }
 
 TEST(mistakes_show_before_the_training)

@@ -1,4 +1,7 @@
+#include "support/files.h"
 #include "support/program.h"
+
+#include <sys/stat.h>
 
 enum { IMAGES = 50, PIXELS = 28 * 28 };
 
@@ -30,7 +33,7 @@ static const char *write_images(const char *name, size_t cut)
 TEST(fashion_mnist_trains_by_default)
 {
     struct outcome run = CLAMP("train", "--model", "mlp", "--steps", "60", "--json");
-    CHECK_EXIT(run, 0, "compiling kernels", "step 60/60", "loss ", "scale ", "ms/step", "left");
+    CHECK_EXIT(run, 0, "preparing CLBlast", "step 60/60", "loss ", "scale ", "ms/step", "left");
     CHECK(json_field(run.json, "accuracy") > 0.72 && json_field(run.json, "loss") < 0.8);
     CHECK(json_field(run.json, "steps") == 60 && json_field(run.json, "applied") == 60);
     CHECK(json_field(run.json, "skipped") == 0 && json_field(run.json, "replayed") == 0);
@@ -59,6 +62,33 @@ TEST(epochs_cover_the_data_and_the_log_has_each_step)
     }
     CHECK(count == 16 && loss == json_field(run.json, "loss"));
     free(text);
+}
+
+/* With a rate of 0, a batch has the same loss whenever the optimizer steps. */
+TEST(the_loss_is_the_last_batchs_also_when_accumulating)
+{
+    const char *steps[] = {"2", "3", "4"};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+#define STILL "--lr", "0", "--batch", "16", "--steps", steps[i]
+        double alone = json_field(TRAIN(STILL).json, "loss");
+        CHECK(alone > 2 && json_field(TRAIN(STILL, "--accumulate", "3").json, "loss") == alone);
+    }
+}
+
+TEST(every_path_may_have_spaces_and_accents)
+{
+    const char *saved = temp_path("état 1/réseau à moi"), *log = temp_path("état 1/jour nal é");
+    const char *page = temp_path("état 1/résumé 日本.html"), *rules = temp_path("état 1/règle s");
+    CHECK(mkdir(temp_path("état 1"), 0700) == 0);
+    CHECK_EXIT(TRAIN("--steps", "1", "--save", saved, "--save-policy", rules), 0, saved, rules);
+    struct outcome run =
+        TRAIN("--steps", "2", "--resume", saved, "--policy", rules, "--log", log, "--report", page);
+    CHECK(run.status == 0 && json_field(run.json, "applied") == 2);
+    struct bytes html = file_bytes(page), lines = file_bytes(log);
+    CHECK(strstr(html.data, saved) && strstr(html.data, images));
+    CHECK(strncmp(lines.data, "{\"step\": 2,", 11) == 0);
+    run = TRAIN("--init", log);
+    CHECK(run.json && strstr(json_string_value(json_object_get(run.json, "error")), log));
 }
 
 TEST(the_seed_fixes_the_run)

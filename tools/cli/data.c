@@ -6,9 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FASHION_MNIST "/usr/share/datasets/fashion-mnist/"
+
+enum { MAX_TEXT_BYTES = 2000000000 }; /* each takes five in memory */
 
 /* All elements, which must be whole numbers below `limit`. */
 static int32_t *integers_of(const clamp_array *array, const char *path, const char *noun,
@@ -120,23 +123,29 @@ static bool has_rows(clamp_dims shape, struct token_limits limits)
     return shape.count == 2 && (shape.values[0] != 1 || shape.values[1] <= limits.positions + 1);
 }
 
-/* Reads to the end, so a pipe serves too. */
+/* Reads to the end, so a pipe serves too. NULL, with errno, on failure. */
 static uint8_t *read_bytes(FILE *file, int64_t *count)
 {
+    struct stat status;
+    bool too_long = fstat(fileno(file), &status) == 0 && status.st_size > MAX_TEXT_BYTES;
     uint8_t *bytes = NULL;
     *count = 0;
-    for (size_t room = 1 << 16; !feof(file); room *= 2) {
+    for (size_t room = 1 << 16; !too_long; room *= 2) {
         uint8_t *larger = realloc(bytes, room);
-        if (larger) {
-            bytes = larger;
-            *count += (int64_t)fread(bytes + *count, 1, room - (size_t)*count, file);
-        }
-        if (!larger || ferror(file)) {
-            free(bytes);
-            return NULL;
-        }
+        if (!larger)
+            break;
+        bytes = larger;
+        *count += (int64_t)fread(bytes + *count, 1, room - (size_t)*count, file);
+        too_long = *count > MAX_TEXT_BYTES;
+        if (ferror(file))
+            break;
+        if (feof(file) && !too_long)
+            return bytes;
     }
-    return bytes;
+    free(bytes);
+    if (too_long)
+        errno = EFBIG;
+    return NULL;
 }
 
 bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
@@ -146,7 +155,9 @@ bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *pat
     clamp_array text = {.dtype = CLAMP_U8};
     FILE *file = fopen(path, "rb");
     uint8_t *bytes = file ? read_bytes(file, &text.count) : NULL;
-    if (!bytes)
+    if (!bytes && errno == EFBIG)
+        complain("%s is past the limit of %d bytes for a text", path, MAX_TEXT_BYTES);
+    else if (!bytes)
         complain("cannot read %s: %s", path, strerror(errno));
     if (file)
         fclose(file);

@@ -17,7 +17,7 @@ int wrong_usage(const char *command, const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    say("%s. See `clamp %s --help`", message, command);
+    note_failure("%s. See `clamp %s --help`", message, command);
     return EXIT_USAGE;
 }
 

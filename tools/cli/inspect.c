@@ -3,8 +3,10 @@
 #include "element.h"
 #include "flags.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Rounding to nearest even gives infinity from the first, and zero up to the second. */
 #define FP16_OVERFLOWS_AT 65520.0
@@ -75,11 +77,12 @@ static void describe_weights(json_t *tensors, clamp_context *ctx, const char *pa
 static bool is_array_file(const char *path)
 {
     unsigned char head[9] = {0};
-    FILE *file = fopen(path, "rb");
-    size_t length = file ? fread(head, 1, sizeof head, file) : 0;
-    if (file)
-        fclose(file);
-    return length >= 4 && head[8] != '{' &&
+    int file = open(path, O_RDONLY | O_NONBLOCK); /* a pipe must not block */
+    ssize_t length = file >= 0 ? pread(file, head, sizeof head, 0) : 0;
+    if (file >= 0)
+        close(file);
+    bool is_safetensors = memcmp(head + 4, "\0\0\0\0{", 5) == 0;
+    return length >= 4 && !is_safetensors &&
            (memcmp(head, "\x93NUM", 4) == 0 || memcmp(head, "\x1f\x8b", 2) == 0 ||
             (head[0] == 0 && head[1] == 0));
 }

@@ -93,14 +93,25 @@ static int run(int argc, char **argv)
         return EXIT_DONE;
     }
     if (*name)
-        say("there is no command \"%s\"", name);
+        note_failure("there is no command \"%s\"", name);
     print_usage(stderr);
     return EXIT_USAGE;
+}
+
+/* Parsing ends at the first mistake, which may come before the flag. */
+static bool asks_for_json(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--json") == 0)
+            return true;
+    return false;
 }
 
 int main(int argc, char **argv)
 {
     int status = run(argc, argv);
+    if (status == EXIT_USAGE)
+        finish(NULL, NULL, asks_for_json(argc, argv));
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
     perror("clamp: cannot write the output");

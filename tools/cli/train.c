@@ -13,6 +13,8 @@ struct run {
     clamp_trainer *trainer;
     double step_seconds, summed_bytes; /* for a batch */
     bool trained;                      /* on at least one batch */
+    double loss;                       /* of the last batch */
+    clamp_tensor *batch_loss;          /* the same on the device, for this rank's part; kept */
     struct evaluation evaluation;
     const clamp_audit *audit;
 };
@@ -47,6 +49,25 @@ static bool save_if_due(struct run *run, int64_t step)
     return !due || run_save(&run->job, run->trainer, flags->save);
 }
 
+/* A clamp_loss_fn, for a run. The trainer itself only tells the mean of an optimizer step. */
+static clamp_tensor *keep_loss(void *user)
+{
+    struct run *run = user;
+    clamp_tensor *loss = job_loss(&run->job);
+    clamp_release(&run->batch_loss);
+    run->batch_loss = clamp_keep(clamp_detach(loss));
+    return loss;
+}
+
+/* Collective. */
+static double last_batch_loss(const struct run *run)
+{
+    const struct job *job = &run->job;
+    double size = (double)job->batch.size;
+    double totals[] = {size > 0 ? size * clamp_tensor_item(run->batch_loss) : 0, size};
+    return clamp_ranks_sum(job->ranks, totals, COUNT_OF(totals)) ? totals[0] / totals[1] : NAN;
+}
+
 static bool train(struct run *run)
 {
     struct job *job = &run->job;
@@ -63,7 +84,7 @@ static bool train(struct run *run)
         const struct position before = job->sampler.position;
         clamp_scope_begin(job->ctx, NULL);
         ok = dataset_next(&job->train, &job->sampler, &job->batch) &&
-             clamp_trainer_step_share(run->trainer, job_loss, job, (double)job->batch.size);
+             clamp_trainer_step_share(run->trainer, keep_loss, run, (double)job->batch.size);
         clamp_scope_end(job->ctx, NULL);
         if (!ok)
             job->sampler.position = before; /* for the audit */
@@ -76,6 +97,11 @@ static bool train(struct run *run)
     clamp_trainer_stats(run->trainer);
     run->step_seconds = progress_step_seconds(&run->progress, step);
     run->trained = step > first;
+    if (job->flags->accumulate == 1)
+        run->loss = clamp_trainer_stats(run->trainer)->loss;
+    else
+        run->loss = ok && run->trained ? last_batch_loss(run) : NAN;
+    clamp_release(&run->batch_loss);
     if (ok && run->trained && clamp_trainer_stats(run->trainer)->applied == 0)
         say("the weights have not moved: every batch was skipped, or waits for --accumulate");
     run->summed_bytes =
@@ -120,7 +146,7 @@ static void print_summary(const struct run *run, const clamp_train_stats *stats)
         printf("%lld steps: %lld applied, %lld skipped, %lld replayed; last loss %.4f, scale %.8g, "
                "%.1f MB at most\n",
                (long long)stats->steps, (long long)stats->applied, (long long)stats->skipped,
-               (long long)stats->replayed, stats->loss, stats->scale,
+               (long long)stats->replayed, run->loss, stats->scale,
                (double)clamp_context_counters(run->job.ctx)->peak_bytes / 1e6);
     if (!isnan(run->evaluation.accuracy))
         printf("test accuracy %.2f%%, test loss %.4f\n", 100 * run->evaluation.accuracy,
@@ -143,7 +169,7 @@ static json_t *summarise(struct run *run)
         "applied", (json_int_t)stats->applied,
         "skipped", (json_int_t)stats->skipped,
         "replayed", (json_int_t)stats->replayed,
-        "loss", json_figure(run->trained ? stats->loss : run->evaluation.loss),
+        "loss", json_figure(run->trained ? run->loss : run->evaluation.loss),
         "accuracy", json_figure(run->evaluation.accuracy),
         "test_loss", json_figure(job->test.count > 0 ? run->evaluation.loss : NAN),
         "scale", json_figure(stats->scale),

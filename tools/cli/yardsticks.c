@@ -152,7 +152,7 @@ double stock_seconds(clamp_context *ctx, struct product_shape shape, double seco
                         random_buffer(ctx, shape.rows * shape.columns)};
     struct stock_product product = {clamp_context_queue(ctx), buffers[0], buffers[1], buffers[2],
                                     shape};
-    say("compiling kernels: stock CLBlast (seconds, unless the driver has it cached)");
+    say("preparing stock CLBlast, which takes seconds unless the driver has it cached");
     double median = median_seconds(run_stock, &product, seconds);
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         if (buffers[i])
