@@ -43,6 +43,7 @@ test_files = {
   'cli/gpt': 'host',
   'cli/heal': 'host',
   'cli/inspect': 'host',
+  'cli/limits': 'host',
   'cli/resume': 'host',
   'cli/train': 'host',
   'cli/tune': 'host',
@@ -58,6 +59,8 @@ test_files = {
   'diagnose/probe': 'kernels',
   'diagnose/runs': 'host',
   'io/array': 'host',
+  'io/interruption': 'host',
+  'io/locale': 'host',
   'io/model_file': 'host',
   'io/policy_file': 'host',
   'io/report': 'host',
@@ -101,6 +104,13 @@ test_files = {
 }
 
 subdir('device')
+subdir('fuzz')
+
+test_extras += {
+  'io/interruption': declare_dependency(
+    link_args: '-Wl,--wrap=write,--wrap=fsync,--wrap=close,--wrap=rename',
+  ),
+}
 
 foreach path, suite : test_files
   program = executable(
