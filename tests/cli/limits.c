@@ -73,6 +73,7 @@ TEST(sizes_past_the_limits_are_refused_also_under_ulimit)
         check_refusals();
         return;
     }
+    setenv("MALLOC_ARENA_MAX", "1", true); /* or each of a child's threads reserves 64 MiB */
     struct rlimit usual;
     CHECK(in_use > 0 && getrlimit(RLIMIT_AS, &usual) == 0);
     CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){(rlim_t)limit, usual.rlim_max}) == 0);
