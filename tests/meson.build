@@ -31,6 +31,7 @@ test_files = {
   'amp/overflow': 'kernels',
   'amp/scaler': 'kernels',
   'autograd/autocast': 'host',
+  'autograd/graphs': 'host',
   'autograd/recompute': 'host',
   'autograd/tape': 'host',
   'blas/bf16_dot': 'kernels',
@@ -110,6 +111,14 @@ test_extras += {
   'io/interruption': declare_dependency(
     link_args: '-Wl,--wrap=write,--wrap=fsync,--wrap=close,--wrap=rename',
   ),
+  'autograd/graphs': declare_dependency(
+    sources: [
+      'autograd/graphs/generate.c',
+      'autograd/graphs/kinds.c',
+      'autograd/graphs/reference.c',
+      'autograd/graphs/scalars.c',
+    ],
+  ),
 }
 
 foreach path, suite : test_files
@@ -125,7 +134,7 @@ foreach path, suite : test_files
   test(path.underscorify(), program, suite: suite, kwargs: common)
 
   # Whatever checks kernels runs again in the shape that GPUs get.
-  if suite == 'kernels' or path.startswith('pytorch/')
+  if suite == 'kernels' or path.startswith('pytorch/') or path == 'autograd/graphs'
     test(
       path.underscorify() + '_gpu',
       program,
