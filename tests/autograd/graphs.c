@@ -56,8 +56,8 @@ static void observe(struct run *run, int i, const clamp_tensor *tensor)
     REQUIRE(run,
             clamp_tensor_dtype(tensor) == v->dtype && shape.count == v->values.rank &&
                 memcmp(shape.values, v->values.dims, (size_t)shape.count * sizeof(int64_t)) == 0,
-            "v%d, which is %s, has the wrong type or shape", i,
-            clamp_dtype_name(clamp_tensor_dtype(tensor)));
+            "seed %llu: v%d, which is %s, has the wrong type or shape",
+            (unsigned long long)run->graph.seed, i, clamp_dtype_name(clamp_tensor_dtype(tensor)));
     if (run->failed)
         return;
     if (run->seen[i]) {

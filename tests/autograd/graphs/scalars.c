@@ -70,7 +70,9 @@ static double rounding_error(double size, clamp_dtype dtype)
 
 struct bounded bounded_stored(struct bounded x, clamp_dtype dtype)
 {
-    return (struct bounded){x.value, x.error + rounding_error(size_of(x), dtype)};
+    double low = round_to_dtype(x.value - x.error, dtype);
+    double high = round_to_dtype(x.value + x.error, dtype);
+    return (struct bounded){x.value, fmax(x.error, fmax(x.value - low, high - x.value))};
 }
 
 scalar scalar_next(void)

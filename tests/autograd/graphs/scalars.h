@@ -30,7 +30,7 @@ scalar s_sum(const scalar *terms, int count); /* in any order */
 scalar s_operand(scalar x, double value, clamp_dtype grad_dtype);
 scalar s_total(scalar x, double value, clamp_dtype grad_dtype);
 
-/* After rounding to `dtype`. The error is infinite if that may overflow. */
+/* Whether or not it is rounded to `dtype`. The error is infinite if that may overflow. */
 struct bounded bounded_stored(struct bounded x, clamp_dtype dtype);
 struct bounded bounded_sum(struct bounded a, struct bounded b);
 
