@@ -1,11 +1,11 @@
 /* Runs the tests of one file. */
 #include "support/test.h"
 
+#include "cli/folder.h"
 #include "device/pool.h"
 #include "device/program.h"
 
 #include <CUnit/Basic.h>
-#include <ftw.h>
 
 enum { MAX_TESTS = 256, MAX_PATHS = 1024 };
 
@@ -58,18 +58,10 @@ const char *temp_path(const char *name)
     return temp_paths[temp_path_count++] = path;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
 static void remove_temp_folder(void)
 {
     if (temp_path_count > 0)
-        nftw(temp_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+        remove_folder(temp_folder);
     while (temp_path_count > 0)
         free(temp_paths[--temp_path_count]);
 }

@@ -1,6 +1,8 @@
 /* Numbers to and from tensors. */
 #include "support/test.h"
 
+#include "cli/splitmix.h"
+
 union word {
     float real;
     int32_t integer;
@@ -71,11 +73,7 @@ double round_to_dtype(double value, clamp_dtype dtype)
     return fabs(rounded) < ldexp(2, max_exponent) ? rounded : copysign(INFINITY, value);
 }
 
-/* SplitMix64. */
 double random_between(uint64_t *state, double low, double high)
 {
-    uint64_t z = *state += 0x9e3779b97f4a7c15u;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    return low + (high - low) * ldexp((double)((z ^ (z >> 31)) >> 11), -53);
+    return low + (high - low) * ldexp((double)(splitmix64(state) >> 11), -53);
 }

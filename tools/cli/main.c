@@ -1,7 +1,7 @@
 #include "commands.h"
 #include "console.h"
+#include "folder.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,17 +32,9 @@ static void print_usage(FILE *to)
 
 static char stand_in_cache[] = "/tmp/clamp-pocl-XXXXXX";
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
 static void remove_stand_in_cache(void)
 {
-    nftw(stand_in_cache, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    remove_folder(stand_in_cache);
 }
 
 static bool can_make_folder(char *path)

@@ -1,17 +1,9 @@
 #include "sampler.h"
 
 #include "element.h"
+#include "splitmix.h"
 
 #include <stdlib.h>
-
-/* SplitMix64. */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t z = *state += 0x9e3779b97f4a7c15u;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    return z ^ (z >> 31);
-}
 
 static bool shuffle(struct dataset *data, const struct sampler *sampler)
 {
@@ -23,9 +15,9 @@ static bool shuffle(struct dataset *data, const struct sampler *sampler)
         return false;
     data->order_epoch = sampler->position.epoch;
     uint64_t state = sampler->seed;
-    state = next_random(&state) ^ (uint64_t)data->order_epoch;
+    state = splitmix64(&state) ^ (uint64_t)data->order_epoch;
     for (int64_t i = 0; i < data->count; i++) {
-        uint64_t other = next_random(&state) % (uint64_t)(i + 1);
+        uint64_t other = splitmix64(&state) % (uint64_t)(i + 1);
         data->order[i] = data->order[other];
         data->order[other] = i;
     }
