@@ -39,7 +39,7 @@ typedef struct clamp_collective {
 typedef struct clamp_ranks clamp_ranks;
 
 /* Collective. Call it straight after clamp_open, so that every later error reaches the others. The
- * hook is copied, and is released even if this fails. */
+ * hook is copied, and is released even if this fails, unless it is its size that is wrong. */
 CLAMP_API clamp_ranks *clamp_ranks_new(clamp_context *ctx, const clamp_collective *hook);
 
 /* Collective, once no trainer uses it. clamp_close does the same. */

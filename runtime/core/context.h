@@ -80,4 +80,7 @@ bool host_reserve(clamp_context *ctx, void *array_address, size_t *capacity, siz
  * in `opts`. False if the context has failed or the struct is not one of ours. */
 bool options_read(clamp_context *ctx, const char *function, void *opts, const void *given);
 
+/* The same even after an error, for collective calls, in which a failed rank takes part. */
+bool options_copy(clamp_context *ctx, const char *function, void *opts, const void *given);
+
 #endif

@@ -2,15 +2,16 @@
 
 #include <string.h>
 
-bool options_read(clamp_context *ctx, const char *function, void *opts, const void *given)
+bool options_copy(clamp_context *ctx, const char *function, void *opts, const void *given)
 {
-    if (!clamp_ok(ctx) || !given)
-        return clamp_ok(ctx);
+    if (!given)
+        return true;
 
     size_t known_size, given_size;
     memcpy(&known_size, opts, sizeof known_size);
     memcpy(&given_size, given, sizeof given_size);
-    if (given_size < sizeof(size_t))
+    /* No version of a struct ends within a field. */
+    if (given_size == 0 || given_size % sizeof(size_t) != 0)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "%s: the options have no size. Make them with their _OPTS or _DEFAULTS macro",
                     function);
@@ -23,4 +24,9 @@ bool options_read(clamp_context *ctx, const char *function, void *opts, const vo
     memcpy(opts, given, given_size);
     memcpy(opts, &known_size, sizeof known_size);
     return true;
+}
+
+bool options_read(clamp_context *ctx, const char *function, void *opts, const void *given)
+{
+    return clamp_ok(ctx) && options_copy(ctx, function, opts, given);
 }

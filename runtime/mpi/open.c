@@ -42,7 +42,7 @@ clamp_context *clamp_mpi_open(MPI_Comm communicator, const clamp_open_opts *opts
 {
     int turn = rank_on_this_machine(communicator);
     clamp_open_opts own = {CLAMP_OPEN_DEFAULTS};
-    if (opts && (opts->size < sizeof opts->size || opts->size > sizeof own))
+    if (opts && (opts->size == 0 || opts->size % sizeof opts->size != 0 || opts->size > sizeof own))
         return clamp_open(opts); /* which says what is wrong with them */
     if (opts)
         memcpy(&own, opts, opts->size);

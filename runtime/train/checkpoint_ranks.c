@@ -6,9 +6,9 @@
  * misplaced is left to fail on this rank. */
 static clamp_trainer *with_ranks(const clamp_context *ctx, const clamp_checkpoint_opts *opts)
 {
-    bool readable =
-        opts && opts->size >= offsetof(clamp_checkpoint_opts, optim) && opts->size <= sizeof *opts;
-    clamp_trainer *trainer = readable ? opts->trainer : NULL;
+    clamp_checkpoint_opts own = {CLAMP_CHECKPOINT_DEFAULTS};
+    options_copy(NULL, __func__, &own, opts);
+    clamp_trainer *trainer = own.trainer;
     return trainer && trainer->replica && trainer->ctx == ctx && !trainer->in_step ? trainer : NULL;
 }
 

@@ -122,17 +122,14 @@ static void destroy_ranks(void *self)
     free(ranks);
 }
 
-/* Not options_read, as a failed context has to take part too. */
 static bool read_hook(clamp_context *ctx, clamp_collective *hook, const clamp_collective *given)
 {
-    if (!given || given->size != sizeof *hook)
-        return fail(ctx, CLAMP_ERROR_ARGUMENT,
-                    "clamp_ranks_new: make the hook with CLAMP_COLLECTIVE_OPTS, and run with a "
-                    "library as new as the headers");
-    *hook = *given;
+    if (!options_copy(ctx, "clamp_ranks_new", hook, given))
+        return false;
     if (!hook->gather || !hook->broadcast || !hook->sum)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
-                    "clamp_ranks_new: the hook needs gather, broadcast and sum");
+                    "clamp_ranks_new: the hook needs gather, broadcast and sum. Make it with "
+                    "CLAMP_COLLECTIVE_OPTS");
     return (hook->rank >= 0 && hook->rank < hook->count) ||
            fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_ranks_new: there is no rank %d among %d",
                 hook->rank, hook->count);
@@ -162,7 +159,7 @@ static bool join(clamp_ranks *ranks)
 
 clamp_ranks *clamp_ranks_new(clamp_context *ctx, const clamp_collective *given)
 {
-    clamp_collective hook = {0};
+    clamp_collective hook = {CLAMP_COLLECTIVE_DEFAULTS};
     clamp_ranks *ranks = NULL;
     if (read_hook(ctx, &hook, given))
         ranks = calloc(1, sizeof *ranks + (size_t)hook.count * sizeof(struct note));

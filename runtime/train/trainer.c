@@ -93,11 +93,10 @@ static clamp_trainer *make_trainer(clamp_optim *optim, const clamp_trainer_opts 
 
 clamp_trainer *clamp_trainer_new(clamp_optim *optim, const clamp_trainer_opts *opts)
 {
-    /* The other ranks must hear of a failure, after which options_read reads nothing. */
-    bool has_ranks =
-        opts && opts->size > offsetof(clamp_trainer_opts, ranks) && opts->size <= sizeof *opts;
     clamp_trainer *trainer = make_trainer(optim, opts);
-    if (!replica_join(has_ranks ? opts->ranks : NULL, trainer) || !trainer) {
+    clamp_trainer_opts own = {CLAMP_TRAINER_DEFAULTS};
+    options_copy(NULL, __func__, &own, opts); /* the other ranks must hear of a failure */
+    if (!replica_join(own.ranks, trainer) || !trainer) {
         object_unref(trainer);
         return NULL;
     }

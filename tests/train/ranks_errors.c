@@ -208,3 +208,17 @@ TEST(bad_hooks_and_options_are_refused)
     clamp_close(&member.ctx);
     CHECK_EQ(releases, 4);
 }
+
+TEST(a_hook_may_come_from_older_headers_and_is_copied)
+{
+    int releases = 0;
+    clamp_collective hook = *HOOK(.size = offsetof(clamp_collective, release));
+    clamp_ranks *ranks = clamp_ranks_new(ctx, &hook);
+    memset(&hook, 0xff, sizeof hook);
+    double value = 3;
+    CHECK(ranks && clamp_ranks_sum(ranks, &value, 1) && value == 3);
+    clamp_ranks_free(&ranks);
+    CHECK_EQ(releases, 0); /* that field lay past the end */
+    CHECK(!clamp_ranks_new(ctx, HOOK(.size = sizeof hook + 8)));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "clamp_ranks_new", "as new as the headers");
+}
