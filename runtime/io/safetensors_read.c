@@ -1,4 +1,4 @@
-#include "core/c_locale.h"
+#include "core/json.h"
 #include "io/formats.h"
 #include "io/safetensors.h"
 #include "tensor/tensor.h"
@@ -24,10 +24,10 @@ static bool parse_header(clamp_weights *weights)
     char *json = host_alloc(source->ctx, size, 1);
     if (json && source_read(source, json, size)) {
         json_error_t error;
-        locale_t previous = c_locale_enter();
-        weights->header = json_loadb(json, size, JSON_REJECT_DUPLICATES, &error);
-        c_locale_leave(previous);
-        if (!weights->header)
+        if (!json_parse(json, size, &weights->header, &error))
+            fail(source->ctx, CLAMP_ERROR_MEMORY, "%s: the host is out of memory for its header",
+                 source->path);
+        else if (!weights->header)
             refuse(source, "has a damaged header: %s, at its byte %d", error.text, error.position);
     }
     free(json);

@@ -14,7 +14,11 @@ enum { MAX_ATTEMPTS = 1000, MAX_TRANSFER = 1 << 30 };
 
 static void fail_with_errno(const struct sink *sink)
 {
-    fail(sink->ctx, CLAMP_ERROR_FILE, "%s: cannot be written: %s", sink->path, strerror(errno));
+    if (errno == ENOMEM)
+        fail(sink->ctx, CLAMP_ERROR_MEMORY, "%s: the host is out of memory for writing it",
+             sink->path);
+    else
+        fail(sink->ctx, CLAMP_ERROR_FILE, "%s: cannot be written: %s", sink->path, strerror(errno));
 }
 
 /* Beside the target, as a rename cannot cross file systems. mkstemp would ignore the umask. */

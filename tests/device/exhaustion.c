@@ -1,10 +1,15 @@
 /* Fails each OpenCL call and each host allocation of a small training run in turn. The linker sends
  * the library's malloc and its kin here. */
+#include "support/files.h"
 #include "support/network.h"
 
 #include "device/shim/shim.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <jansson.h>
+#include <unistd.h>
 
 enum { MAX_BLOCKS = 1 << 14 };
 
@@ -18,12 +23,15 @@ static struct {
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
 void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_realloc(void *block, size_t size), *__wrap_realloc(void *block, size_t size);
+char *__real_realpath(const char *path, char *to), *__wrap_realpath(const char *path, char *to);
 void __real_free(void *block), __wrap_free(void *block);
 
 static bool heap_refuses(void)
 {
     bool refuses = heap.watching && heap.countdown > 0 && --heap.countdown == 0;
     heap.failed |= refuses;
+    errno = refuses ? ENOMEM : errno;
     return refuses;
 }
 
@@ -46,7 +54,14 @@ void *__wrap_calloc(size_t count, size_t size)
     return heap_refuses() ? NULL : noted(__real_calloc(count, size));
 }
 
-void __wrap_free(void *block)
+char *__wrap_realpath(const char *path, char *to)
+{
+    return to               ? __real_realpath(path, to)
+           : heap_refuses() ? NULL
+                            : noted(__real_realpath(path, to));
+}
+
+static void forget(const void *block)
 {
     for (int i = heap.count - 1; i >= 0; i--) {
         if (heap.blocks[i] == block) {
@@ -54,12 +69,40 @@ void __wrap_free(void *block)
             break;
         }
     }
+}
+
+void *__wrap_realloc(void *block, size_t size)
+{
+    if (heap_refuses())
+        return NULL;
+    forget(block);
+    return noted(__real_realloc(block, size));
+}
+
+void __wrap_free(void *block)
+{
+    forget(block);
     __real_free(block);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 /* Each returns a number that depends on all of its work. */
 typedef double run_fn(clamp_context *other);
+
+/* Of the weights, which the last step changes after its loss is known. */
+static double digest(const clamp_model *model)
+{
+    double sum = 0;
+    const clamp_tensor *parameter;
+    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++) {
+        float values[256];
+        int64_t count = clamp_tensor_count(parameter);
+        bool read = clamp_tensor_read(parameter, CLAMP_F32, values, count);
+        for (int64_t k = 0; read && k < count; k++)
+            sum += values[k] * (double)(k + 1);
+    }
+    return sum;
+}
 
 static double train(clamp_context *other, clamp_trainer_opts opts)
 {
@@ -68,7 +111,7 @@ static double train(clamp_context *other, clamp_trainer_opts opts)
     clamp_trainer *trainer = clamp_trainer_new(adamw, &opts);
     for (int step = 0; step < 2; step++)
         clamp_trainer_step(trainer, network_loss, &network);
-    return clamp_trainer_stats(trainer)->loss;
+    return clamp_trainer_stats(trainer)->loss + digest(network.model);
 }
 
 static double train_plainly(clamp_context *other)
@@ -77,11 +120,53 @@ static double train_plainly(clamp_context *other)
 }
 
 /* The first batch overflows, and is diagnosed and replayed. */
-static double train_and_heal(clamp_context *other)
+static double train_and_replay(clamp_context *other)
 {
     return train(other,
                  *CLAMP_TRAINER_OPTS(.scaler = CLAMP_SCALER_OPTS(.init_scale = 0x1p24,
                                                                  .backoff_factor = 0x1p-12)));
+}
+
+static const char *checkpoint, *whole_checkpoint, *temporaries;
+
+struct steep {
+    clamp_tensor *w, *x;
+};
+
+/* The product overflows fp16. */
+static clamp_tensor *steep_loss(void *user)
+{
+    const struct steep *steep = user;
+    return clamp_mean(clamp_mul(steep->w, steep->x), CLAMP_ALL_AXES, false);
+}
+
+/* A site is pinned, the run is saved, it drops a bad batch, and it goes on from the checkpoint. */
+static double heal_save_and_load(clamp_context *other)
+{
+    clamp_tensor *large = clamp_full(other, CLAMP_F32, CLAMP_DIMS(3), 300);
+    clamp_model *model = model_of(large);
+    clamp_trainer *trainer = clamp_trainer_new(
+        clamp_adamw_new(model, NULL),
+        CLAMP_TRAINER_OPTS(.level = CLAMP_O2, .scaler = CLAMP_SCALER_OPTS(.init_scale = 1)));
+    struct steep sound = {clamp_model_get(model, "w"), large};
+    struct steep bad = {sound.w, clamp_full(other, CLAMP_F32, CLAMP_DIMS(3), NAN)};
+    clamp_position batch = {"batch", 1};
+    const clamp_checkpoint_opts *run =
+        CLAMP_CHECKPOINT_OPTS(.trainer = trainer, .positions = &batch, .position_count = 1);
+
+    clamp_trainer_step(trainer, steep_loss, &sound);
+    clamp_checkpoint_save(other, checkpoint, run);
+    clamp_trainer_step(trainer, steep_loss, &bad);
+    int64_t bad_inputs = clamp_trainer_stats(trainer)->causes[CLAMP_CAUSE_BAD_INPUT];
+    batch.value = 2;
+    clamp_checkpoint_load(other, checkpoint, run);
+    clamp_trainer_step(trainer, steep_loss, &sound);
+
+    const clamp_train_stats *stats = clamp_trainer_stats(trainer);
+    bool as_told = bad_inputs == 1 && stats->causes[CLAMP_CAUSE_FORWARD_OVERFLOW] == 1 &&
+                   clamp_policy_get_site(other, 0, NULL) && stats->steps == 2 &&
+                   stats->applied == 2 && batch.value == 1;
+    return as_told ? stats->loss + digest(model) : NAN;
 }
 
 static double fill(clamp_context *other)
@@ -132,16 +217,38 @@ static bool explains(const struct sweep *sweep, const struct ending *ending)
            strstr(ending->message, "OpenCL");
 }
 
+static int lowest_free_descriptor(void)
+{
+    int descriptor = open("/dev/null", O_RDONLY);
+    close(descriptor);
+    return descriptor;
+}
+
+/* Each run saves the same bytes over those of the last. */
+static bool files_are_in_order(void)
+{
+    glob_t found;
+    if (!checkpoint)
+        return true;
+    bool none = glob(temporaries, 0, NULL, &found) == GLOB_NOMATCH;
+    globfree(&found);
+    return none && same_files(checkpoint, whole_checkpoint);
+}
+
 /* A run may get over its fault, but must then give the result of a run with none. */
 static void check_sweep(struct sweep sweep, int64_t at_least)
 {
     json_set_alloc_funcs(__wrap_malloc, __wrap_free);
     struct ending clean = run_once(&sweep, 0), ending;
-    CHECKF(clean.status == CLAMP_OK, "%s", clean.message);
+    CHECKF(clean.status == CLAMP_OK && isfinite(clean.result), "%s", clean.message);
+    int descriptor = lowest_free_descriptor();
     int64_t call = 1, errors = 0;
     for (int bad = 0; bad < 10 && (ending = run_once(&sweep, call)).fault; call++) {
         bool sound =
             ending.status == CLAMP_OK ? ending.result == clean.result : explains(&sweep, &ending);
+        bad += !CHECKF(lowest_free_descriptor() == descriptor && files_are_in_order(),
+                       "failing %s, call %lld, leaves a file open, behind or damaged", ending.fault,
+                       (long long)call);
         errors += ending.status != CLAMP_OK;
         bad += !CHECKF(sound && heap.count == 0 && shim.objects == 0,
                        "failing %s, call %lld, leaks %d blocks and %lld objects, and gives %.9g "
@@ -156,7 +263,7 @@ static void check_sweep(struct sweep sweep, int64_t at_least)
 
 TEST(each_host_allocation_fails_in_turn)
 {
-    check_sweep((struct sweep){train_and_heal, .of_heap = true}, 200);
+    check_sweep((struct sweep){train_and_replay, .of_heap = true}, 200);
 }
 
 TEST(each_opencl_call_fails_in_turn)
@@ -173,10 +280,21 @@ TEST(each_call_on_the_queue_finds_no_memory_in_turn)
 
 TEST(the_context_is_lost_at_each_call_in_turn)
 {
-    check_sweep((struct sweep){train_and_heal, .faults = {.status = CL_OUT_OF_RESOURCES,
-                                                          .queue_only = true,
-                                                          .for_good = true}},
+    check_sweep((struct sweep){train_and_replay, .faults = {.status = CL_OUT_OF_RESOURCES,
+                                                            .queue_only = true,
+                                                            .for_good = true}},
                 50);
+}
+
+TEST(faults_while_healing_saving_and_loading)
+{
+    temporaries = temp_path("*.tmp");
+    whole_checkpoint = checkpoint = temp_path("whole");
+    run_once(&(struct sweep){heal_save_and_load}, 0);
+    checkpoint = temp_path("checkpoint");
+    check_sweep((struct sweep){heal_save_and_load, .of_heap = true}, 1000);
+    check_sweep((struct sweep){heal_save_and_load, .faults = {.status = CL_OUT_OF_RESOURCES}}, 500);
+    checkpoint = NULL;
 }
 
 TEST(faults_while_loading_cached_programs)

@@ -13,7 +13,7 @@ shim = shared_library(
 test_extras = {
   'device/exhaustion': declare_dependency(
     link_with: shim,
-    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=free',
+    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=realpath,--wrap=free',
   ),
   'device/habits': declare_dependency(link_with: shim),
   'device/selftest': declare_dependency(compile_args: '-DSHIM_PATH="@0@"'.format(shim.full_path())),
