@@ -22,7 +22,7 @@ test_support = static_library(
   'support/tiny_gpt.c',
   'support/values.c',
   dependencies: [clamp_internals, cunit],
-  include_directories: '.',
+  include_directories: ['.', '../tools'],
   c_args: folders,
 )
 
@@ -49,6 +49,7 @@ test_files = {
   'cli/train': 'host',
   'cli/tune': 'host',
   'core/context': 'host',
+  'device/concurrency': 'host',
   'device/exhaustion': 'host',
   'device/habits': 'host',
   'device/programs': 'host',
@@ -98,6 +99,8 @@ test_files = {
   'train/checkpoint': 'host',
   'train/gan': 'host',
   'train/heal': 'host',
+  'train/memory': 'host',
+  'train/options': 'host',
   'train/ranks': 'host',
   'train/ranks_errors': 'host',
   'train/steady_state': 'host',
@@ -131,7 +134,8 @@ foreach path, suite : test_files
     c_args: folders,
   )
   common = {'timeout': 1200, 'depends': [clamp_program, examples, shim]}
-  test(path.underscorify(), program, suite: suite, kwargs: common)
+  env = path == 'train/memory' ? {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'} : {}
+  test(path.underscorify(), program, suite: suite, env: env, kwargs: common)
 
   # Whatever checks kernels runs again in the shape that GPUs get.
   if suite == 'kernels' or path.startswith('pytorch/') or path == 'autograd/graphs'

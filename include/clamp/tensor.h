@@ -35,7 +35,8 @@ CLAMP_API clamp_dims clamp_tensor_shape(const clamp_tensor *tensor); /* lives wi
 CLAMP_API int64_t clamp_tensor_size(const clamp_tensor *tensor, int axis);
 CLAMP_API int64_t clamp_tensor_count(const clamp_tensor *tensor);
 
-/* The name that messages use for the tensor and its views; "" by default. */
+/* The name that messages use for the tensor and its views; "" by default. Each distinct name is
+ * kept until the context closes, so do not number them by the step. */
 CLAMP_API const char *clamp_tensor_name(const clamp_tensor *tensor);
 CLAMP_API clamp_tensor *clamp_tensor_set_name(clamp_tensor *tensor, const char *name);
 
