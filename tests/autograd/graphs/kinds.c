@@ -110,8 +110,7 @@ DEFINE(log, clamp_log(in[0]), s_log(A))
 DEFINE(sqrt, clamp_sqrt(in[0]), s_sqrt(A))
 DEFINE(tanh, clamp_tanh(in[0]), s_tanh(A))
 DEFINE(silu, clamp_silu(in[0]), s_mul(A, sigmoid(A)))
-DEFINE(gelu, clamp_gelu(in[0]),
-       s_mul(s_mul(A, K(0.5)), s_add(K(1), s_erf(s_mul(A, K(M_SQRT1_2))))))
+DEFINE(gelu, clamp_gelu(in[0]), s_mul(A, s_normal_cdf(A)))
 DEFINE(cast, clamp_cast(in[0], (clamp_dtype)v->settings[0]), A)
 DEFINE(detach, clamp_detach(in[0]), K(value_of(A)))
 /* clang-format on */

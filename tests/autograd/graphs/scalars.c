@@ -163,11 +163,18 @@ scalar s_tanh(scalar x)
     return unary(x, y, bounded_sum(exactly(1), product(y, (struct bounded){-y.value, y.error})));
 }
 
-scalar s_erf(scalar x)
+static double normal_cdf(double x)
 {
-    struct bounded v = tape[x].value;
-    struct bounded bell = through(exp, product(v, (struct bounded){-v.value, v.error}));
-    return unary(x, through(erf, v), product(exactly(M_2_SQRTPI), bell));
+    return erfc(-x * M_SQRT1_2) / 2;
+}
+
+/* With the error that cl/exponentials.h states for it. */
+scalar s_normal_cdf(scalar x)
+{
+    struct bounded v = tape[x].value, y = through(normal_cdf, v);
+    y.error += ((8 + v.value * v.value / 2) * 0x1p-23 - FUNCTION) * y.value;
+    struct bounded bell = through(exp, product(v, (struct bounded){-v.value / 2, v.error / 2}));
+    return unary(x, y, product(exactly(1 / sqrt(2 * M_PI)), bell));
 }
 
 scalar s_sum(const scalar *terms, int count)

@@ -22,7 +22,7 @@ bool scalars_are_tame(scalar first, double limit);
 scalar s_constant(double value);
 scalar s_add(scalar a, scalar b), s_sub(scalar a, scalar b);
 scalar s_mul(scalar a, scalar b), s_div(scalar a, scalar b);
-scalar s_exp(scalar x), s_log(scalar x), s_sqrt(scalar x), s_tanh(scalar x), s_erf(scalar x);
+scalar s_exp(scalar x), s_log(scalar x), s_sqrt(scalar x), s_tanh(scalar x), s_normal_cdf(scalar x);
 scalar s_sum(const scalar *terms, int count); /* in any order */
 
 /* Exactly `value`, in place of x. Its gradient passes on to x, and is kept in `grad_dtype`: an
