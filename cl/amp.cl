@@ -26,21 +26,30 @@ INLINE float team_norm(local float *memory, tensor t, int begin, int end)
     return again ? sqrt(scaled_sum) * unit : sqrt(sum);
 }
 
-/* A team for each block. */
-kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), global const struct block *blocks,
+/* A team for each block. With no table of blocks, they cover all `total` elements in order. */
+kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), int total,
+                            global const struct block *blocks,
                             global const struct owner_settings *owners)
 {
     OPEN(norms);
     OPEN(grads);
     TEAM_MEMORY;
-    const struct block block = blocks[team_index()];
-    const int count = owners[block.owner].active ? block.count : 0;
-    const float norm = team_norm(TEAM, grads, block.start, block.start + count);
+    int start, count;
+    if (blocks) {
+        const struct block block = blocks[team_index()];
+        start = block.start;
+        count = owners[block.owner].active ? block.count : 0;
+    } else {
+        start = team_index() * BLOCK_ELEMENTS;
+        count = min(BLOCK_ELEMENTS, total - start);
+    }
+    const float norm = team_norm(TEAM, grads, start, start + count);
     if (lane_index() == 0)
         ELEMENTS(norms, float)[team_index()] = norm;
 }
 
-/* One team. The gradients are to be divided by the scale and by `batches`. */
+/* One team. The gradients are to be divided by the scale, if there is a scaler, and by `batches`.
+ */
 kernel void amp_judge(global struct verdict *verdict, global struct scaler_state *scaler,
                       TENSOR(norms), int count, float batches, float max_norm)
 {
@@ -50,14 +59,17 @@ kernel void amp_judge(global struct verdict *verdict, global struct scaler_state
     if (lane_index() != 0)
         return;
 
-    const float unscale = 1.0f / scaler->scale / batches, norm = scaled_norm * unscale;
+    const float unscale = 1.0f / (scaler ? scaler->scale : 1.0f) / batches;
+    const float norm = scaled_norm * unscale;
     const bool overflow = is_non_finite(norm);
     const bool clips = !overflow && norm + 1e-6f > max_norm; /* PyTorch's 1e-6 */
     verdict->factor = clips ? max_norm / (norm + 1e-6f) * unscale : unscale;
     verdict->norm = norm;
-    verdict->skip = overflow || scaler->notes.bad_loss;
-    scaler->notes.overflow |= overflow;
-    scaler->notes.grad_norm = norm;
+    verdict->skip = overflow || (scaler && scaler->notes.bad_loss) ? 1.0f : 0.0f;
+    if (scaler) {
+        scaler->notes.overflow |= overflow;
+        scaler->notes.grad_norm = norm;
+    }
 }
 
 kernel void amp_scale_loss(TENSOR(out), TENSOR(loss), global struct scaler_state *scaler)

@@ -5,7 +5,6 @@
 #include "attention_rows.h"
 #include "transpose.h"
 
-#define OUT_OF_LINE static __attribute__((noinline))
 #define UNROLLED_ROWS(r) _Pragma("unroll") for (int r = 0; r < ROWS; r++)
 
 /* Scratch matrices are fp32, and aligned to a vector. */

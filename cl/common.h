@@ -10,6 +10,8 @@
 #ifndef CL_COMMON_H
 #define CL_COMMON_H
 
+#include "element.h"
+
 #ifndef WIDTH
 #define WIDTH DEVICE_WIDTH
 #endif
@@ -21,7 +23,8 @@
 #define kernel __attribute__((intel_vec_len_hint(1))) __kernel
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE CLAMP_INLINE
+#define OUT_OF_LINE static __attribute__((noinline))
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
 #define WIDE(name) PASTE(name, WIDTH)
@@ -117,7 +120,7 @@ INLINE vec first_n(vec v, int n, float rest)
 
 /* ---- Tensors ---- */
 
-enum { F32, F16, BF16, I32, U8, ABSENT = -1 }; /* clamp_dtype */
+enum { F32 = CLAMP_F32, F16, BF16, I32, U8, ABSENT = CLAMP_ABSENT };
 
 typedef struct {
     global uchar *data;
@@ -125,18 +128,13 @@ typedef struct {
 } tensor;
 
 /* TENSOR(x) declares the parameters that arg_tensor() fills; OPEN(x) makes `x` from them. */
-#define TENSOR(name) global uchar *name##_buffer, int2 name##_view
+#define TENSOR CLAMP_TENSOR
 #define OPEN(name) const tensor name = open_tensor(name##_buffer, name##_view.x, name##_view.y)
 #define ELEMENTS(t, type) ((global type *)(t).data)
 
-INLINE int element_size(int dtype)
-{
-    return dtype == U8 ? 1 : dtype == F16 || dtype == BF16 ? 2 : 4;
-}
-
 INLINE tensor open_tensor(global uchar *buffer, int offset, int dtype)
 {
-    tensor t = {buffer + (size_t)offset * element_size(dtype), dtype};
+    tensor t = {clamp_element_at(buffer, dtype, offset), dtype};
     return t;
 }
 
@@ -180,40 +178,24 @@ INLINE vec round_to(vec v, int dtype)
 
 INLINE float load1(tensor t, int i)
 {
-    switch (t.dtype) {
-    case F32:
-        return ELEMENTS(t, float)[i];
-    case F16:
-        return vload_half(i, ELEMENTS(t, half));
-    case BF16:
-        return as_float((uint)ELEMENTS(t, ushort)[i] << 16);
-    case I32:
-        return ELEMENTS(t, int)[i];
-    default:
-        return t.data[i];
-    }
+    return clamp_load(t.data, t.dtype, i);
 }
 
-/* Integers are truncated towards zero and saturate; NaN gives 0. */
 INLINE void store1(tensor t, int i, float x)
 {
-    uint u = as_uint(x);
-    if (t.dtype == F32)
-        ELEMENTS(t, float)[i] = x;
-    else if (t.dtype == F16)
-        vstore_half_rte(x, i, ELEMENTS(t, half));
-    else if (t.dtype == BF16)
-        *(ELEMENTS(t, ushort) + i) =
-            x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
-    else if (t.dtype == I32)
-        *(ELEMENTS(t, int) + i) = x != x ? 0 : x >= 0x1p31f ? INT_MAX : (int)max(x, -0x1p31f);
-    else
-        t.data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
+    clamp_store(t.data, t.dtype, i, x);
+}
+
+/* Asks a CPU to bring element i into its cache. That is harmless at any address. */
+INLINE void prefetch_element(tensor t, long i)
+{
+#if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
+    __builtin_prefetch((const void *)((size_t)t.data + (size_t)i * clamp_element_size(t.dtype)));
+#endif
 }
 
 /* Tails and strides, an element at a time. Kept out of line: that halves the time to compile. */
-static __attribute__((noinline)) void gather(global uchar *data, int dtype, int i, int step, int n,
-                                             float *values)
+OUT_OF_LINE void gather(global uchar *data, int dtype, int i, int step, int n, float *values)
 {
     const tensor t = {data, dtype};
     *(vec *)values = 0.0f;
@@ -222,8 +204,7 @@ static __attribute__((noinline)) void gather(global uchar *data, int dtype, int 
         values[k] = load1(t, i + k * step);
 }
 
-static __attribute__((noinline)) void scatter(global uchar *data, int dtype, int i, int step, int n,
-                                              const float *values)
+OUT_OF_LINE void scatter(global uchar *data, int dtype, int i, int step, int n, const float *values)
 {
     const tensor t = {data, dtype};
 #pragma unroll 1

@@ -217,15 +217,11 @@ INLINE spots own_elements(const struct windows *w, const share *mine)
 /* ---- A vector for each channel of a block, from and to a float tensor ---- */
 
 /* Planes are often too short for a CPU's own prefetching, so this asks for the same spots in the
- * next image. The compiler's hint is harmless at any address, so it needs no check. */
+ * next image. */
 INLINE void fetch_ahead(tensor t, const struct side *side, const block *channels, const spots *s)
 {
-#if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
-    const size_t size = t.dtype == F32 ? 4 : 2;
-    const global uchar *next = t.data + (s->offset.s0 + side->stride[0]) * size;
     FOR_COUNT (c, channels->count)
-        __builtin_prefetch((const void *)(size_t)(next + channels->at[c] * size));
-#endif
+        prefetch_element(t, s->offset.s0 + side->stride[0] + channels->at[c]);
 }
 
 #define AS_IT_IS(v, dtype) (v)

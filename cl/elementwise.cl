@@ -37,6 +37,31 @@ INLINE vec silu_slope(vec x)
     return gate * (1.0f + x * (1.0f - gate));
 }
 
+#ifdef USER_OP
+/* The prelude also has a user's scalar functions: 0 is the result, and 1 to 3 its derivatives. */
+INLINE float user_expression(int which, float a, float b, float c, float4 k)
+{
+    return which == 0   ? user_expression_0(a, b, c, k.x, k.y, k.z)
+           : which == 1 ? user_expression_1(a, b, c, k.x, k.y, k.z)
+           : which == 2 ? user_expression_2(a, b, c, k.x, k.y, k.z)
+                        : user_expression_3(a, b, c, k.x, k.y, k.z);
+}
+
+/* A NaN is passed on, since fmax or a comparison in the expression would hide it. */
+INLINE vec each_element(int which, vec a, vec b, vec c, float4 constants)
+{
+    float as[WIDTH], bs[WIDTH], cs[WIDTH], results[WIDTH];
+    WIDE(vstore)(a, 0, as);
+    WIDE(vstore)(b, 0, bs);
+    WIDE(vstore)(c, 0, cs);
+    for (int e = 0; e < WIDTH; e++)
+        results[e] = user_expression(which, as[e], bs[e], cs[e], constants);
+    return a != a || b != b || c != c ? NAN : WIDE(vload)(0, results);
+}
+
+#define EACH_ELEMENT(which) each_element(which, a, b, c, constants)
+#endif
+
 kernel void elementwise_forward(struct layout layout, TENSOR(out), TENSOR(in_a), TENSOR(in_b),
                                 TENSOR(in_c), float4 constants)
 {

@@ -28,9 +28,8 @@ INLINE vec add_dot(vec sums, uvec a, uvec b)
 }
 #endif
 
-static __attribute__((noinline)) void gather_tile(uint *tile, const global ushort *source,
-                                                  int lines, int terms, int line_stride,
-                                                  int term_stride)
+OUT_OF_LINE void gather_tile(uint *tile, const global ushort *source, int lines, int terms,
+                             int line_stride, int term_stride)
 {
     for (int i = 0; i < 64; i++)
         tile[i] = 0;

@@ -19,6 +19,7 @@ kernel_files = files(
   'cross_entropy.cl',
   'dropout.cl',
   'dropout_mask.h',
+  'element.h',
   'elementwise.cl',
   'exponentials.h',
   'fault.h',
@@ -55,6 +56,7 @@ kernel_files = files(
   'tally.h',
   'tensor.cl',
   'transpose.h',
+  'user_op.h',
 )
 
 embedded_kernels = custom_target(

@@ -33,7 +33,7 @@ kernel void optim_count_step(global struct optim_state *state, global struct own
     const int owner = item_index();
     if (owner == 0) {
         state->lr = scaler->notes.lr = lr * schedule_factor(schedule, state->steps);
-        state->steps += !verdict->skip;
+        state->steps += verdict->skip == 0.0f;
     }
     if (owner >= owner_count || verdict->skip || !settings[owner].active)
         return;
@@ -54,15 +54,11 @@ INLINE vec round_stochastically(vec v, int dtype, vec chance)
     return moves ? other : nearest;
 }
 
-/* A CPU's own prefetching falls behind on this many streams. The hint is harmless at any address.
- */
+/* A CPU's own prefetching falls behind on this many streams. */
 INLINE void fetch_later(tensor t, int i)
 {
-#if FOR_CPU && (defined(__x86_64__) || defined(__aarch64__))
     if (present(t))
-        __builtin_prefetch(
-            (const void *)((size_t)t.data + (size_t)(i + 256) * element_size(t.dtype)));
-#endif
+        prefetch_element(t, i + 256);
 }
 
 /* A team for each block. `first` and `second` are the moments; `low` and `ema` may be absent. */

@@ -27,11 +27,11 @@ struct scaler_rules {
     int interval, hysteresis;
 };
 
-/* The outcome of checking one optimizer's gradients. */
+/* The outcome of checking one optimizer's gradients: see clamp_check_grads. */
 struct verdict {
     float factor; /* first, likewise. Unscales and clips a gradient */
     float norm;   /* unscaled, before clipping */
-    int skip;
+    float skip;   /* 0 or 1 */
 };
 
 /* A stretch of one tensor in flat storage: one team's job. */

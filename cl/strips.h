@@ -10,7 +10,6 @@
 #include "common.h"
 
 #define STRIP_ROWS 32
-#define OUT_OF_LINE static __attribute__((noinline))
 #define FOR_RANGE(i, range) for (int i = (range).first; i < (range).end; i++)
 
 typedef struct {

@@ -27,7 +27,7 @@ kernel void tensor_move(struct layout layout, TENSOR(out), TENSOR(in))
     OPEN(out);
     OPEN(in);
     const stretch at = locate_stretch(&layout, item_index());
-    const int size = element_size(in.dtype);
+    const int size = clamp_element_size(in.dtype);
     FOR_VECTORS (i, n, at.begin, at.end) {
         int to = at.row[0] + i * layout.step[0], from = at.row[1] + i * layout.step[1];
         const bool whole = n == WIDTH && layout.step[0] == 1 && layout.step[1] == 1;

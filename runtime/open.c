@@ -6,11 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-clamp_context *clamp_open(const clamp_open_opts *given)
+static clamp_context *open_context(const char *function, const clamp_open_opts *given,
+                                   const cl_command_queue *queue)
 {
     clamp_context *ctx = context_new();
     clamp_open_opts opts = {CLAMP_OPEN_DEFAULTS};
-    if (!options_read(ctx, "clamp_open", &opts, given))
+    if (!options_read(ctx, function, &opts, given))
         return ctx;
     ctx->log = opts.log;
     ctx->log_user = opts.log_user;
@@ -18,12 +19,22 @@ clamp_context *clamp_open(const clamp_open_opts *given)
     ctx->random.seed = opts.seed;
 
     const char *anomaly = getenv("CLAMP_ANOMALY");
-    if (device_open(ctx, &opts) && anomaly && *anomaly && strcmp(anomaly, "0") != 0) {
+    if (device_open(ctx, &opts, queue) && anomaly && *anomaly && strcmp(anomaly, "0") != 0) {
         /* With no log to warn, the only way left to speak is an error. */
         bool stop = strcmp(anomaly, "stop") == 0 || !log_wanted(ctx, CLAMP_LOG_WARNING);
         clamp_anomaly_begin(ctx, CLAMP_ANOMALY_OPTS(.stop = stop));
     }
     return ctx;
+}
+
+clamp_context *clamp_open(const clamp_open_opts *opts)
+{
+    return open_context("clamp_open", opts, NULL);
+}
+
+clamp_context *clamp_open_queue(cl_command_queue queue, const clamp_open_opts *opts)
+{
+    return open_context("clamp_open_queue", opts, &queue);
 }
 
 void clamp_close(clamp_context **ctx)

@@ -27,6 +27,7 @@ LIBRARY_OWNED = {
     "clamp_counters",
     "clamp_device_info",
     "clamp_diagnosis",
+    "clamp_op_call",
     "clamp_operand",
     "clamp_step_record",
     "clamp_train_stats",

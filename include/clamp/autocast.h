@@ -29,8 +29,9 @@ typedef enum clamp_rule {
     CLAMP_RULE_WIDEST,  /* the widest type of the inputs */
 } clamp_rule;
 
-/* The name of each op in turn, from index 0; NULL past the end. */
-CLAMP_API const char *clamp_op_name(int index);
+/* The name of each op in turn, from index 0, ending with the context's own (clamp/user_op.h); NULL
+ * past the end. */
+CLAMP_API const char *clamp_op_name(const clamp_context *ctx, int index);
 
 /* The rule that an op follows at a level, with any change that was made to it. */
 CLAMP_API clamp_rule clamp_policy_get_op(clamp_context *ctx, const char *op, clamp_level level);

@@ -39,7 +39,7 @@ CLAMP_API void clamp_no_grad_end(clamp_context *ctx);
 /* A view of the same elements that no gradient flows through. */
 CLAMP_API clamp_tensor *clamp_detach(const clamp_tensor *tensor);
 
-typedef clamp_tensor *clamp_recompute_fn(clamp_tensor *const *inputs, void *user);
+typedef clamp_tensor *clamp_tensor_fn(clamp_tensor *const *inputs, void *user);
 
 /* Activation checkpointing: the result of `function`, with nothing kept of its inner values.
  * Backward calls it again, with the same precision, sites and random numbers and with no effect on
@@ -47,7 +47,7 @@ typedef clamp_tensor *clamp_recompute_fn(clamp_tensor *const *inputs, void *user
  *
  * There is at least one input. The function may use parameters directly; any other tensor that
  * needs a gradient must be an input. `user` must stay valid, and mean the same, until backward. */
-CLAMP_API clamp_tensor *clamp_recompute(clamp_recompute_fn *function, void *user,
+CLAMP_API clamp_tensor *clamp_recompute(clamp_tensor_fn *function, void *user,
                                         clamp_tensor *const *inputs, int input_count);
 
 CLAMP_END_DECLS

@@ -11,6 +11,7 @@
 #include <clamp/context.h>
 #include <clamp/device.h>
 #include <clamp/diagnosis.h>
+#include <clamp/gradcheck.h>
 #include <clamp/layers/attention.h>
 #include <clamp/layers/conv.h>
 #include <clamp/layers/dropout.h>
@@ -37,6 +38,7 @@
 #include <clamp/tensor.h>
 #include <clamp/trainer.h>
 #include <clamp/tuning.h>
+#include <clamp/user_op.h>
 #include <clamp/weights.h>
 
 #endif

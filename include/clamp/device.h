@@ -22,7 +22,7 @@ typedef struct clamp_device_info {
     uint64_t memory_bytes;
     uint64_t max_allocation_bytes;
     uint64_t local_memory_bytes;
-    int index; /* in the list of devices, as the `device` option takes it */
+    int index; /* in the list of devices, as the `device` option takes it; -1 for a sub-device */
     clamp_device_kind kind;
     int compute_units;
     int max_work_group;

@@ -24,6 +24,16 @@ CLAMP_API void clamp_model_free(clamp_model **model);
 CLAMP_API clamp_tensor *clamp_model_add_parameter(clamp_model *model, const char *name,
                                                   const clamp_tensor *initial);
 
+/* A parameter that stays in the program's own memory (clamp/opencl.h), for an optimizer to update
+ * in place. `weights` and `grads` are contiguous, of one shape and of any float types. `copy` is
+ * NULL, or a 16-bit tensor that is kept equal to fp32 weights from now on.
+ *
+ * A model adopts all of its parameters or none, and then has no trainer. Those that follow each
+ * other in all three buffers share their launches. See clamp_optim_grads_ready. */
+CLAMP_API clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const char *name,
+                                                    clamp_tensor *weights, clamp_tensor *grads,
+                                                    clamp_tensor *copy);
+
 /* fp32 state that is saved with the model but not trained, such as a running mean. A skipped step
  * undoes what its ops did to it. */
 CLAMP_API clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *name,

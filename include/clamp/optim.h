@@ -49,6 +49,11 @@ CLAMP_API void clamp_optim_free(clamp_optim **optim);
 /* A step with no loss scale. Gradients that are not finite are skipped here too. */
 CLAMP_API bool clamp_optim_step(clamp_optim *optim);
 
+/* Takes the place of clamp_backward for a model with adopted parameters: says that the program has
+ * enqueued this step's gradients, for all that are not frozen. They carry the scale of `scaler`,
+ * or none if it is NULL. A step leaves them as they are. */
+CLAMP_API bool clamp_optim_grads_ready(clamp_optim *optim, clamp_scaler *scaler);
+
 /* Discards gradients that no step has used. */
 CLAMP_API bool clamp_optim_zero_grad(clamp_optim *optim);
 

@@ -60,6 +60,27 @@ CLAMP_API bool clamp_scaler_update(clamp_scaler *scaler);
 CLAMP_API double clamp_scaler_get_scale(clamp_scaler *scaler);
 CLAMP_API int64_t clamp_scaler_skipped(clamp_scaler *scaler);
 
+/* ---- For a program with a backward pass of its own (docs/opencl.md) ---- */
+
+/* A read-only fp32 scalar that always holds the current scale, for the kernel that makes the loss's
+ * gradient. */
+CLAMP_API clamp_tensor *clamp_scaler_scale_view(clamp_scaler *scaler);
+
+/* The elements of a verdict. Later versions may add more. */
+enum {
+    CLAMP_VERDICT_FACTOR, /* unscales a gradient and clips it to max_norm */
+    CLAMP_VERDICT_NORM,   /* of all the gradients together, unscaled and before clipping */
+    CLAMP_VERDICT_SKIP,   /* 1 if a gradient or a scaled loss is not finite, else 0 */
+};
+
+/* The overflow and norm reductions alone, over tensors of any float type, for a program that also
+ * has its own optimizer. Gives the verdict as an fp32 vector, and does not wait or change the
+ * gradients. It takes the place of clamp_scaler_step: call clamp_scaler_update afterwards.
+ *
+ * `scaler` is NULL for gradients with no scale, and `max_norm` INFINITY for no clipping. */
+CLAMP_API clamp_tensor *clamp_check_grads(clamp_scaler *scaler, clamp_tensor *const *grads,
+                                          int count, double max_norm);
+
 CLAMP_END_DECLS
 
 #endif

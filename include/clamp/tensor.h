@@ -16,6 +16,9 @@ CLAMP_API clamp_tensor *clamp_zeros(clamp_context *ctx, clamp_dtype dtype, clamp
 CLAMP_API clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,
                                    double value);
 
+/* With undefined contents, for a kernel of the program's own to fill. */
+CLAMP_API clamp_tensor *clamp_empty(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape);
+
 /* Random floats from the context's seed. Uniform numbers lie between `low` and `high`. */
 CLAMP_API clamp_tensor *clamp_uniform(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,
                                       double low, double high);

@@ -6,12 +6,13 @@
 #include "amp/scaler.h"
 
 /* norms[i] = the norm of block i of `grads`, of any float type; 0 if its owner is not active.
- * `blocks` holds struct block and `owners` struct owner_settings. */
+ * `blocks` holds struct block and `owners` struct owner_settings. If both are NULL, the blocks
+ * cover all of `grads`, which is contiguous. */
 void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
                   const clamp_tensor *owners);
 
-/* Turns all blocks' norms into a struct verdict, and tells the scaler. The gradients are the sum of
- * `batches` batches. max_norm may be infinite. */
+/* Turns all blocks' norms into a struct verdict, and tells the scaler if there is one. The
+ * gradients are the sum of `batches` batches. max_norm may be infinite. */
 void check_judge(clamp_tensor *verdict, clamp_scaler *scaler, const clamp_tensor *norms,
                  double batches, double max_norm);
 

@@ -92,10 +92,12 @@ clamp_scaler *scaler_new(clamp_context *ctx, const clamp_scaler_opts *given)
     };
     scaler->state = device_struct_new(ctx, sizeof state, &state);
     scaler->scale = device_struct_first_float(scaler->state);
-    if (clamp_ok(ctx))
-        return scaler;
-    object_unref(scaler);
-    return NULL;
+    if (!clamp_ok(ctx)) {
+        object_unref(scaler);
+        return NULL;
+    }
+    scaler->scale->storage->read_only = true;
+    return scaler;
 }
 
 clamp_scaler *clamp_scaler_new(clamp_context *ctx, const clamp_scaler_opts *opts)
@@ -174,6 +176,7 @@ bool scaler_update(clamp_scaler *scaler, int64_t number)
                 arg_whole(scaler->state), ARG_STRUCT(scaler->rules)))
         return false;
     scaler->stepped = false;
+    scaler->scale->storage->version++;
     if (scaler->id != UNSCALED)
         scaler->id = new_scale_id(scaler->ctx);
     reports_start(scaler, number);
@@ -186,7 +189,8 @@ bool clamp_scaler_update(clamp_scaler *scaler)
         return false;
     if (!scaler->stepped)
         return fail(scaler->ctx, CLAMP_ERROR_ORDER,
-                    "clamp_scaler_update: there has been no clamp_scaler_step since the last "
+                    "clamp_scaler_update: there has been no clamp_scaler_step or clamp_check_grads "
+                    "since the last "
                     "update. When accumulating gradients, update only after the step");
     return scaler_update(scaler, (int64_t)scaler->reports_started + 1);
 }
@@ -197,6 +201,11 @@ void scaler_abandon_step(clamp_scaler *scaler)
     scaler->stepped = false;
     queue_write(scaler->ctx, scaler->state->storage->buffer, offsetof(struct scaler_state, notes),
                 &none, sizeof none);
+}
+
+clamp_tensor *clamp_scaler_scale_view(clamp_scaler *scaler)
+{
+    return scaler ? tensor_alias(scaler->scale) : NULL;
 }
 
 double clamp_scaler_get_scale(clamp_scaler *scaler)

@@ -39,7 +39,7 @@ static void set_total(struct node *node, clamp_tensor *total)
 static bool owns_total(const struct node *node)
 {
     const clamp_tensor *total = node->grad;
-    return node->is_leaf || (total->storage->object.refs == 1 && tensor_is_contiguous(total));
+    return node->is_leaf || (tensor_is_unshared(total) && tensor_is_contiguous(total));
 }
 
 static clamp_tensor *writable_total(clamp_context *ctx, struct node *node, struct shape shape)

@@ -110,9 +110,7 @@ static void run(struct autograd *state, const struct op_request *request, struct
 
 clamp_tensor *dispatch(const struct op_request *request)
 {
-    clamp_context *ctx = NULL;
-    for (int i = 0; i < request->input_count && !ctx; i++)
-        ctx = clamp_tensor_context(request->inputs[i]);
+    clamp_context *ctx = tensors_context(request->inputs, request->input_count);
     struct autograd *state = autograd_state(ctx);
     if (!ctx || !clamp_ok(ctx))
         return tensor_placeholder(ctx);

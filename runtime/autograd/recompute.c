@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct recompute_attrs {
-    clamp_recompute_fn *function;
+    clamp_tensor_fn *function;
     void *user;
 };
 
@@ -96,7 +96,7 @@ static void recompute_backward(struct op_call *call)
     object_unref(result);
 }
 
-clamp_tensor *clamp_recompute(clamp_recompute_fn *function, void *user, clamp_tensor *const *inputs,
+clamp_tensor *clamp_recompute(clamp_tensor_fn *function, void *user, clamp_tensor *const *inputs,
                               int input_count)
 {
     static const struct op recompute_op = {

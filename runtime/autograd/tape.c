@@ -174,7 +174,7 @@ clamp_tensor *clamp_set_requires_grad(clamp_tensor *tensor, bool required)
     struct node *leaf = tensor->node;
     if (leaf) {
         leaf->is_leaf = true;
-        leaf->grad_dtype = CLAMP_F32;
+        leaf->grad_dtype = leaf->grad ? leaf->grad->dtype : CLAMP_F32;
         leaf->frozen = !required;
         if (!required)
             leaf_reset(leaf, GRAD_NONE);

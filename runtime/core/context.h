@@ -11,7 +11,7 @@
 #include <clamp/device.h>
 
 /* State that a higher layer keeps per context. Parts are destroyed last to first. */
-enum part { PART_BLAS, PART_AUTOGRAD, PART_ANOMALY, PART_REPEATS, PART_COUNT };
+enum part { PART_BLAS, PART_USER_OPS, PART_AUTOGRAD, PART_ANOMALY, PART_REPEATS, PART_COUNT };
 
 /* Random numbers are a function of (seed, draws, element), so this is their whole state. */
 struct random_state {

@@ -33,8 +33,8 @@ struct device {
     struct profile *profile; /* NULL unless profiling */
 };
 
-/* On failure ctx->device stays NULL. */
-bool device_open(clamp_context *ctx, const clamp_open_opts *opts);
+/* On the program's queue, unless `queue` is NULL. On failure ctx->device stays NULL. */
+bool device_open(clamp_context *ctx, const clamp_open_opts *opts, const cl_command_queue *queue);
 void device_close(clamp_context *ctx);
 
 /* Turns a failed OpenCL status into an error that says "OpenCL could not <action>". */
@@ -48,5 +48,9 @@ bool device_check_queued(clamp_context *ctx, cl_int status, const char *action);
 bool device_out_of_memory(cl_int status);
 
 cl_device_id device_list_id(const clamp_device_list *list, int index);
+
+/* A device that no platform lists, such as a sub-device, is added with the index -1. NULL on
+ * failure, with a message on the list. */
+const clamp_device_info *device_list_find(clamp_device_list *list, cl_device_id id);
 
 #endif

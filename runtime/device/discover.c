@@ -20,7 +20,7 @@ struct found_device {
 struct clamp_device_list {
     int platform_count, count;
     struct text message;
-    struct found_device devices[MAX_DEVICES];
+    struct found_device devices[MAX_DEVICES + 1]; /* with room for an unlisted one */
 };
 
 /* Keeps the first failure in `status`, and asks no more after it. */
@@ -112,6 +112,24 @@ const clamp_device_info *clamp_device_list_get(const clamp_device_list *list, in
 cl_device_id device_list_id(const clamp_device_list *list, int index)
 {
     return list->devices[index].id;
+}
+
+const clamp_device_info *device_list_find(clamp_device_list *list, cl_device_id id)
+{
+    if (!list)
+        return NULL;
+    for (int i = 0; i < list->count; i++)
+        if (list->devices[i].id == id)
+            return &list->devices[i].info;
+
+    struct found_device *unlisted = &list->devices[list->count];
+    cl_platform_id platform = NULL;
+    unlisted->id = id;
+    if (!clGetDeviceInfo(id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL) &&
+        !describe(unlisted, platform, -1))
+        return &unlisted->info;
+    text_add(&list->message, "OpenCL could not describe the queue's device");
+    return NULL;
 }
 
 const char *clamp_device_list_message(const clamp_device_list *list)

@@ -23,7 +23,7 @@ static bool set_next(clamp_context *ctx, const struct kernel *kernel, cl_uint *i
     cl_int status = clSetKernelArg(kernel->handle, (*index)++, size, value);
     if (status == CL_INVALID_ARG_INDEX || status == CL_INVALID_ARG_SIZE ||
         status == CL_INVALID_ARG_VALUE)
-        return fail(ctx, CLAMP_ERROR_INTERNAL, "parameter %u of kernel %s does not take %zu bytes",
+        return fail(ctx, kernel->misuse, "parameter %u of kernel %s does not take %zu bytes",
                     *index - 1, kernel->name, size);
     return device_check(ctx, status, "set a kernel's argument");
 }
@@ -70,16 +70,18 @@ bool launch(clamp_context *ctx, struct kernel_id id, struct grid grid, const str
         return fail(ctx, CLAMP_ERROR_INTERNAL, "kernel %s has %u parameters, but %u were given",
                     kernel->name, kernel->arg_count, bound);
 
-    int lanes = ctx->device->shape.lanes;
+    int lanes = grid.lanes ? grid.lanes : ctx->device->shape.lanes;
     int64_t groups = grid.of_teams ? grid.count : ceil_div(grid.count, lanes);
     if (!fits_int(ctx, kernel, grid.of_teams ? groups : groups * lanes))
         return false;
     size_t local_size = (size_t)lanes, global_size = (size_t)groups * local_size;
+    size_t first = (size_t)grid.first;
     cl_event event = NULL;
     cl_int status;
     RETRY_IF_FULL(ctx, status,
-                  clEnqueueNDRangeKernel(ctx->device->queue, kernel->handle, 1, NULL, &global_size,
-                                         &local_size, 0, NULL, launch_event(ctx, &event)));
+                  clEnqueueNDRangeKernel(ctx->device->queue, kernel->handle, 1,
+                                         first ? &first : NULL, &global_size, &local_size, 0, NULL,
+                                         launch_event(ctx, &event)));
     return device_check(ctx, status, "run a kernel") && launch_done(ctx, kernel->name, event);
 }
 

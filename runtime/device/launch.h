@@ -47,6 +47,8 @@ static inline struct arg arg_buffer(const struct buffer *buffer)
 struct grid {
     int64_t count;
     bool of_teams;
+    int lanes;     /* for users' kernels: another size than the device's, */
+    int64_t first; /* and the first work-item's index */
 };
 
 /* Independent work-items. The count is rounded up, so the kernel checks item_index(). */

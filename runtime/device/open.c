@@ -34,17 +34,28 @@ static bool ask(clamp_context *ctx, cl_device_info what, size_t size, void *valu
                         "describe the device");
 }
 
-static bool create_queue(clamp_context *ctx, struct device *device, bool profiling)
+static bool ask_about_floats(clamp_context *ctx, struct device *device)
 {
-    cl_platform_id platform = NULL;
     cl_uint float_width = 1;
     cl_device_fp_config fp_config = 0;
-    if (!ask(ctx, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform) ||
-        !ask(ctx, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, sizeof float_width, &float_width) ||
+    if (!ask(ctx, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, sizeof float_width, &float_width) ||
         !ask(ctx, CL_DEVICE_SINGLE_FP_CONFIG, sizeof fp_config, &fp_config))
         return false;
     device->native_float_width = (int)float_width;
     device->exact_division = fp_config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    return true;
+}
+
+static bool create_queue(clamp_context *ctx, const char *wanted, bool profiling)
+{
+    struct device *device = ctx->device;
+    device->info = clamp_device_list_choose(device->list, wanted);
+    if (!device->info)
+        return fail(ctx, CLAMP_ERROR_DEVICE, "%s", clamp_device_list_message(device->list));
+    device->id = device_list_id(device->list, device->info->index);
+    cl_platform_id platform = NULL;
+    if (!ask(ctx, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform))
+        return false;
 
     cl_int status;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
@@ -56,18 +67,50 @@ static bool create_queue(clamp_context *ctx, struct device *device, bool profili
     return device_check(ctx, status, "create a queue");
 }
 
-static bool set_up(clamp_context *ctx, struct device *device, const clamp_open_opts *opts)
+static bool adopt_queue(clamp_context *ctx, const char *wanted, cl_command_queue queue,
+                        bool *profiling)
 {
-    device->list = clamp_device_list_new();
-    device->info = clamp_device_list_choose(device->list, opts->device);
+    struct device *device = ctx->device;
+    cl_context context = NULL;
+    cl_command_queue_properties properties = 0;
+    if (wanted)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "clamp_open_queue: the queue decides the device, so `device` must be NULL");
+    if (!queue ||
+        clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL) ||
+        clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device->id, NULL) ||
+        clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_open_queue: that is not a command queue");
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "clamp_open_queue: the queue must be in order. Create it without "
+                    "CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE");
+    if (*profiling && !(properties & CL_QUEUE_PROFILING_ENABLE)) {
+        log_message(ctx, CLAMP_LOG_WARNING,
+                    "CLAMP_PROFILE is ignored: the queue lacks CL_QUEUE_PROFILING_ENABLE");
+        *profiling = false;
+    }
+
+    device->info = device_list_find(device->list, device->id);
     if (!device->info)
         return fail(ctx, CLAMP_ERROR_DEVICE, "%s", clamp_device_list_message(device->list));
-    device->id = device_list_id(device->list, device->info->index);
-    device->program_cache = opts->program_cache;
+    if (device_check(ctx, clRetainContext(context), "retain the queue's context"))
+        device->context = context;
+    if (clamp_ok(ctx) && device_check(ctx, clRetainCommandQueue(queue), "retain the queue"))
+        device->queue = queue;
+    return clamp_ok(ctx);
+}
 
+static bool set_up(clamp_context *ctx, const clamp_open_opts *opts, const cl_command_queue *queue)
+{
+    struct device *device = ctx->device;
+    device->list = clamp_device_list_new();
+    device->program_cache = opts->program_cache;
     const char *profile = getenv("CLAMP_PROFILE");
     bool profiling = profile && *profile && strcmp(profile, "0") != 0;
-    return choose_kernel_shape(ctx, device) && create_queue(ctx, device, profiling) &&
+    bool has_queue = queue ? adopt_queue(ctx, opts->device, *queue, &profiling)
+                           : create_queue(ctx, opts->device, profiling);
+    return has_queue && choose_kernel_shape(ctx, device) && ask_about_floats(ctx, device) &&
            pool_open(ctx) && programs_open(ctx) && queue_open(ctx) && faults_open(ctx) &&
            (!profiling || profile_open(ctx));
 }
@@ -89,10 +132,10 @@ void device_close(clamp_context *ctx)
     ctx->device = NULL;
 }
 
-bool device_open(clamp_context *ctx, const clamp_open_opts *opts)
+bool device_open(clamp_context *ctx, const clamp_open_opts *opts, const cl_command_queue *queue)
 {
     ctx->device = host_alloc(ctx, 1, sizeof *ctx->device);
-    if (ctx->device && !set_up(ctx, ctx->device, opts))
+    if (ctx->device && !set_up(ctx, opts, queue))
         device_close(ctx);
     return clamp_ok(ctx);
 }

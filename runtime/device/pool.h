@@ -12,7 +12,16 @@ struct buffer {
     cl_mem mem;
     size_t capacity, size; /* bytes allocated, and bytes asked for */
     struct buffer *next_idle;
+
+    /* The rest is for the program's buffers, which are released and never pooled. */
+    bool foreign, read_only;
+    bool hidden_from_host; /* transfers must go through a buffer of ours */
+    cl_mem parent;         /* of a sub-buffer, which starts at byte `origin` of it */
+    size_t origin;
 };
+
+/* foreign.c: retains the program's buffer. NULL on failure. */
+struct buffer *buffer_wrap(clamp_context *ctx, const char *function, cl_mem mem);
 
 bool pool_open(clamp_context *ctx);
 void pool_close(clamp_context *ctx);

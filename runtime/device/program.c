@@ -61,9 +61,11 @@ static char *make_cache_key(clamp_context *ctx, const char *source)
     return key;
 }
 
-static cl_int build(const struct device *device, cl_program program)
+static cl_int build(const struct device *device, cl_program program, const char *more_options)
 {
-    return clBuildProgram(program, 1, &device->id, device->programs->options, NULL, NULL);
+    struct text options = {0};
+    text_add(&options, "%s%s", device->programs->options, more_options);
+    return clBuildProgram(program, 1, &device->id, options.chars, NULL, NULL);
 }
 
 static cl_program load_cached(const struct device *device, const char *key)
@@ -76,7 +78,7 @@ static cl_program load_cached(const struct device *device, const char *key)
     cl_program program =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, binaries, NULL, NULL);
     free(binary);
-    if (program && build(device, program) != CL_SUCCESS) {
+    if (program && build(device, program, "") != CL_SUCCESS) {
         clReleaseProgram(program);
         return NULL;
     }
@@ -94,7 +96,7 @@ static void store_cached(cl_program program, const char *key)
     free(binary);
 }
 
-static void report_build_failure(clamp_context *ctx, cl_program program, const char *file,
+static void report_build_failure(clamp_context *ctx, cl_program program, struct kernel_id id,
                                  cl_int status)
 {
     struct device *device = ctx->device;
@@ -104,45 +106,46 @@ static void report_build_failure(clamp_context *ctx, cl_program program, const c
     if (log)
         clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
     bool has_log = log && log[strspn(log, " \n")];
-    fail(ctx, CLAMP_ERROR_KERNEL,
-         "the kernels of cl/%s do not build on %s (status %d). Try another device or driver, and "
-         "report this message. %s%s",
-         file, device->info->name, status,
+    fail(ctx, CLAMP_ERROR_KERNEL, "the kernels of %s%s do not build on %s (status %d). %s%s%s",
+         id.user_op ? "op " : "cl/", id.user_op ? id.user_op : id.file, device->info->name, status,
+         id.user_op ? "" : "Try another device or driver, and report this message. ",
          has_log ? "The compiler says:\n"
                  : "The compiler's log is empty, as when NVIDIA's driver lacks libnvidia-nvvm",
          has_log ? log : "");
     free(log);
 }
 
-static cl_program compile(clamp_context *ctx, const char *file, const char *source)
+static cl_program compile(clamp_context *ctx, struct kernel_id id, const char *source)
 {
-    log_message(ctx, CLAMP_LOG_INFO, "compiling kernels: %s", file);
+    log_message(ctx, CLAMP_LOG_INFO, "compiling kernels: %s", id.user_op ? id.user_op : id.file);
     cl_int status;
     cl_program program = clCreateProgramWithSource(ctx->device->context, 1, &source, NULL, &status);
     if (!device_check(ctx, status, "create a program"))
         return NULL;
-    status = build(ctx->device, program);
+    status = build(ctx->device, program, id.file ? "" : " -cl-kernel-arg-info");
     if (status == CL_SUCCESS)
         return program;
     if (device_out_of_memory(status))
         device_check(ctx, status, "build a program");
     else
-        report_build_failure(ctx, program, file, status);
+        report_build_failure(ctx, program, id, status);
     clReleaseProgram(program);
     return NULL;
 }
 
-static void obtain(clamp_context *ctx, struct program *program, const char *file,
-                   const char *prelude)
+/* A user's whole program is not cached, as a binary no longer knows its parameters' types. */
+static void obtain(clamp_context *ctx, struct program *program, struct kernel_id id)
 {
-    char *source = source_assemble(ctx, prelude, file);
-    char *key = source && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
+    char *source =
+        id.file ? source_assemble(ctx, id.prelude, id.file) : host_string(ctx, id.prelude);
+    char *key =
+        source && id.file && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
     program->handle = key ? load_cached(ctx->device, key) : NULL;
     if (program->handle) {
         ctx->counters.program_cache_hits++;
         free(key);
     } else {
-        program->handle = clamp_ok(ctx) ? compile(ctx, file, source) : NULL;
+        program->handle = clamp_ok(ctx) ? compile(ctx, id, source) : NULL;
         program->key_to_store = key;
     }
     ctx->counters.programs_built += program->handle != NULL;
@@ -171,8 +174,9 @@ void programs_close(clamp_context *ctx)
     free(programs);
 }
 
-static struct program *find_program(clamp_context *ctx, const char *file, const char *prelude)
+static struct program *find_program(clamp_context *ctx, struct kernel_id id)
 {
+    const char *file = id.file ? id.file : "", *prelude = id.prelude = id.prelude ? id.prelude : "";
     struct programs *programs = ctx->device->programs;
     for (size_t i = 0; i < programs->count; i++) {
         struct program *program = &programs->items[i];
@@ -181,7 +185,7 @@ static struct program *find_program(clamp_context *ctx, const char *file, const 
     }
 
     struct program program = {.file = host_string(ctx, file), .prelude = host_string(ctx, prelude)};
-    obtain(ctx, &program, file, prelude);
+    obtain(ctx, &program, id);
     if (!clamp_ok(ctx) || !RESERVE(ctx, programs->items, programs->capacity, programs->count + 1)) {
         free_program(&program);
         return NULL;
@@ -190,21 +194,29 @@ static struct program *find_program(clamp_context *ctx, const char *file, const 
     return &programs->items[programs->count++];
 }
 
+bool program_build(clamp_context *ctx, struct kernel_id id)
+{
+    return find_program(ctx, id);
+}
+
 const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id)
 {
-    struct program *program = find_program(ctx, id.file, id.prelude ? id.prelude : "");
+    struct program *program = find_program(ctx, id);
     if (!program)
         return NULL;
     for (size_t i = 0; i < program->kernel_count; i++)
         if (strcmp(program->kernels[i].name, id.name) == 0)
             return &program->kernels[i];
 
-    struct kernel kernel = {.name = name_string(ctx, name_intern(ctx, id.name))};
+    struct kernel kernel = {.name = name_string(ctx, name_intern(ctx, id.name)),
+                            .misuse = id.file ? CLAMP_ERROR_INTERNAL : CLAMP_ERROR_ARGUMENT};
     if (!clamp_ok(ctx) ||
         !RESERVE(ctx, program->kernels, program->kernel_capacity, program->kernel_count + 1))
         return NULL;
     cl_int status;
     kernel.handle = clCreateKernel(program->handle, id.name, &status);
+    if (status == CL_INVALID_KERNEL_NAME)
+        fail(ctx, kernel.misuse, "the source has no kernel \"%.100s\"", id.name);
     if (!device_check(ctx, status, "create a kernel"))
         return NULL;
     status = clGetKernelInfo(kernel.handle, CL_KERNEL_NUM_ARGS, sizeof kernel.arg_count,

@@ -70,6 +70,14 @@ static clamp_tensor *copy_into(const clamp_tensor *flat, const struct entry *ent
     return place;
 }
 
+void pair_with_mirror(struct storage *primary, struct storage *mirror)
+{
+    primary->mirror = mirror;
+    mirror->mirror = primary;
+    mirror->name = primary->name;
+    mirror->is_parameter = true;
+}
+
 static void move_in(struct entry *entry, struct home home)
 {
     if (!home.primary)
@@ -77,12 +85,8 @@ static void move_in(struct entry *entry, struct home home)
     struct storage *old = entry->tensor->storage, *primary = home.primary->storage;
     primary->name = old->name;
     primary->is_parameter = true;
-    if (home.mirror) {
-        primary->mirror = home.mirror->storage;
-        primary->mirror->mirror = primary;
-        primary->mirror->name = old->name;
-        primary->mirror->is_parameter = true;
-    }
+    if (home.mirror)
+        pair_with_mirror(primary, home.mirror->storage);
     old->retired = true;
     if (old->mirror)
         old->mirror->retired = true;
@@ -169,6 +173,10 @@ bool clamp_model_set_precision(clamp_model *model, clamp_dtype precision, clamp_
 {
     if (!model || !precision_check(model->ctx, "clamp_model_set_precision", precision, level))
         return false;
+    if (model->adopts)
+        return fail(model->ctx, CLAMP_ERROR_ORDER,
+                    "adopted parameters keep their types, so their model cannot change precision "
+                    "or have a trainer. Step its optimizer with a clamp_scaler");
     if (precision == CLAMP_F32 || level == CLAMP_O0) {
         precision = CLAMP_F32;
         level = CLAMP_O0;
@@ -185,6 +193,8 @@ bool clamp_model_set_precision(clamp_model *model, clamp_dtype precision, clamp_
 bool model_prepare_gradients(clamp_model *model)
 {
     clamp_context *ctx = model->ctx;
+    if (model->adopts)
+        return model->flat || model_gather_adopted(model);
     if (!model->flat && !flatten(model, CLAMP_F32, CLAMP_O0))
         return false;
     struct scope_mark mark = scope_mark(ctx);

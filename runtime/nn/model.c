@@ -79,28 +79,43 @@ static bool check_new_name(const clamp_model *model, const char *name)
     return true;
 }
 
+bool model_check_addition(clamp_context *ctx, const clamp_model *model, const char *name,
+                          bool adopted)
+{
+    if (!model)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "the model is NULL");
+    if (!clamp_ok(ctx) || !check_new_name(model, name))
+        return false;
+    return adopted == model->adopts || model->parameters.count + model->buffers.count == 0 ||
+           fail(ctx, CLAMP_ERROR_ARGUMENT,
+                "%.200s: a model adopts all of its parameters or none. Use a model for each kind",
+                name);
+}
+
+struct entry *model_append(clamp_model *model, const char *name, enum entry_kind kind,
+                           clamp_tensor *tensor)
+{
+    struct entry_list *list = kind == ENTRY_BUFFER ? &model->buffers : &model->parameters;
+    clamp_set_requires_grad(clamp_tensor_set_name(tensor, name), kind != ENTRY_BUFFER);
+    if (!clamp_ok(model->ctx) || !RESERVE(model->ctx, list->items, list->capacity, list->count + 1))
+        return NULL;
+    tensor->storage->is_parameter = true;
+    if (tensor->node)
+        tensor->node->model = model;
+    list->items[list->count] = (struct entry){.tensor = object_ref(tensor), .kind = kind};
+    return &list->items[list->count++];
+}
+
 static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_kind kind,
                                const clamp_tensor *initial)
 {
     clamp_context *ctx = model ? model->ctx : clamp_tensor_context(initial);
-    if (!model)
-        fail(ctx, CLAMP_ERROR_ARGUMENT, "the model is NULL");
-    if (!model || !tensor_check(ctx, initial, "a parameter's initial value") ||
-        !check_new_name(model, name))
+    if (!model_check_addition(ctx, model, name, false) ||
+        !tensor_check(ctx, initial, "a parameter's initial value"))
         return tensor_placeholder(ctx);
-    struct entry_list *list = kind == ENTRY_BUFFER ? &model->buffers : &model->parameters;
-    if (!RESERVE(ctx, list->items, list->capacity, list->count + 1))
-        return tensor_placeholder(ctx);
-
     struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *tensor = clamp_tensor_set_name(tensor_clone(initial, CLAMP_F32), name);
-    clamp_set_requires_grad(tensor, kind != ENTRY_BUFFER);
-    if (clamp_ok(ctx)) {
-        tensor->storage->is_parameter = true;
-        if (tensor->node)
-            tensor->node->model = model;
-        list->items[list->count++] = (struct entry){.tensor = object_ref(tensor), .kind = kind};
-    }
+    clamp_tensor *tensor = tensor_clone(initial, CLAMP_F32);
+    model_append(model, name, kind, tensor);
     scope_unwind(ctx, mark);
     return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
 }

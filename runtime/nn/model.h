@@ -27,7 +27,7 @@ struct slab {
     int64_t count;
     clamp_tensor *weights; /* the most precise values: fp32, except at O3 */
     clamp_tensor *low;     /* their 16-bit copy at O1 and O2, else NULL */
-    clamp_tensor *grads;   /* fp32; NULL until there is an optimizer */
+    clamp_tensor *grads;   /* fp32 unless adopted; NULL until there is an optimizer */
 };
 
 struct entry_list {
@@ -43,6 +43,7 @@ struct clamp_model {
     struct entry_list parameters, buffers;
     clamp_layer *newest_layer;
 
+    bool adopts; /* its parameters and their gradients stay where the program has them */
     bool flat;
     clamp_dtype precision;
     clamp_level level;
@@ -80,6 +81,14 @@ static inline struct node *model_leaf(const clamp_model *model, size_t index)
 /* NULL if there is none. */
 struct entry *model_find(const clamp_model *model, const char *name);
 
+/* Fails unless the model, which may be NULL, can take an entry of this name and origin. */
+bool model_check_addition(clamp_context *ctx, const clamp_model *model, const char *name,
+                          bool adopted);
+
+/* Makes `tensor`, which has a storage of its own, an entry. NULL on failure. */
+struct entry *model_append(clamp_model *model, const char *name, enum entry_kind kind,
+                           clamp_tensor *tensor);
+
 /* A zeroed struct of `size` bytes that the model frees. NULL on failure. */
 void *layer_new(clamp_model *model, const char *name, size_t size,
                 clamp_tensor *(*apply)(const clamp_layer *layer, clamp_tensor *x));
@@ -103,5 +112,11 @@ bool model_prepare_gradients(clamp_model *model);
 void model_note_update(clamp_model *model);
 
 void model_free_slabs(clamp_model *model);
+void pair_with_mirror(struct storage *primary, struct storage *mirror);
+
+/* ---- adopt.c ---- */
+
+/* Makes the model flat, with slabs that are views of the program's memory. */
+bool model_gather_adopted(clamp_model *model);
 
 #endif

@@ -174,9 +174,7 @@ static bool check_updatable(const struct op_call *call, int i)
     const char *name = call->op->inputs[i].name;
     if (statistic && statistic->dtype != CLAMP_F32)
         return op_fail(call, "the %s must be fp32, or small updates would round away", name);
-    if (statistic && tensor_count(statistic) > 1 && statistic->strides[0] == 0)
-        return op_fail(call, "the %s is an expanded view, which cannot be written to", name);
-    return true;
+    return !statistic || tensor_check_writable(call->ctx, statistic, name);
 }
 
 static bool check_statistics(const struct op_call *call)

@@ -15,13 +15,20 @@ static const struct elementwise *definition(const struct op_call *call)
     return (const struct elementwise *)call->op;
 }
 
+void elementwise_define(const struct elementwise *op, struct text *prelude)
+{
+    text_add(prelude, "#define FORWARD %s\n", op->forward);
+    for (int i = 0; i < 3; i++)
+        text_add(prelude, "#define GRAD_%c %s\n", 'A' + i, op->grads[i] ? op->grads[i] : "g");
+}
+
 static struct kernel_id kernel_of(const struct op_call *call, const char *name,
                                   struct text *prelude)
 {
     const struct elementwise *op = definition(call);
-    text_add(prelude, "#define FORWARD %s\n", op->forward);
-    for (int i = 0; i < 3; i++)
-        text_add(prelude, "#define GRAD_%c %s\n", 'A' + i, op->grads[i] ? op->grads[i] : "g");
+    if (op->prelude)
+        return (struct kernel_id){"elementwise.cl", name, op->prelude, op->op.name};
+    elementwise_define(op, prelude);
     return (struct kernel_id){"elementwise.cl", name, prelude->chars};
 }
 
@@ -79,18 +86,25 @@ void elementwise_backward(struct op_call *call)
             grad_add_broadcast(call, i, gradient_of(call, i));
 }
 
+clamp_tensor *elementwise_dispatch(struct op_request request)
+{
+    struct elementwise_attrs attrs = {0};
+    for (int i = 0; i < MAX_CONSTANTS; i++)
+        attrs.constants[i] = (float)request.constants[i];
+    request.attrs = &attrs;
+    request.attrs_size = sizeof attrs;
+    return dispatch(&request);
+}
+
 clamp_tensor *elementwise_apply(const struct elementwise *op, const struct operand *operands,
                                 int count)
 {
     clamp_tensor *inputs[MAX_CONSTANTS] = {0};
-    struct elementwise_attrs attrs = {0};
-    struct op_request request = {
-        .op = &op->op, .inputs = inputs, .input_count = count, ATTRS(attrs)};
+    struct op_request request = {&op->op, inputs, count};
     for (int i = 0; i < count; i++) {
         inputs[i] = operands[i].tensor;
-        attrs.constants[i] = (float)operands[i].constant;
         request.constants[i] = operands[i].constant;
         request.constant_inputs |= (unsigned)operands[i].is_constant << i;
     }
-    return dispatch(&request);
+    return elementwise_dispatch(request);
 }

@@ -8,6 +8,7 @@ struct elementwise {
     struct op op;
     const char *forward;
     const char *grads[3]; /* "g" passes the gradient on, with no kernel */
+    const char *prelude;  /* a user's op has its own, written once; else NULL */
 };
 
 /* The start of a descriptor; add .inputs and .reads_output. */
@@ -17,6 +18,12 @@ struct elementwise {
 
 void elementwise_forward(struct op_call *call);
 void elementwise_backward(struct op_call *call);
+
+/* Adds the definitions that cl/elementwise.cl needs. */
+void elementwise_define(const struct elementwise *op, struct text *prelude);
+
+/* For a request with no attributes yet. */
+clamp_tensor *elementwise_dispatch(struct op_request request);
 
 /* An operand is a tensor or a constant. */
 struct operand {

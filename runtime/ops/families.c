@@ -1,10 +1,11 @@
 #include "ops/families.h"
 
 #include "autograd/state.h"
+#include "ops/user.h"
 
 #include <string.h>
 
-static const struct op *op_at(int index)
+static const struct op *op_at(const clamp_context *ctx, int index)
 {
 #define LIST_FAMILY(family) family##_ops,
     static const struct op *const *const families[] = {OP_FAMILIES(LIST_FAMILY)};
@@ -12,19 +13,19 @@ static const struct op *op_at(int index)
         for (const struct op *const *op = families[family]; *op; op++)
             if (index-- == 0)
                 return *op;
-    return NULL;
+    return user_op_at(ctx, index);
 }
 
-const char *clamp_op_name(int index)
+const char *clamp_op_name(const clamp_context *ctx, int index)
 {
-    const struct op *op = index >= 0 ? op_at(index) : NULL;
+    const struct op *op = index >= 0 ? op_at(ctx, index) : NULL;
     return op ? op->name : NULL;
 }
 
 static const struct op *find_op(clamp_context *ctx, const char *name)
 {
     const struct op *op;
-    for (int index = 0; name && (op = op_at(index)); index++)
+    for (int index = 0; name && (op = op_at(ctx, index)); index++)
         if (strcmp(op->name, name) == 0)
             return op;
     fail(ctx, CLAMP_ERROR_ARGUMENT, "there is no op \"%.100s\". clamp_op_name lists them",

@@ -51,6 +51,19 @@ clamp_tensor *clamp_reshape(clamp_tensor *x, clamp_dims shape)
     return dispatch_with_list(&reshape_op, x, shape);
 }
 
+static void contiguous_forward(struct op_call *call)
+{
+    call->out = tensor_contiguous(call->in[0]);
+}
+
+#define contiguous_backward reshape_backward
+VIEW_OP(contiguous);
+
+clamp_tensor *clamp_contiguous(clamp_tensor *x)
+{
+    return DISPATCH(&contiguous_op, INPUTS(x));
+}
+
 static bool read_order(const struct op_call *call, int order[CLAMP_MAX_RANK])
 {
     const struct shape *list = call->attrs;
@@ -172,4 +185,5 @@ clamp_tensor *clamp_slice(clamp_tensor *x, int axis, int64_t start, int64_t stop
     return DISPATCH(&slice_op, INPUTS(x), ATTRS(attrs));
 }
 
-const struct op *const shape_ops[] = {&reshape_op, &permute_op, &expand_op, &slice_op, NULL};
+const struct op *const shape_ops[] = {&reshape_op, &contiguous_op, &permute_op,
+                                      &expand_op,  &slice_op,      NULL};

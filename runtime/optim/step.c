@@ -13,9 +13,10 @@ static const struct node *first_pending(const clamp_optim *optim, const char *fu
         if (model_leaf(optim->model, i)->state == GRAD_PENDING)
             return model_leaf(optim->model, i);
     fail(optim->ctx, CLAMP_ERROR_ORDER,
-         "%s: no parameter has a gradient. Call clamp_backward first, on a loss that depends on "
-         "this optimizer's model; each step uses its gradients up",
-         function);
+         "%s: no parameter has a gradient. Call %s; each step uses its gradients up", function,
+         optim->model->adopts
+             ? "clamp_optim_grads_ready first"
+             : "clamp_backward first, on a loss that depends on this optimizer's model");
     return NULL;
 }
 
@@ -40,6 +41,8 @@ static bool check_scales(const clamp_optim *optim, const clamp_scaler *scaler, c
         return fail(optim->ctx, CLAMP_ERROR_ORDER, "%s: the gradient of %s %s", function,
                     entry_name(&optim->model->parameters.items[i]),
                     scaler->id == UNSCALED ? "carries a loss scale. Step with clamp_scaler_step"
+                    : leaf->scale == UNSCALED && optim->model->adopts
+                        ? "is not scaled. Give the scaler to clamp_optim_grads_ready"
                     : leaf->scale == UNSCALED
                         ? "is not scaled. Call backward on the result of clamp_scaler_scale"
                         : "was scaled by another scaler, or before this one's last update");
@@ -190,6 +193,24 @@ static bool check_pair(const clamp_scaler *scaler, const clamp_optim *optim, con
     if (optim->ctx != ctx)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s: the optimizer is of another context", function);
     return clamp_ok(ctx);
+}
+
+bool clamp_optim_grads_ready(clamp_optim *optim, clamp_scaler *scaler)
+{
+    if ((!optim || scaler) && !check_pair(scaler, optim, "clamp_optim_grads_ready"))
+        return false;
+    if (!optim->model->adopts)
+        return fail(optim->ctx, CLAMP_ERROR_ORDER,
+                    "clamp_optim_grads_ready is for adopted parameters. This model's get their "
+                    "gradients from clamp_backward");
+    if (!clamp_optim_zero_grad(optim))
+        return false;
+    for (size_t i = 0; i < optim->model->parameters.count; i++) {
+        struct node *leaf = model_leaf(optim->model, i);
+        leaf_reset(leaf, leaf->frozen ? GRAD_NONE : GRAD_PENDING);
+        leaf->scale = scaler ? scaler->id : UNSCALED;
+    }
+    return true;
 }
 
 bool clamp_scaler_unscale(clamp_scaler *scaler, clamp_optim *optim)

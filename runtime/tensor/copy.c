@@ -58,36 +58,31 @@ clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype)
     return !tensor || tensor->dtype == dtype ? tensor : tensor_clone(tensor, dtype);
 }
 
-static bool repeats_elements(const clamp_tensor *tensor)
+void tensor_note_write(clamp_tensor *tensor, const clamp_tensor *values)
 {
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        if (tensor->shape.dims[axis] > 1 && tensor->strides[axis] == 0)
-            return true;
-    return false;
+    clamp_tensor *mirror = clamp_ok(tensor->ctx) ? tensor_mirror(tensor) : NULL;
+    if (!clamp_ok(tensor->ctx))
+        return;
+    tensor->storage->version++;
+    if (mirror) {
+        tensor_copy(mirror, values);
+        mirror->storage->version++;
+    }
 }
 
 void tensor_assign(clamp_tensor *to, const clamp_tensor *from)
 {
-    if (repeats_elements(to))
-        fail(to->ctx, CLAMP_ERROR_ARGUMENT, "an expanded view cannot be written to");
     if (!clamp_ok(to->ctx))
         return;
-
-    clamp_tensor *mirror = tensor_mirror(to);
-    if (from->storage == to->storage || from->storage == to->storage->mirror)
-        from = tensor_clone(from, from->dtype); /* they may overlap */
+    from = tensor_apart_from(tensor_apart_from(from, to), tensor_mirror(to));
     tensor_copy(to, from);
-    to->storage->version++;
-    if (mirror && clamp_ok(to->ctx)) {
-        tensor_copy(mirror, from);
-        mirror->storage->version++;
-    }
+    tensor_note_write(to, from);
 }
 
 bool clamp_tensor_assign(clamp_tensor *tensor, const clamp_tensor *source)
 {
     clamp_context *ctx = clamp_tensor_context(tensor ? tensor : source);
-    if (!tensor_check(ctx, tensor, "clamp_tensor_assign: the tensor") ||
+    if (!tensor_check_writable(ctx, tensor, "clamp_tensor_assign: the tensor") ||
         !tensor_check(ctx, source, "clamp_tensor_assign: the source") || !tensor)
         return false;
     if (!shape_broadcasts_to(source->shape, tensor->shape))

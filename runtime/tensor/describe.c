@@ -6,6 +6,14 @@ clamp_context *clamp_tensor_context(const clamp_tensor *tensor)
     return tensor ? tensor->ctx : NULL;
 }
 
+clamp_context *tensors_context(clamp_tensor *const *tensors, int count)
+{
+    for (int i = 0; tensors && i < count; i++)
+        if (tensors[i])
+            return tensors[i]->ctx;
+    return NULL;
+}
+
 clamp_dtype clamp_tensor_dtype(const clamp_tensor *tensor)
 {
     return tensor ? tensor->dtype : CLAMP_F32;

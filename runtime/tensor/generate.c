@@ -11,7 +11,7 @@ struct draw random_draw(clamp_context *ctx)
     return (struct draw){{(unsigned)seed, (unsigned)(seed >> 32) ^ lap}, (unsigned)number};
 }
 
-static clamp_tensor *new_from_dims(clamp_context *ctx, clamp_dtype dtype, clamp_dims dims)
+clamp_tensor *clamp_empty(clamp_context *ctx, clamp_dtype dtype, clamp_dims dims)
 {
     struct shape shape;
     if (!clamp_ok(ctx) || !shape_from_dims(ctx, dims, &shape))
@@ -30,7 +30,7 @@ static bool can_hold(clamp_dtype dtype, double value)
 
 clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape, double value)
 {
-    clamp_tensor *tensor = new_from_dims(ctx, dtype, shape);
+    clamp_tensor *tensor = clamp_empty(ctx, dtype, shape);
     if (clamp_ok(ctx) && !can_hold(dtype, value))
         fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_full: %s cannot hold %g", clamp_dtype_name(dtype),
              value);
@@ -48,7 +48,7 @@ static clamp_tensor *new_random(clamp_context *ctx, clamp_dtype dtype, clamp_dim
                                 bool normal, double offset, double spread)
 {
     const char *function = normal ? "clamp_normal" : "clamp_uniform";
-    clamp_tensor *tensor = new_from_dims(ctx, dtype, shape);
+    clamp_tensor *tensor = clamp_empty(ctx, dtype, shape);
     if (!dtype_is_float(dtype))
         fail(ctx, CLAMP_ERROR_ARGUMENT, "%s makes floats, not %s", function,
              clamp_dtype_name(dtype));

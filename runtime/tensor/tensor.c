@@ -90,8 +90,7 @@ clamp_tensor *tensor_mirror(const clamp_tensor *tensor)
     return mirror ? view_of(tensor, mirror) : NULL;
 }
 
-/* Takes over the reference to `buffer`. */
-static clamp_tensor *in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_dtype dtype,
+clamp_tensor *tensor_in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_dtype dtype,
                                int64_t start, struct shape shape)
 {
     clamp_tensor *tensor =
@@ -105,6 +104,7 @@ static clamp_tensor *in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_
     storage->buffer = buffer;
     storage->dtype = dtype;
     storage->start = start;
+    storage->read_only = buffer->read_only;
     tensor->storage = storage;
     return tensor;
 }
@@ -115,7 +115,7 @@ clamp_tensor *tensor_new_for(clamp_context *ctx, clamp_dtype dtype, struct shape
     if (!clamp_ok(ctx) || !dtype_check(ctx, dtype) || !shape_check(ctx, shape))
         return tensor_placeholder(ctx);
     size_t bytes = (size_t)shape_count(shape) * clamp_dtype_size(dtype);
-    return in_buffer(ctx, pool_take(ctx, bytes, lifetime), dtype, 0, shape);
+    return tensor_in_buffer(ctx, pool_take(ctx, bytes, lifetime), dtype, 0, shape);
 }
 
 clamp_tensor *tensor_new(clamp_context *ctx, clamp_dtype dtype, struct shape shape)
@@ -134,8 +134,8 @@ clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shap
 {
     if (!clamp_ok(flat->ctx))
         return tensor_placeholder(flat->ctx);
-    return in_buffer(flat->ctx, object_ref(flat->storage->buffer), flat->dtype,
-                     flat->storage->start + flat->offset + start, shape);
+    return tensor_in_buffer(flat->ctx, object_ref(flat->storage->buffer), flat->dtype,
+                            tensor_start(flat) + start, shape);
 }
 
 struct arg arg_tensor(const clamp_tensor *tensor)
@@ -147,13 +147,13 @@ struct arg arg_tensor(const clamp_tensor *tensor)
     return (struct arg){
         .kind = ARG_BUFFER_AND_PAIR,
         .buffer = tensor->storage->buffer,
-        .pair = {(cl_int)(tensor->storage->start + tensor->offset), (cl_int)tensor->dtype},
+        .pair = {(cl_int)tensor_start(tensor), (cl_int)tensor->dtype},
     };
 }
 
 struct arg arg_whole(const clamp_tensor *tensor)
 {
-    if (!tensor->storage || tensor->storage->start + tensor->offset != 0)
+    if (!tensor->storage || tensor_start(tensor) != 0)
         return (struct arg){.kind = ARG_INVALID, .bytes = "the tensor is not a whole buffer"};
     return arg_buffer(tensor->storage->buffer);
 }

@@ -23,7 +23,7 @@ struct storage {
     /* The same values, laid out alike: a parameter's master or 16-bit copy, or the state that a
      * running statistic returns to when a step is skipped. The model owns both. */
     struct storage *mirror;
-    bool is_parameter;
+    bool is_parameter, read_only;
     bool retired; /* the parameter has moved, and views of this storage are stale */
 };
 
@@ -45,6 +45,9 @@ struct clamp_tensor {
 /* What a failed call returns. NULL if `ctx` is. */
 clamp_tensor *tensor_placeholder(clamp_context *ctx);
 
+/* The context of the first that is not NULL; NULL if there is none. */
+clamp_context *tensors_context(clamp_tensor *const *tensors, int count);
+
 /* Fails unless `tensor` is a user's live tensor of this context. `role` names it in messages. */
 bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *role);
 
@@ -53,6 +56,10 @@ clamp_tensor *tensor_new(clamp_context *ctx, clamp_dtype dtype, struct shape sha
 clamp_tensor *tensor_new_for(clamp_context *ctx, clamp_dtype dtype, struct shape shape,
                              enum lifetime lifetime);
 clamp_tensor *tensor_zeros(clamp_context *ctx, clamp_dtype dtype, struct shape shape);
+
+/* Takes over the reference to `buffer`, even on failure. */
+clamp_tensor *tensor_in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_dtype dtype,
+                               int64_t start, struct shape shape);
 
 /* A contiguous tensor with a storage of its own, inside `flat` from element `start` on. */
 clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shape shape);
@@ -69,6 +76,12 @@ clamp_tensor *tensor_mirror(const clamp_tensor *tensor);
 static inline int64_t tensor_count(const clamp_tensor *tensor)
 {
     return shape_count(tensor->shape);
+}
+
+/* Where its first element is in its buffer. */
+static inline int64_t tensor_start(const clamp_tensor *tensor)
+{
+    return tensor->storage->start + tensor->offset;
 }
 
 /* The size of an axis, which may be negative; 1 for axes that the tensor lacks. */
@@ -115,6 +128,24 @@ clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype);
 
 /* A write in place: copies to the tensor and its mirror, and counts a new version. */
 void tensor_assign(clamp_tensor *to, const clamp_tensor *from);
+
+/* The last two of those, for a tensor that has been given `values` in some other way. */
+void tensor_note_write(clamp_tensor *tensor, const clamp_tensor *values);
+
+/* ---- sharing.c ---- */
+
+/* Goes by first and last elements, so views that interleave count too. NULL overlaps nothing. */
+bool tensors_may_overlap(const clamp_tensor *a, const clamp_tensor *b);
+
+/* `source`, or a copy if writing to `target` might change it. Passes NULL through. */
+const clamp_tensor *tensor_apart_from(const clamp_tensor *source, const clamp_tensor *target);
+
+/* Whether this handle is the only way to its memory. */
+bool tensor_is_unshared(const clamp_tensor *tensor);
+
+/* tensor_check, and more. */
+bool tensor_check_writable(clamp_context *ctx, const clamp_tensor *tensor, const char *role);
+bool tensor_check_contiguous(clamp_context *ctx, const clamp_tensor *tensor, const char *role);
 
 /* ---- transfer.c: the tensor must be contiguous, and `data` of its type. ---- */
 

@@ -6,7 +6,7 @@
 
 static size_t byte_offset(const clamp_tensor *tensor)
 {
-    return (size_t)(tensor->storage->start + tensor->offset) * clamp_dtype_size(tensor->dtype);
+    return (size_t)tensor_start(tensor) * clamp_dtype_size(tensor->dtype);
 }
 
 static size_t byte_count(const clamp_tensor *tensor)
@@ -16,14 +16,31 @@ static size_t byte_count(const clamp_tensor *tensor)
 
 bool tensor_upload(clamp_tensor *tensor, const void *data)
 {
-    return clamp_ok(tensor->ctx) && queue_write(tensor->ctx, tensor->storage->buffer,
-                                                byte_offset(tensor), data, byte_count(tensor));
+    clamp_context *ctx = tensor->ctx;
+    if (!clamp_ok(ctx))
+        return false;
+    if (!tensor->storage->buffer->hidden_from_host)
+        return queue_write(ctx, tensor->storage->buffer, byte_offset(tensor), data,
+                           byte_count(tensor));
+    clamp_tensor *staged = tensor_new(ctx, tensor->dtype, tensor->shape);
+    tensor_upload(staged, data);
+    tensor_copy(tensor, staged);
+    clamp_release(&staged);
+    return clamp_ok(ctx);
 }
 
 bool tensor_download(const clamp_tensor *tensor, void *data)
 {
-    return clamp_ok(tensor->ctx) && queue_read(tensor->ctx, tensor->storage->buffer,
-                                               byte_offset(tensor), data, byte_count(tensor));
+    clamp_context *ctx = tensor->ctx;
+    if (!clamp_ok(ctx))
+        return false;
+    if (!tensor->storage->buffer->hidden_from_host)
+        return queue_read(ctx, tensor->storage->buffer, byte_offset(tensor), data,
+                          byte_count(tensor));
+    clamp_tensor *staged = tensor_clone(tensor, tensor->dtype);
+    tensor_download(staged, data);
+    clamp_release(&staged);
+    return clamp_ok(ctx);
 }
 
 static bool check_host_array(const char *function, const clamp_tensor *tensor, clamp_dtype dtype,
@@ -55,7 +72,8 @@ clamp_tensor *clamp_from_host(clamp_context *ctx, clamp_dtype dtype, clamp_dims 
 
 bool clamp_tensor_write(clamp_tensor *tensor, clamp_dtype dtype, const void *data, int64_t count)
 {
-    if (!check_host_array("clamp_tensor_write", tensor, dtype, data, count))
+    if (!check_host_array("clamp_tensor_write", tensor, dtype, data, count) ||
+        !tensor_check_writable(tensor->ctx, tensor, "clamp_tensor_write: the tensor"))
         return false;
     if (dtype == tensor->dtype && tensor_is_contiguous(tensor) && !tensor->storage->mirror) {
         tensor->storage->version++;

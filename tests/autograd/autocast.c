@@ -74,8 +74,8 @@ TEST(the_policy_can_be_read_and_changed_per_op_and_site)
     CHECK(clamp_policy_get_op(ctx, "matmul", CLAMP_O1) == CLAMP_RULE_LOW);
     CHECK(clamp_policy_get_op(ctx, "exp", CLAMP_O1) == CLAMP_RULE_FLOAT);
     CHECK(clamp_policy_get_op(ctx, "add", CLAMP_O1) == CLAMP_RULE_WIDEST);
-    for (int i = 0; clamp_op_name(i); i++)
-        CHECK(clamp_policy_get_op(ctx, clamp_op_name(i), CLAMP_O2) != CLAMP_RULE_DEFAULT);
+    for (int i = 0; clamp_op_name(ctx, i); i++)
+        CHECK(clamp_policy_get_op(ctx, clamp_op_name(ctx, i), CLAMP_O2) != CLAMP_RULE_DEFAULT);
 
     clamp_policy_set_op(ctx, "exp", CLAMP_RULE_LOW);
     clamp_policy_set_site(ctx, "block2.*/exp#1", CLAMP_RULE_FLOAT);

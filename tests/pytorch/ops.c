@@ -157,6 +157,7 @@ static clamp_tensor *parts_in_reverse(clamp_tensor *x)
 FIXTURE_TEST(shapes)
 {
     CASE("reshape", clamp_reshape(X0, DIMS(4, -1)));
+    CASE("contiguous", clamp_contiguous(clamp_transpose(X0, 0, -1)));
     CASE("reshape-copies", clamp_reshape(clamp_transpose(X0, 0, -1), DIMS(-1)));
     CASE("permute", clamp_permute(X0, DIMS(2, 0, -2)));
     CASE("permute-transpose", clamp_transpose(X0, -1, 1));
@@ -377,7 +378,7 @@ TEST(every_op_has_a_case)
                                            "products",   "attention", "convolutions", "pooling",
                                            "norms",      "losses"};
     const char *op;
-    for (int i = 0; (op = clamp_op_name(i)); i++) {
+    for (int i = 0; (op = clamp_op_name(ctx, i)); i++) {
         bool found = false;
         for (size_t k = 0; k < COUNT_OF(families) && !found; k++)
             found = has_case_of(families[k], op);

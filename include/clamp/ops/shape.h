@@ -10,6 +10,9 @@ CLAMP_BEGIN_DECLS
 /* One size may be -1. This copies when no view can have the shape. */
 CLAMP_API clamp_tensor *clamp_reshape(clamp_tensor *x, clamp_dims shape);
 
+/* The same elements, lying in row-major order. This copies unless they already do. */
+CLAMP_API clamp_tensor *clamp_contiguous(clamp_tensor *x);
+
 CLAMP_API clamp_tensor *clamp_permute(clamp_tensor *x, clamp_dims order);
 CLAMP_API clamp_tensor *clamp_transpose(clamp_tensor *x, int axis_a, int axis_b);
 

@@ -1,0 +1,142 @@
+/* Parameters that stay in the program's tensors. Neighbours in memory share a slab, so a program
+ * with flat buffers gets as few launches as a model of ours. */
+#include "nn/model.h"
+
+#include <stdlib.h>
+
+enum { WEIGHTS, GRADS, COPY, PIECES };
+static const char *const piece_names[PIECES] = {"weights", "gradients", "16-bit copy"};
+
+struct pieces {
+    const clamp_tensor *of[PIECES]; /* the copy may be NULL */
+};
+
+static struct pieces pieces_of(const struct entry *entry)
+{
+    return (struct pieces){{entry->tensor, entry->tensor->node->grad, entry->mirror}};
+}
+
+static bool check_piece(clamp_context *ctx, const char *name, struct pieces given, int which)
+{
+    const clamp_tensor *piece = given.of[which], *weights = given.of[WEIGHTS];
+    struct text role = {0};
+    text_add(&role, "the tensor for the %s of %.200s", piece_names[which], name);
+    if (!tensor_check_contiguous(ctx, piece, role.chars) ||
+        !tensor_check_writable(ctx, piece, role.chars))
+        return false;
+    if (!dtype_is_float(piece->dtype) || !shape_equal(piece->shape, weights->shape))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is %s %s, but must be floats of the shape %s",
+                    role.chars, clamp_dtype_name(piece->dtype), SHAPE_TEXT(piece->shape),
+                    SHAPE_TEXT(weights->shape));
+    if (piece->storage->is_parameter)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is already the parameter %s", role.chars,
+                    clamp_tensor_name(piece));
+    if (which == COPY && (!dtype_is_16_bit(piece->dtype) || weights->dtype != CLAMP_F32))
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s must be fp16 or bf16, and the weights fp32",
+                    role.chars);
+    return true;
+}
+
+/* `other` is `given` itself, or an earlier parameter's. */
+static bool check_apart(clamp_context *ctx, const char *name, const struct pieces *given,
+                        const char *other_name, const struct pieces *other)
+{
+    for (int i = 0; i < PIECES; i++)
+        for (int k = 0; k < (other == given ? i : PIECES); k++)
+            if (tensors_may_overlap(given->of[i], other->of[k]))
+                return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                            "the memory for the %s of %.200s overlaps the %s of %.200s",
+                            piece_names[i], name, piece_names[k], other_name);
+    return true;
+}
+
+static bool check_pieces(const clamp_model *model, const char *name, struct pieces given)
+{
+    clamp_context *ctx = model->ctx;
+    for (int which = 0; which < PIECES; which++)
+        if ((which != COPY || given.of[COPY]) && !check_piece(ctx, name, given, which))
+            return false;
+    for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); i++) {
+        struct pieces other = pieces_of(&model->parameters.items[i]);
+        check_apart(ctx, name, &given, entry_name(&model->parameters.items[i]), &other);
+    }
+    return clamp_ok(ctx) && check_apart(ctx, name, &given, name, &given);
+}
+
+static clamp_tensor *own_view(const clamp_tensor *tensor)
+{
+    return tensor ? tensor_within(tensor, 0, tensor->shape) : NULL;
+}
+
+clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const char *name,
+                                          clamp_tensor *weights, clamp_tensor *grads,
+                                          clamp_tensor *copy)
+{
+    clamp_context *ctx = model ? model->ctx : clamp_tensor_context(weights);
+    if (!model_check_addition(ctx, model, name, true) || !model ||
+        !check_pieces(model, name, (struct pieces){{weights, grads, copy}}))
+        return tensor_placeholder(ctx);
+
+    struct scope_mark mark = scope_mark(ctx);
+    clamp_tensor *tensor = own_view(weights), *mirror = own_view(copy), *total = own_view(grads);
+    if (mirror)
+        tensor_copy(mirror, tensor);
+    struct entry *entry = model_append(model, name, ENTRY_WEIGHT, tensor);
+    if (entry) {
+        model->adopts = true;
+        tensor->node->grad = object_ref(total);
+        tensor->node->grad_dtype = total->dtype;
+        entry->mirror = object_ref(mirror);
+        if (mirror)
+            pair_with_mirror(tensor->storage, mirror->storage);
+    }
+    scope_unwind(ctx, mark);
+    return entry ? tensor : tensor_placeholder(ctx);
+}
+
+static bool follows(const clamp_tensor *next, const clamp_tensor *previous)
+{
+    if (!next || !previous)
+        return next == previous;
+    return next->storage->buffer->mem == previous->storage->buffer->mem &&
+           next->dtype == previous->dtype &&
+           tensor_start(next) == tensor_start(previous) + tensor_count(previous);
+}
+
+static bool continues_slab(const struct entry *entry)
+{
+    struct pieces next = pieces_of(entry), previous = pieces_of(entry - 1);
+    for (int which = 0; which < PIECES; which++)
+        if (!follows(next.of[which], previous.of[which]))
+            return false;
+    return true;
+}
+
+static clamp_tensor *stretched(const clamp_tensor *first, int64_t count)
+{
+    return first ? object_ref(tensor_within(first, 0, SHAPE(count))) : NULL;
+}
+
+bool model_gather_adopted(clamp_model *model)
+{
+    clamp_context *ctx = model->ctx;
+    struct entry *entries = model->parameters.items;
+    model_free_slabs(model);
+    model->slabs = host_alloc(ctx, model->parameters.count, sizeof *model->slabs);
+    struct scope_mark mark = scope_mark(ctx);
+    for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); model->slab_count++) {
+        struct pieces first = pieces_of(&entries[i]);
+        int64_t count = 0;
+        do {
+            entries[i].slab = model->slab_count;
+            entries[i].start = count;
+            count += tensor_count(entries[i].tensor);
+        } while (++i < model->parameters.count && continues_slab(&entries[i]));
+        model->slabs[model->slab_count] =
+            (struct slab){count, stretched(first.of[WEIGHTS], count),
+                          stretched(first.of[COPY], count), stretched(first.of[GRADS], count)};
+    }
+    scope_unwind(ctx, mark);
+    model->flat = clamp_ok(ctx);
+    return model->flat;
+}
