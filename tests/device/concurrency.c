@@ -117,7 +117,7 @@ static int store_and_load(const char *cache, unsigned char size)
     memset(entry, size, size);
     setenv("XDG_CACHE_HOME", cache, 1);
     int faults = 0;
-    for (int i = 0; i < 500; i++) {
+    for (int i = 0; i < 5000; i++) {
         size_t found = 0;
         unsigned char *loaded = cache_store("key", entry, size) ? cache_load("key", &found) : NULL;
         faults += !loaded || loaded[0] != found || loaded[found - 1] != found;
