@@ -1,4 +1,4 @@
-/* All of libclamp, except clamp/opencl.h. */
+/* All of libclamp, except clamp/opencl.h and clamp/mpi.h. */
 #ifndef CLAMP_CLAMP_H
 #define CLAMP_CLAMP_H
 

@@ -53,10 +53,6 @@ CLAMP_API int clamp_ranks_count(const clamp_ranks *ranks);
  * the same bits on every rank. With a count of 0 it only asks whether any rank has failed. */
 CLAMP_API bool clamp_ranks_sum(clamp_ranks *ranks, double *values, int count);
 
-/* Makes a failure of the program's own, such as a missing file, this context's error, so that the
- * other ranks hear `why`. */
-CLAMP_API void clamp_ranks_fail(clamp_ranks *ranks, const char *why);
-
 /* The size on the wire of the gradients and running statistics that this rank has had summed. A
  * ring of n ranks sends 2 (n - 1) / n times as much from each. */
 CLAMP_API uint64_t clamp_ranks_bytes_summed(const clamp_ranks *ranks);

@@ -18,6 +18,7 @@ typedef enum clamp_status {
     CLAMP_ERROR_NUMERIC,  /* training cannot go on, such as after too many skipped steps */
     CLAMP_ERROR_DEVICE,   /* no device, or its driver failed. Cannot be cleared */
     CLAMP_ERROR_INTERNAL, /* a bug in libclamp */
+    CLAMP_ERROR_PROGRAM,  /* from clamp_fail */
 } clamp_status;
 
 typedef enum clamp_log_level {
@@ -65,6 +66,10 @@ CLAMP_API clamp_status clamp_error(const clamp_context *ctx);
 
 /* What went wrong, where, and what to do; "" when nothing did. Valid until cleared or closed. */
 CLAMP_API const char *clamp_error_message(const clamp_context *ctx);
+
+/* Makes a failure of the program's own, such as a missing file, the context's error unless it has
+ * one. Later steps and saves then do nothing, and other ranks hear `why`. */
+CLAMP_API void clamp_fail(clamp_context *ctx, const char *why);
 
 /* Forgets the error. False if it cannot be recovered from. */
 CLAMP_API bool clamp_clear_error(clamp_context *ctx);

@@ -42,8 +42,9 @@ CLAMP_API clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *n
 /* A parameter or buffer by name; it is an error if there is none. */
 CLAMP_API clamp_tensor *clamp_model_get(const clamp_model *model, const char *name);
 
-/* Each parameter in the order it was added; NULL past the end. clamp_tensor_name names it. */
+/* Each in the order it was added; NULL past the end. clamp_tensor_name names it. */
 CLAMP_API clamp_tensor *clamp_model_parameter(const clamp_model *model, int index);
+CLAMP_API clamp_tensor *clamp_model_buffer_at(const clamp_model *model, int index);
 
 /* A view of a parameter's most precise values: at O2 its fp32 master. */
 CLAMP_API clamp_tensor *clamp_master(const clamp_tensor *parameter);
@@ -57,6 +58,11 @@ CLAMP_API bool clamp_model_set_precision(clamp_model *model, clamp_dtype precisi
 /* Whether layers such as dropout and batch norm are training, as at first, or evaluating. */
 CLAMP_API void clamp_model_set_training(clamp_model *model, bool training);
 CLAMP_API bool clamp_model_is_training(const clamp_model *model);
+
+/* Between these two the model is evaluating, nothing is recorded for backward, autocast has the
+ * model's precision, and a scope is open. `result` is as for clamp_scope_end. */
+CLAMP_API void clamp_eval_begin(clamp_model *model);
+CLAMP_API clamp_tensor *clamp_eval_end(clamp_model *model, clamp_tensor *result);
 
 /* Runs a layer. Its ops' sites start with its name. */
 CLAMP_API clamp_tensor *clamp_apply(const clamp_layer *layer, clamp_tensor *x);

@@ -73,11 +73,11 @@ CLAMP_API bool clamp_optim_set_lr(clamp_optim *optim, double lr);
 
 typedef struct clamp_group_opts {
     size_t size;
-    double lr_scale;
-    double weight_decay; /* negative keeps what the parameters have */
+    double lr_scale; /* for both, a negative number keeps what the parameters have */
+    double weight_decay;
 } clamp_group_opts;
 
-#define CLAMP_GROUP_DEFAULTS .size = sizeof(clamp_group_opts), .lr_scale = 1, .weight_decay = -1
+#define CLAMP_GROUP_DEFAULTS .size = sizeof(clamp_group_opts), .lr_scale = -1, .weight_decay = -1
 #define CLAMP_GROUP_OPTS(...) CLAMP_OPTS(clamp_group_opts, CLAMP_GROUP_DEFAULTS, __VA_ARGS__)
 
 /* Settings for the parameters whose names match `pattern`, such as "*.bias". It is an error if none
@@ -91,8 +91,8 @@ typedef enum clamp_schedule_kind {
     CLAMP_SCHEDULE_STEP,   /* times gamma every step_size steps */
 } clamp_schedule_kind;
 
-/* A factor on the learning rate, which moves with applied steps only. It rises as 1/n, 2/n ... 1
- * over n warm-up steps, and `kind` starts after them. */
+/* A factor on the learning rate, which moves with applied optimizer steps only, not with batches.
+ * It rises as 1/n, 2/n ... 1 over n warm-up steps, and `kind` starts after them. */
 typedef struct clamp_schedule_opts {
     size_t size;
     clamp_schedule_kind kind;
@@ -113,8 +113,12 @@ CLAMP_API bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule
  * each applied step. It starts from the current weights; a second call only changes the decay. */
 CLAMP_API bool clamp_optim_set_ema(clamp_optim *optim, double decay);
 
-/* A view of a parameter's average, to read or to assign to another model's parameter. */
+/* A view of a parameter's average. */
 CLAMP_API clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name);
+
+/* Gives a model with the same names and shapes the averages as its parameters, and the trained
+ * model's buffers as they are: to evaluate or save the average while training goes on. */
+CLAMP_API bool clamp_optim_copy_ema(clamp_optim *optim, clamp_model *target);
 
 CLAMP_END_DECLS
 

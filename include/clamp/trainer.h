@@ -47,7 +47,8 @@ typedef struct clamp_trainer_opts {
     double clip_value;
     /* NULL is the default scaler for fp16 at O1 and O2, and otherwise a static scale of 1. */
     const clamp_scaler_opts *scaler;
-    /* Told of every optimizer step, in order: a few steps late, or at clamp_trainer_stats. */
+    /* Told of every optimizer step, in order: a few steps late, or at clamp_trainer_flush or
+     * clamp_trainer_stats. */
     clamp_step_fn *on_step;
     clamp_diagnosis_fn *on_diagnosis; /* told of every diagnosis, repeats included */
     void *user;                       /* for both */
@@ -89,7 +90,8 @@ CLAMP_API bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn
 CLAMP_API bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user,
                                         double share);
 
-/* Steps the optimizer with the batches accumulated so far, if there are any. */
+/* Steps the optimizer with the batches accumulated so far, if there are any. Waits for the
+ * device, so that on_step has been told of every step. Call it when training ends. */
 CLAMP_API bool clamp_trainer_flush(clamp_trainer *trainer);
 
 /* Owned by the trainer; later versions add fields at the end. */

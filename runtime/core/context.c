@@ -34,8 +34,17 @@ void context_release_contents(clamp_context *ctx)
     }
 }
 
+void context_free_later(clamp_context *ctx, void *memory)
+{
+    void **slot = &ctx->expired[ctx->expired_count++ % MAX_EXPIRED];
+    free(*slot);
+    *slot = memory;
+}
+
 void context_free(clamp_context *ctx)
 {
+    for (size_t i = 0; i < MAX_EXPIRED; i++)
+        free(ctx->expired[i]);
     scopes_free(&ctx->scopes);
     names_free(&ctx->names);
     free(ctx);

@@ -18,6 +18,8 @@ struct random_state {
     uint64_t seed, draws;
 };
 
+enum { MAX_EXPIRED = 4096 };
+
 struct clamp_context {
     clamp_status status;
     struct text message;
@@ -32,6 +34,8 @@ struct clamp_context {
     struct names names;
     struct scopes scopes;
     struct handle *newest_handle;
+    void *expired[MAX_EXPIRED]; /* a ring: see context_free_later */
+    size_t expired_count;
     clamp_counters counters;
     max_align_t placeholder[8]; /* room for the tensor that failed calls return */
 
@@ -48,6 +52,10 @@ clamp_context *context_new(void);
 /* Releases scopes, handles and parts, which may all still use the device. */
 void context_release_contents(clamp_context *ctx);
 void context_free(clamp_context *ctx);
+
+/* Frees host memory only after MAX_EXPIRED more such calls, so that a user's stale pointer to it
+ * can be told from a live one. */
+void context_free_later(clamp_context *ctx, void *memory);
 
 /* The part's state: `size` zero bytes at first. NULL if out of memory. `destroy`, which may be
  * NULL, frees what the state points to. */

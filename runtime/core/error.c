@@ -31,6 +31,11 @@ const char *clamp_error_message(const clamp_context *ctx)
     return ctx ? ctx->message.chars : "no context: the host ran out of memory in clamp_open";
 }
 
+void clamp_fail(clamp_context *ctx, const char *why)
+{
+    fail(ctx, CLAMP_ERROR_PROGRAM, "%s", why ? why : "the program has failed");
+}
+
 bool clamp_clear_error(clamp_context *ctx)
 {
     if (!ctx || !ctx->device || ctx->status == CLAMP_ERROR_DEVICE)

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+enum { SUSPICIOUS_DEPTH = 256 };
+
 static struct scope_mark position(const struct scopes *scopes)
 {
     return (struct scope_mark){scopes->owned_count, scopes->depth, scopes->floor, scopes->path};
@@ -57,7 +59,9 @@ void clamp_scope_begin(clamp_context *ctx, const char *name)
         return;
     struct scopes *scopes = &ctx->scopes;
     scopes->open[scopes->depth] = position(scopes);
-    scopes->depth++;
+    if (++scopes->depth == SUSPICIOUS_DEPTH)
+        log_message(ctx, CLAMP_LOG_WARNING, "%d scopes are open. Is a clamp_scope_end missing?",
+                    SUSPICIOUS_DEPTH);
     if (name && *name)
         scopes->path = name_intern_joined(ctx, name_string(ctx, scopes->path), ".", name);
 }

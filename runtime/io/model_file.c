@@ -4,19 +4,10 @@
 
 #include <string.h>
 
-/* Parameters, then buffers; NULL past the end. */
-static const struct entry *entry_at(const clamp_model *model, size_t index)
-{
-    if (index < model->parameters.count)
-        return &model->parameters.items[index];
-    index -= model->parameters.count;
-    return index < model->buffers.count ? &model->buffers.items[index] : NULL;
-}
-
 void bundle_add_model(struct bundle *bundle, const char *prefix, const clamp_model *model)
 {
     const struct entry *entry;
-    for (size_t i = 0; (entry = entry_at(model, i)); i++)
+    for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
         bundle_add(bundle, prefix, entry_name(entry), clamp_master(entry->tensor), CLAMP_F32);
 }
 
@@ -65,7 +56,7 @@ static bool check_extras(struct staging *staging, bool refuse_extra)
 bool staging_want_model(struct staging *staging, clamp_model *model, const clamp_load_opts *opts)
 {
     const struct entry *entry;
-    for (size_t i = 0; (entry = entry_at(model, i)); i++)
+    for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
         want_entry(staging, entry, opts->prefix ? opts->prefix : "");
 
     /* A file that has none of them is the wrong file. */

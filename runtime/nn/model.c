@@ -62,6 +62,14 @@ struct entry *model_find(const clamp_model *model, const char *name)
     return parameter ? parameter : find_in(&model->buffers, name);
 }
 
+const struct entry *model_entry_at(const clamp_model *model, size_t index)
+{
+    if (index < model->parameters.count)
+        return &model->parameters.items[index];
+    index -= model->parameters.count;
+    return index < model->buffers.count ? &model->buffers.items[index] : NULL;
+}
+
 static bool check_new_name(const clamp_model *model, const char *name)
 {
     if (!name || !*name)
@@ -137,15 +145,25 @@ clamp_tensor *clamp_model_get(const clamp_model *model, const char *name)
     const struct entry *entry = model && name ? model_find(model, name) : NULL;
     if (entry)
         return entry->tensor;
-    fail(model_context(model), CLAMP_ERROR_ARGUMENT,
-         "the model has no parameter \"%.200s\". Names read like \"fc1.weight\"", name ? name : "");
+    const clamp_tensor *first = clamp_model_parameter(model, 0);
+    fail(model_context(model), CLAMP_ERROR_ARGUMENT, "the model has no parameter \"%.200s\"%s%s",
+         name ? name : "", first ? ". The first is named " : "", clamp_tensor_name(first));
     return tensor_placeholder(model_context(model));
+}
+
+static clamp_tensor *tensor_at(const struct entry_list *list, int index)
+{
+    return index >= 0 && (size_t)index < list->count ? list->items[index].tensor : NULL;
 }
 
 clamp_tensor *clamp_model_parameter(const clamp_model *model, int index)
 {
-    bool exists = model && index >= 0 && (size_t)index < model->parameters.count;
-    return exists ? model->parameters.items[index].tensor : NULL;
+    return model ? tensor_at(&model->parameters, index) : NULL;
+}
+
+clamp_tensor *clamp_model_buffer_at(const clamp_model *model, int index)
+{
+    return model ? tensor_at(&model->buffers, index) : NULL;
 }
 
 clamp_tensor *clamp_master(const clamp_tensor *parameter)
@@ -165,7 +183,7 @@ void clamp_model_set_training(clamp_model *model, bool training)
 
 bool clamp_model_is_training(const clamp_model *model)
 {
-    return model && model->training;
+    return model && model->training && model->evaluations == 0;
 }
 
 void *layer_new(clamp_model *model, const char *name, size_t size,

@@ -40,6 +40,7 @@ struct clamp_model {
     struct handle handle;
     clamp_context *ctx;
     bool training;
+    int evaluations; /* open ones, which override `training` */
     struct entry_list parameters, buffers;
     clamp_layer *newest_layer;
 
@@ -80,6 +81,9 @@ static inline struct node *model_leaf(const clamp_model *model, size_t index)
 
 /* NULL if there is none. */
 struct entry *model_find(const clamp_model *model, const char *name);
+
+/* Parameters, then buffers; NULL past the end. */
+const struct entry *model_entry_at(const clamp_model *model, size_t index);
 
 /* Fails unless the model, which may be NULL, can take an entry of this name and origin. */
 bool model_check_addition(clamp_context *ctx, const clamp_model *model, const char *name,

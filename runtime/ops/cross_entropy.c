@@ -42,8 +42,10 @@ static bool check_target(const struct op_call *call, int axis)
     struct shape logits = call->in[LOGITS]->shape, rows = shape_without(logits, axis);
     if (!dtype_is_float(call->in[TARGET]->dtype))
         return shape_equal(call->in[TARGET]->shape, rows) ||
-               op_fail(call, "with the classes on axis %d, the labels must be %s", axis,
-                       SHAPE_TEXT(rows));
+               op_fail(call, "with the classes on axis %d, the labels must be %s%s", axis,
+                       SHAPE_TEXT(rows),
+                       axis < rows.rank ? ". For classes on the last axis, give class_axis = -1"
+                                        : "");
     if (!shape_equal(call->in[TARGET]->shape, logits))
         return op_fail(call, "a float target holds probabilities, and needs the logits' shape. If "
                              "it holds labels, convert it to i32 with clamp_cast");

@@ -16,18 +16,20 @@ clamp_context *tensors_context(clamp_tensor *const *tensors, int count)
 
 clamp_dtype clamp_tensor_dtype(const clamp_tensor *tensor)
 {
-    return tensor ? tensor->dtype : CLAMP_F32;
+    return tensor_is_live(tensor, "clamp_tensor_dtype: the tensor") ? tensor->dtype : CLAMP_F32;
 }
 
 clamp_dims clamp_tensor_shape(const clamp_tensor *tensor)
 {
-    return tensor ? (clamp_dims){tensor->shape.rank, tensor->shape.dims} : CLAMP_SCALAR;
+    return tensor_is_live(tensor, "clamp_tensor_shape: the tensor")
+               ? (clamp_dims){tensor->shape.rank, tensor->shape.dims}
+               : CLAMP_SCALAR;
 }
 
 int64_t clamp_tensor_size(const clamp_tensor *tensor, int axis)
 {
     int resolved;
-    if (!tensor || !tensor->storage)
+    if (!tensor_is_live(tensor, "clamp_tensor_size: the tensor"))
         return 0;
     return axis_resolve(tensor->ctx, axis, tensor->shape.rank, &resolved)
                ? tensor_dim(tensor, resolved)
@@ -36,7 +38,7 @@ int64_t clamp_tensor_size(const clamp_tensor *tensor, int axis)
 
 int64_t clamp_tensor_count(const clamp_tensor *tensor)
 {
-    return tensor && tensor->storage ? tensor_count(tensor) : 0;
+    return tensor_is_live(tensor, "clamp_tensor_count: the tensor") ? tensor_count(tensor) : 0;
 }
 
 const char *clamp_tensor_name(const clamp_tensor *tensor)

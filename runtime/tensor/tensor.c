@@ -12,22 +12,33 @@ static void destroy_storage(void *self)
     free(storage);
 }
 
+/* With sizes of 1, arithmetic on its shape is harmless. */
+static clamp_tensor hollow(clamp_context *ctx, bool expired)
+{
+    return (clamp_tensor){
+        .object.refs = 1 << 30, .ctx = ctx, .shape = {0, {1, 1, 1, 1, 1, 1}}, .expired = expired};
+}
+
+/* Those that an op makes for itself are most of them, and never reach a user. */
 static void destroy_tensor(void *self)
 {
     clamp_tensor *tensor = self;
+    clamp_context *ctx = tensor->ctx;
     object_unref(tensor->node);
     object_unref(tensor->storage);
-    free(tensor);
+    *tensor = hollow(ctx, true);
+    if (ctx->activity)
+        free(tensor);
+    else
+        context_free_later(ctx, tensor);
 }
 
 clamp_tensor *tensor_placeholder(clamp_context *ctx)
 {
     if (!ctx)
         return NULL;
-    /* With sizes of 1, arithmetic on its shape is harmless. */
     clamp_tensor *placeholder = (clamp_tensor *)ctx->placeholder;
-    *placeholder =
-        (clamp_tensor){.object.refs = 1 << 30, .ctx = ctx, .shape = {0, {1, 1, 1, 1, 1, 1}}};
+    *placeholder = hollow(ctx, false);
     return placeholder;
 }
 
@@ -42,6 +53,11 @@ bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *ro
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is NULL", role);
     if (tensor->ctx != ctx)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s belongs to another context", role);
+    if (tensor->expired)
+        return fail(ctx, CLAMP_ERROR_ORDER,
+                    "%s has been released, or its scope has ended, as a loss callback's does with "
+                    "the step. Use clamp_keep on it before that",
+                    role);
     if (!tensor->storage)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is the result of a call that failed", role);
     if (tensor->storage->retired)
@@ -50,6 +66,13 @@ bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *ro
                     "optimizer. Make the view again",
                     role, name_string(ctx, tensor->storage->name));
     return true;
+}
+
+bool tensor_is_live(const clamp_tensor *tensor, const char *role)
+{
+    if (tensor && tensor->expired)
+        tensor_check(tensor->ctx, tensor, role);
+    return tensor && tensor->storage;
 }
 
 clamp_tensor *tensor_outline(const clamp_tensor *tensor)
@@ -160,7 +183,7 @@ struct arg arg_whole(const clamp_tensor *tensor)
 
 clamp_tensor *clamp_keep(clamp_tensor *tensor)
 {
-    if (tensor && tensor->storage && tensor->keeps++ == 0)
+    if (tensor_is_live(tensor, "clamp_keep: the tensor") && tensor->keeps++ == 0)
         handle_open(&tensor->kept, tensor->ctx, object_ref(tensor));
     return tensor;
 }
@@ -182,7 +205,7 @@ clamp_tensor *clamp_scope_end(clamp_context *ctx, clamp_tensor *result)
     struct scope_mark mark;
     if (!ctx || !scope_pop(ctx, &mark))
         return tensor_placeholder(ctx);
-    if (result && result->ctx != ctx) {
+    if (result && (result->ctx != ctx || result->expired)) {
         tensor_check(ctx, result, "clamp_scope_end: the result");
         result = tensor_placeholder(ctx);
     }

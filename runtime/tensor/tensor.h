@@ -40,6 +40,7 @@ struct clamp_tensor {
 
     struct handle kept;
     int keeps;
+    bool expired; /* all that is left of a tensor that has been released */
 };
 
 /* What a failed call returns. NULL if `ctx` is. */
@@ -50,6 +51,9 @@ clamp_context *tensors_context(clamp_tensor *const *tensors, int count);
 
 /* Fails unless `tensor` is a user's live tensor of this context. `role` names it in messages. */
 bool tensor_check(clamp_context *ctx, const clamp_tensor *tensor, const char *role);
+
+/* For calls that work after an error too. NULL and the placeholder are not live, and no error. */
+bool tensor_is_live(const clamp_tensor *tensor, const char *role);
 
 /* Contiguous, with undefined contents. */
 clamp_tensor *tensor_new(clamp_context *ctx, clamp_dtype dtype, struct shape shape);

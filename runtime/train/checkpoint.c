@@ -8,7 +8,7 @@
 static bool check_positions(const struct run *run, const char *function)
 {
     const clamp_position *positions = run->opts.positions;
-    bool valid = run->opts.position_count >= 0;
+    bool valid = run->opts.position_count >= (positions ? 1 : 0);
     for (int i = 0; i < run->opts.position_count && valid; i++) {
         valid = positions && positions[i].name && positions[i].name[0];
         for (int earlier = 0; earlier < i && valid; earlier++)

@@ -202,12 +202,6 @@ uint64_t clamp_ranks_bytes_summed(const clamp_ranks *ranks)
     return ranks ? ranks->bytes_summed : 0;
 }
 
-void clamp_ranks_fail(clamp_ranks *ranks, const char *why)
-{
-    if (ranks)
-        fail(ranks->ctx, CLAMP_ERROR_ARGUMENT, "%s", why ? why : "the program has failed");
-}
-
 static bool sum_one_note(clamp_ranks *ranks, double *values, size_t count)
 {
     double terms[NOTE_BYTES / sizeof(double)];

@@ -228,6 +228,7 @@ bool clamp_trainer_flush(clamp_trainer *trainer)
         return false;
     if (trainer->batches_in_hand > 0 && replica_sum_gradients(trainer, trainer->opts.wire))
         step_optimizer(trainer);
+    scaler_catch_up(trainer->scaler);
     return leave(trainer);
 }
 

@@ -113,3 +113,39 @@ TEST(patterns_match_with_stars_alone)
     CHECK(name_matches("x[0]?", "x[0]?") && !name_matches("x[0]?", "x0a") &&
           !name_matches("a", "ab"));
 }
+
+TEST(a_tensor_that_outlives_its_scope_is_an_error_and_not_another_tensor)
+{
+    clamp_scope_begin(ctx, NULL);
+    clamp_tensor *stale = VECTOR(CLAMP_F32, 7);
+    clamp_scope_end(ctx, NULL);
+    for (int i = 0; i < 1000; i++)
+        VECTOR(CLAMP_F32, 9);
+    CHECK(isnan(clamp_tensor_item(stale)));
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "its scope has ended", "clamp_keep");
+    clamp_relu(stale);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "relu#", "input has been released");
+    clamp_tensor_count(stale);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "clamp_tensor_count");
+    clamp_keep(stale);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "clamp_keep: the tensor");
+    clamp_scope_begin(ctx, NULL);
+    clamp_scope_end(ctx, stale);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "clamp_scope_end: the result");
+}
+
+TEST(scopes_that_never_end_get_a_warning)
+{
+    for (int i = 0; i < 300; i++)
+        clamp_scope_begin(ctx, NULL);
+    CHECK(strstr(test_log(), "Is a clamp_scope_end missing?"));
+    for (int i = 0; i < 300; i++)
+        clamp_scope_end(ctx, NULL);
+}
+
+TEST(the_programs_own_failure_sticks_as_text)
+{
+    clamp_fail(ctx, "100%s of the data is missing");
+    clamp_fail(ctx, "a later one");
+    CHECK_ERROR(CLAMP_ERROR_PROGRAM, "100%s of the data is missing");
+}

@@ -77,3 +77,24 @@ TEST(mistakes_are_named)
     clamp_linear_new(model, "late", 1, 1, NULL);
     CHECK_ERROR(CLAMP_ERROR_ORDER, "late comes too late");
 }
+
+TEST(an_evaluation_sets_and_restores_every_switch)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_layer *fc = clamp_linear_new(model, "fc", 2, 64, NULL);
+    clamp_layer *dropout = clamp_dropout_new(model, "dropout", 0.5);
+    clamp_tensor *x = VECTOR(CLAMP_F32, 1, 2);
+    clamp_model_set_precision(model, CLAMP_BF16, CLAMP_O1);
+
+    clamp_eval_begin(model);
+    clamp_tensor *y = clamp_apply(fc, x);
+    CHECK(same_bits(y, clamp_apply(dropout, y)));
+    y = clamp_eval_end(model, y);
+    CHECK(clamp_tensor_dtype(y) == CLAMP_BF16 && !clamp_requires_grad(y));
+
+    y = clamp_apply(fc, x);
+    CHECK(clamp_tensor_dtype(y) == CLAMP_F32 && clamp_requires_grad(y));
+    CHECK(!same_bits(y, clamp_apply(dropout, y)));
+    clamp_eval_end(model, NULL);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "no clamp_eval_begin");
+}

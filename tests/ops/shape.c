@@ -105,3 +105,25 @@ TEST(bad_views_are_named)
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "scalar");
     CHECK(!clamp_transpose(NULL, 0, 1) && !clamp_reshape(NULL, D(1)));
 }
+
+LARGE_TEST(stacking_undoes_selecting)
+{
+    clamp_tensor *x =
+        clamp_set_requires_grad(VALUES(CLAMP_F16, CLAMP_DIMS(2, 3), 1, 2, 3, 4, 5, 6), true);
+    clamp_tensor *columns[] = {clamp_select(x, 1, -1), clamp_select(x, -1, 0),
+                               clamp_select(x, 1, 2)};
+    CHECK_EQ(clamp_tensor_shape(columns[0]).count, 1);
+    CHECK_VALUES(clamp_stack(columns, 3, 0), 0, 3, 6, 1, 4, 3, 6);
+    clamp_tensor *stack = clamp_stack(columns, 3, -1);
+    CHECK_VALUES(stack, 0, 3, 1, 3, 6, 4, 6);
+    clamp_backward(clamp_sum(stack, CLAMP_ALL_AXES, false));
+    CHECK_VALUES(clamp_grad(x), 0, 1, 0, 2, 1, 0, 2);
+    CHECK_EQ(clamp_tensor_size(clamp_unsqueeze(x, -2), 1), 1);
+
+    clamp_select(x, 0, 2);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "axis 0 of [2, 3] has no index 2");
+    clamp_stack((clamp_tensor *[]){x, NULL}, 2, 0);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "NULL");
+    clamp_unsqueeze(clamp_reshape(x, CLAMP_DIMS(1, 1, 1, 1, 2, 3)), 0);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "at most 6");
+}

@@ -306,3 +306,38 @@ TEST(bad_options_are_named)
                              CLAMP_SCHEDULE_OPTS(.kind = CLAMP_SCHEDULE_COSINE));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "total_steps");
 }
+
+LARGE_TEST(a_later_group_keeps_what_it_does_not_name)
+{
+    clamp_model *model = model_of(VECTOR(CLAMP_F32, 1));
+    clamp_optim *sgd = clamp_sgd_new(model, CLAMP_SGD_OPTS(.lr = 1));
+    clamp_optim_set_group(sgd, "w", CLAMP_GROUP_OPTS(.lr_scale = 0.25));
+    clamp_optim_set_group(sgd, "*", CLAMP_GROUP_OPTS(.weight_decay = 1));
+    clamp_backward(loss_with_gradient(clamp_model_get(model, "w"), VECTOR(CLAMP_F32, 1)));
+    clamp_optim_step(sgd);
+    CHECK_VALUES(clamp_model_get(model, "w"), 0, 0.5);
+
+    clamp_optim_set_schedule(sgd, CLAMP_SCHEDULE_OPTS(.total_steps = 100));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "need the kind CLAMP_SCHEDULE_COSINE");
+    clamp_optim_set_schedule(sgd, CLAMP_SCHEDULE_OPTS(.gamma = 0.5));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "need the kind CLAMP_SCHEDULE_STEP");
+}
+
+LARGE_TEST(the_average_and_the_buffers_go_to_a_second_model)
+{
+    clamp_model *model = model_of(VECTOR(CLAMP_F32, 4)), *twin = model_of(VECTOR(CLAMP_F32, 0));
+    clamp_model_add_buffer(model, "mean", VECTOR(CLAMP_F32, 7));
+    clamp_optim *sgd = clamp_sgd_new(model, CLAMP_SGD_OPTS(.lr = 1));
+    clamp_optim_set_ema(sgd, 0.5);
+    clamp_backward(loss_with_gradient(clamp_model_get(model, "w"), VECTOR(CLAMP_F32, 2)));
+    clamp_optim_step(sgd);
+    clamp_optim_copy_ema(sgd, twin);
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "only one of the models has mean");
+    CHECK_VALUES(clamp_model_get(twin, "w"), 0, 0);
+
+    clamp_model_add_buffer(twin, "mean", VECTOR(CLAMP_F32, 0));
+    CHECK(clamp_optim_copy_ema(sgd, twin));
+    CHECK_VALUES(clamp_model_get(twin, "w"), 0, 3);
+    CHECK_VALUES(clamp_model_buffer_at(twin, 0), 0, 7);
+    CHECK(!clamp_model_buffer_at(twin, 1));
+}

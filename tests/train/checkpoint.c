@@ -481,6 +481,10 @@ TEST(calls_that_cannot_work_say_why)
                           CLAMP_CHECKPOINT_OPTS(.optim = loop.parts.optim, .position_count = 2,
                                                 .positions = (clamp_position[]){{"a"}, {"a"}}));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "its own name");
+    clamp_checkpoint_save(
+        ctx, path,
+        CLAMP_CHECKPOINT_OPTS(.optim = loop.parts.optim, .positions = (clamp_position[]){{"a"}}));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "position_count");
 
     manual_backward(&loop, 1);
     clamp_checkpoint_save(ctx, path, CLAMP_CHECKPOINT_OPTS(.optim = loop.parts.optim));

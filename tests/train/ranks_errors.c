@@ -44,7 +44,7 @@ static void go_wrong(struct member *member)
     plan.has_side_effects = makes(member, OTHER_MODEL);
     plan.opts.precision = makes(member, OTHER_PRECISION) ? CLAMP_BF16 : CLAMP_F16;
     if (makes(member, EARLY_ERROR))
-        clamp_ranks_fail(member->ranks, "the data is missing");
+        clamp_fail(member->ctx, "the data is missing");
     member_build(member);
     member_start(member);
     member_train(member, ".");
@@ -74,7 +74,7 @@ TEST(every_rank_hears_of_a_mistake)
         clamp_status status;
         const char *where, *what;
     } expected[MISTAKES] = {
-        [EARLY_ERROR] = {CLAMP_ERROR_ARGUMENT, "rank 1: ", "the data is missing"},
+        [EARLY_ERROR] = {CLAMP_ERROR_PROGRAM, "rank 1: ", "the data is missing"},
         [OTHER_MODEL] = {CLAMP_ERROR_ARGUMENT, "ranks 0 and 1", "different models: 6 tensors"},
         [OTHER_PRECISION] = {CLAMP_ERROR_ARGUMENT, "ranks 0 and 1", "different settings"},
         [OTHER_RATE] = {CLAMP_ERROR_ARGUMENT, "ranks 0 and 1", "different settings"},

@@ -190,3 +190,21 @@ TEST(mistakes_in_the_callback_are_named_and_training_can_go_on)
     CHECK(stats->steps == 1 && stats->applied == 1);
     clamp_trainer_free(&trainer);
 }
+
+static void count_step(void *count, const clamp_step_record *record)
+{
+    CHECK_EQ(record->step, ++*(int *)count);
+}
+
+TEST(a_flush_delivers_the_last_records)
+{
+    int count = 0;
+    struct network net = network_new(ctx);
+    clamp_trainer *trainer = clamp_trainer_new(
+        clamp_sgd_new(net.model, NULL),
+        CLAMP_TRAINER_OPTS(.on_overflow = CLAMP_SKIP, .on_step = count_step, .user = &count));
+    for (int step = 0; step < 10; step++)
+        clamp_trainer_step(trainer, network_loss, &net);
+    clamp_trainer_flush(trainer);
+    CHECK_EQ(count, 10);
+}

@@ -186,7 +186,7 @@ int job_finish(struct job *job, json_t *result)
     network_free(&job->network);
     dataset_free(&job->train);
     dataset_free(&job->test);
-    world_share_failure(job->ranks);
+    world_share_failure(job->ctx, job->ranks);
     return finish(&job->ctx, result, job->flags->json);
 }
 

@@ -70,10 +70,10 @@ clamp_context *world_open(const char *device, uint64_t seed, bool verbose, clamp
     return started ? mpi_launcher.open(&opts, ranks) : clamp_open(&opts);
 }
 
-void world_share_failure(clamp_ranks *ranks)
+void world_share_failure(clamp_context *ctx, clamp_ranks *ranks)
 {
-    if (*first_failure())
-        clamp_ranks_fail(ranks, first_failure());
+    if (ranks && *first_failure())
+        clamp_fail(ctx, first_failure());
     clamp_ranks_sum(ranks, NULL, 0);
 }
 

@@ -26,7 +26,7 @@ bool world_is_first(void);
 clamp_context *world_open(const char *device, uint64_t seed, bool verbose, clamp_ranks **ranks);
 
 /* Passes on this rank's failure, or hears of another's. */
-void world_share_failure(clamp_ranks *ranks);
+void world_share_failure(clamp_context *ctx, clamp_ranks *ranks);
 
 /* Fails on at least one rank unless the numbers are the same on all. `what` names them. */
 bool world_check_same(clamp_ranks *ranks, const uint64_t *numbers, size_t count, const char *what);

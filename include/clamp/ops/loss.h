@@ -51,7 +51,8 @@ CLAMP_API clamp_tensor *clamp_nll_loss(clamp_tensor *log_probabilities, clamp_te
 
 typedef struct clamp_loss_opts {
     size_t size;
-    int64_t reduction; /* a clamp_reduction */
+    clamp_reduction reduction;
+    int reserved;
 } clamp_loss_opts;
 
 #define CLAMP_LOSS_DEFAULTS .size = sizeof(clamp_loss_opts)
@@ -76,8 +77,9 @@ CLAMP_API clamp_tensor *clamp_binary_cross_entropy(clamp_tensor *input, clamp_te
 
 typedef struct clamp_huber_loss_opts {
     size_t size;
-    int64_t reduction; /* a clamp_reduction */
-    double delta;      /* the error at which the loss turns from quadratic to linear */
+    clamp_reduction reduction;
+    int reserved;
+    double delta; /* the error at which the loss turns from quadratic to linear */
 } clamp_huber_loss_opts;
 
 #define CLAMP_HUBER_LOSS_DEFAULTS .size = sizeof(clamp_huber_loss_opts), .delta = 1

@@ -1,0 +1,70 @@
+/* The moving average of the weights. The step itself updates it. */
+#include "optim/optim.h"
+
+bool clamp_optim_set_ema(clamp_optim *optim, double decay)
+{
+    if (!optim || !clamp_ok(optim->ctx))
+        return false;
+    if (!(decay >= 0 && decay <= 1))
+        return fail(optim->ctx, CLAMP_ERROR_ARGUMENT,
+                    "the average's decay must be from 0 to 1, but is %g", decay);
+    optim->rule.ema_weight = (float)(1 - decay);
+    for (size_t i = 0; i < optim->model->slab_count; i++) {
+        const struct slab *slab = &optim->model->slabs[i];
+        if (optim->slabs[i].ema)
+            continue;
+        optim->slabs[i].ema =
+            device_struct_new(optim->ctx, (size_t)slab->count * sizeof(float), NULL);
+        if (optim->slabs[i].ema)
+            tensor_copy(optim->slabs[i].ema, slab->weights);
+    }
+    return clamp_ok(optim->ctx);
+}
+
+clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
+{
+    if (!optim)
+        return NULL;
+    const struct entry *entry = name ? model_find(optim->model, name) : NULL;
+    if (!entry || entry->kind == ENTRY_BUFFER)
+        fail(optim->ctx, CLAMP_ERROR_ARGUMENT, "clamp_optim_ema: there is no parameter \"%.200s\"",
+             name ? name : "");
+    else if (!optim->slabs[entry->slab].ema)
+        fail(optim->ctx, CLAMP_ERROR_ORDER, "clamp_optim_ema: call clamp_optim_set_ema first");
+    else
+        return entry_view(entry, optim->slabs[entry->slab].ema);
+    return tensor_placeholder(optim->ctx);
+}
+
+static bool check_twin(const clamp_model *model, const clamp_model *twin)
+{
+    const struct entry *entry;
+    for (size_t i = 0; (entry = model_entry_at(model, i)); i++) {
+        const struct entry *other = model_find(twin, entry_name(entry));
+        if (!other || !shape_equal(other->tensor->shape, entry->tensor->shape))
+            return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
+                        "clamp_optim_copy_ema: only one of the models has %s of the shape %s",
+                        entry_name(entry), SHAPE_TEXT(entry->tensor->shape));
+    }
+    return true;
+}
+
+bool clamp_optim_copy_ema(clamp_optim *optim, clamp_model *target)
+{
+    clamp_context *ctx = optim ? optim->ctx : model_context(target);
+    if (!optim || !target || target->ctx != ctx)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "clamp_optim_copy_ema needs an optimizer and a model of one context");
+    if (!check_twin(optim->model, target) || !check_twin(target, optim->model))
+        return false;
+    struct scope_mark mark = scope_mark(ctx);
+    const struct entry *entry;
+    for (size_t i = 0; (entry = model_entry_at(optim->model, i)); i++) {
+        const char *name = entry_name(entry);
+        clamp_tensor_assign(clamp_model_get(target, name), entry->kind == ENTRY_BUFFER
+                                                               ? entry->tensor
+                                                               : clamp_optim_ema(optim, name));
+    }
+    scope_unwind(ctx, mark);
+    return clamp_ok(ctx);
+}
