@@ -23,7 +23,8 @@ typedef struct clamp_gradcheck_opts {
  * changes no tensor, gradient, running statistic or random number.
  *
  * A wrong gradient is CLAMP_ERROR_NUMERIC, which names the input, the element and both numbers. So
- * is a function whose rounding drowns the differences: nothing passes for want of evidence. */
+ * is a function that ignores an input, or whose rounding drowns the differences: nothing passes for
+ * want of evidence. */
 CLAMP_API bool clamp_gradcheck(clamp_tensor_fn *function, void *user, clamp_tensor *const *inputs,
                                int input_count, const clamp_gradcheck_opts *opts);
 

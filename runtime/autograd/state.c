@@ -38,6 +38,20 @@ void sites_restart(struct autograd *state)
         memset(state->site_uses, 0, state->site_capacity * sizeof *state->site_uses);
 }
 
+struct site_counts sites_pause(clamp_context *ctx, const struct autograd *state)
+{
+    size_t bytes = state->site_capacity * sizeof *state->site_uses;
+    return (struct site_counts){host_copy(ctx, state->site_uses, bytes), bytes};
+}
+
+void sites_resume(struct autograd *state, struct site_counts counts)
+{
+    sites_restart(state);
+    if (counts.uses && counts.bytes > 0)
+        memcpy(state->site_uses, counts.uses, counts.bytes);
+    free(counts.uses);
+}
+
 bool precision_check(clamp_context *ctx, const char *function, clamp_dtype precision,
                      clamp_level level)
 {
@@ -62,7 +76,7 @@ static void begin_region(clamp_context *ctx, struct region region)
              "autocast regions nest %d deep. Is a clamp_autocast_end missing?", MAX_AUTOCAST_DEPTH);
         return;
     }
-    if (state->modes.depth == 0)
+    if (state->modes.depth == 0 && !state->modes.in_user_op)
         sites_restart(state);
     state->modes.regions[++state->modes.depth] = region;
 }

@@ -20,6 +20,7 @@ struct modes {
     int depth;
     int no_grad_depth;
     bool recomputing; /* a forward pass is being repeated for backward */
+    bool in_user_op;  /* all that runs now is part of one op */
 };
 
 struct rule_change {
@@ -65,6 +66,15 @@ struct autograd *autograd_state(clamp_context *ctx);
 /* The name id of the next use of `op` on the current path. */
 int site_next(clamp_context *ctx, struct autograd *state, const struct op *op);
 void sites_restart(struct autograd *state);
+
+/* For passes of our own: a manual loop may be halfway through its forward pass, and so through its
+ * count of sites. `uses` is NULL on failure, and sites_resume frees it. */
+struct site_counts {
+    int *uses;
+    size_t bytes;
+};
+struct site_counts sites_pause(clamp_context *ctx, const struct autograd *state);
+void sites_resume(struct autograd *state, struct site_counts counts);
 
 /* Fails unless these make sense together. */
 bool precision_check(clamp_context *ctx, const char *function, clamp_dtype precision,

@@ -87,20 +87,15 @@ static void warn_of_idle_rules(const struct audit *audit, const struct autograd 
     }
 }
 
-/* A manual loop may be halfway through its forward pass, and so through its count of sites. */
 static void examine_between_sites(struct audit *audit, const struct subject *subject,
                                   const clamp_audit_opts *opts)
 {
     struct autograd *state = autograd_state(audit->ctx);
-    size_t size = state->site_capacity * sizeof *state->site_uses;
-    int *uses = host_copy(audit->ctx, state->site_uses, size);
-    if (!uses)
+    struct site_counts counts = sites_pause(audit->ctx, state);
+    if (!counts.uses)
         return;
     examine(audit, subject, opts);
-    sites_restart(state);
-    if (size > 0)
-        memcpy(state->site_uses, uses, size);
-    free(uses);
+    sites_resume(state, counts);
 }
 
 const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, void *user,

@@ -24,11 +24,13 @@ struct check {
     int64_t result_count;
     float *weights, *centre, *moved; /* the weighting, the result, and the result after a move */
     double typical_result;
+    double unseen; /* the change that rounding may hide in a result that does not move */
 };
 
 /* The slope lies in [low, high], give or take `doubt`. */
 struct estimate {
     double best, low, high, doubt;
+    bool responds; /* whether the result moved at all */
 };
 
 static double root_mean_square(const float *values, int64_t count)
@@ -37,6 +39,14 @@ static double root_mean_square(const float *values, int64_t count)
     for (int64_t i = 0; i < count; i++)
         sum += isfinite(values[i]) ? (double)values[i] * values[i] : 0;
     return sqrt(sum / (double)max64(count, 1));
+}
+
+static double largest_size(const float *values, int64_t count)
+{
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmax(largest, fabsf(values[i]));
+    return largest;
 }
 
 /* To be freed by the caller. NULL on failure. */
@@ -80,6 +90,8 @@ static bool run_backward(struct check *check)
     if (!check->weights || !check->centre || !check->moved)
         return false;
     check->typical_result = root_mean_square(check->centre, check->result_count);
+    check->unseen =
+        FLT_EPSILON * check->typical_result * root_mean_square(check->weights, check->result_count);
     return clamp_backward_with(result, CLAMP_BACKWARD_OPTS(.grad = weights));
 }
 
@@ -107,7 +119,7 @@ static double change_with(struct check *check, clamp_tensor *element, float valu
 /* From both sides together, and from each alone: beside a kink only one of those is right. `half`
  * is a power of two, so that the points are evenly spaced in fp32. */
 static struct estimate differentiate(struct check *check, clamp_tensor *element, float x,
-                                     double half, bool *responds)
+                                     double half)
 {
     double f[POINTS] = {0}, rounding = 0;
     for (int i = 0; i < POINTS; i++)
@@ -119,8 +131,9 @@ static struct estimate differentiate(struct check *check, clamp_tensor *element,
     double right = (4 * f[3] - f[4]) / (2 * half), left = (f[0] - 4 * f[1]) / (2 * half);
     struct estimate estimate = {central, fmin(central, fmin(left, right)),
                                 fmax(central, fmax(left, right))};
+    estimate.responds = rounding != 0;
+    rounding = fmax(rounding, check->unseen);
     estimate.doubt = estimate.high - estimate.low + 4 * rounding / half;
-    *responds = rounding != 0;
     return estimate;
 }
 
@@ -129,12 +142,11 @@ static struct estimate estimate_slope(struct check *check, clamp_tensor *element
                                       double typical, double wanted_doubt)
 {
     double half = exp2(floor(log2(check->opts.step * fmax(fabsf(x), typical / 10))));
-    bool responds;
-    struct estimate best = differentiate(check, element, x, half, &responds);
+    struct estimate best = differentiate(check, element, x, half);
     for (int i = 0; i < MAX_SHRINKS && !(isfinite(best.best) && best.doubt <= wanted_doubt); i++) {
         half /= 8;
-        struct estimate finer = differentiate(check, element, x, half, &responds);
-        if (isfinite(best.best) && !(responds && finer.doubt < best.doubt))
+        struct estimate finer = differentiate(check, element, x, half);
+        if (isfinite(best.best) && !(finer.responds && finer.doubt < best.doubt))
             break;
         best = finer;
     }
@@ -147,6 +159,7 @@ static void check_elements(struct check *check, int input, const float *values, 
     int64_t count = tensor_count(check->inputs[input]);
     int64_t samples = min64(count, check->opts.max_elements), doubtful = 0;
     double typical = root_mean_square(values, count), typical_grad = root_mean_square(grads, count);
+    double largest_grad = largest_size(grads, count);
     clamp_tensor *flat = tensor_reshape(check->inputs[input], SHAPE(count));
     for (int64_t sample = 0; sample < samples && clamp_ok(ctx); sample++) {
         /* One from each stretch, at no fixed stride, which might miss a whole column. */
@@ -163,8 +176,14 @@ static void check_elements(struct check *check, int input, const float *values, 
                  "clamp_gradcheck: for element %lld of input %d, which is %g, backward gives %g "
                  "but finite differences give %g",
                  (long long)i, input, values[i], grads[i], slope.best);
-        doubtful += !isfinite(slope.best) || slope.doubt > size / 10;
+        doubtful +=
+            !isfinite(slope.best) || slope.doubt > (slope.responds ? size : largest_grad) / 10;
     }
+    if (samples > 0 && clamp_ok(ctx) && check->inputs[input]->node->state == GRAD_NONE)
+        fail(ctx, CLAMP_ERROR_NUMERIC,
+             "clamp_gradcheck: the result does not depend on input %d. The function must use the "
+             "copies that it is given",
+             input);
     if (2 * doubtful > samples)
         fail(ctx, CLAMP_ERROR_NUMERIC,
              "clamp_gradcheck: finite differences say too little about input %d, at %lld of %lld "
@@ -212,7 +231,12 @@ static void run_check(struct check *check)
     struct autograd *state = autograd_state(check->ctx);
     const struct modes modes = state->modes;
     const struct experiment experiment = state->experiment;
+    const struct observer observer = state->observer;
     const void *trained = state->trained;
+    struct site_counts sites = sites_pause(check->ctx, state);
+    if (!sites.uses)
+        return;
+    state->observer = (struct observer){0}; /* a step may leave the function's domain */
     state->experiment = (struct experiment){.running = true, .in_fp32 = true};
     state->trained = check;
     state->modes.no_grad_depth = 0;
@@ -224,8 +248,9 @@ static void run_check(struct check *check)
     state->modes = modes;
     state->experiment = experiment;
     state->trained = trained;
+    state->observer = observer;
     check->ctx->random = check->random;
-    sites_restart(state);
+    sites_resume(state, sites);
 }
 
 bool clamp_gradcheck(clamp_tensor_fn *function, void *user, clamp_tensor *const *inputs,

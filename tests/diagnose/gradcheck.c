@@ -80,6 +80,26 @@ TEST(kinks_zeros_masks_and_the_edge_of_a_domain_raise_no_alarm)
     CHECK(passes((struct twist){softmax}, VECTOR(CLAMP_F32, -INFINITY, 1, 2), NULL));
 }
 
+TEST(a_step_out_of_the_domain_is_no_anomaly)
+{
+    clamp_anomaly_begin(ctx, CLAMP_ANOMALY_OPTS(.stop = 1));
+    CHECK(passes((struct twist){clamp_log}, VECTOR(CLAMP_F32, 1e-4, 1, 2), NULL));
+    clamp_log(VECTOR(CLAMP_F32, -1));
+    CHECK_ERROR(CLAMP_ERROR_NUMERIC, "log#");
+    clamp_anomaly_end(ctx);
+}
+
+/* The largest result is too near 1 to move, though the others do. */
+TEST(a_saturated_softmax_raises_no_alarm)
+{
+    for (int i = 0; i < 200; i++) {
+        clamp_seed(ctx, (uint64_t)i);
+        passes((struct twist){softmax}, VECTOR(CLAMP_F32, 4, 18), NULL);
+        CHECKF(!strstr(clamp_error_message(ctx), "backward gives"), "%s", clamp_error_message(ctx));
+        clamp_clear_error(ctx);
+    }
+}
+
 TEST(the_wrong_element_is_named)
 {
     passes((struct twist){clamp_exp, VECTOR(CLAMP_F32, 1, 1, 2, 1)}, VECTOR(CLAMP_F32, 1, 2, 0, 1),
@@ -140,4 +160,40 @@ TEST(it_leaves_no_trace)
                                  clamp_model_get(net.model, "norm.running_mean")};
     for (size_t i = 0; i < COUNT_OF(untouched); i++)
         CHECK_VALUES(clamp_norm(untouched[i], 1, CLAMP_ALL_AXES, false), 0, 0);
+}
+
+static clamp_tensor *first_only(clamp_tensor *const *in, void *user)
+{
+    (void)user;
+    return clamp_tanh(in[0]);
+}
+
+/* As when a layer's weight is given, and the function uses the layer. */
+TEST(an_input_that_the_function_ignores_does_not_pass)
+{
+    clamp_tensor *inputs[] = {clamp_set_requires_grad(VECTOR(CLAMP_F32, 1), true),
+                              clamp_set_requires_grad(VECTOR(CLAMP_F32, 2), true)};
+    CHECK(!clamp_gradcheck(first_only, NULL, inputs, 2, NULL));
+    CHECK_ERROR(CLAMP_ERROR_NUMERIC, "does not depend on input 1");
+}
+
+TEST(a_forward_pass_keeps_its_count_of_sites)
+{
+    clamp_tensor *x = VECTOR(CLAMP_F16, 1);
+    clamp_scope_begin(ctx, "around");
+    clamp_policy_set_site(ctx, "around/add#1", CLAMP_RULE_FLOAT);
+    CHECK_EQ(clamp_tensor_dtype(clamp_add(x, x)), CLAMP_F16);
+    CHECK(passes((struct twist){clamp_tanh}, x, NULL));
+    CHECK_EQ(clamp_tensor_dtype(clamp_add(x, x)), CLAMP_F32);
+    clamp_policy_set_site(ctx, "around/add#1", CLAMP_RULE_DEFAULT);
+    clamp_scope_end(ctx, NULL);
+}
+
+TEST(differences_that_round_away_neither_blame_nor_pass)
+{
+    clamp_tensor *x = VECTOR(CLAMP_F32, 1, 2, 3);
+    CHECK(!passes((struct twist){clamp_abs, .shift = 1e8}, x, NULL));
+    CHECK_ERROR(CLAMP_ERROR_NUMERIC, "say too little");
+    CHECK(!passes((struct twist){clamp_abs, VECTOR(CLAMP_F32, 0), 1e8}, x, NULL));
+    CHECK_ERROR(CLAMP_ERROR_NUMERIC, "say too little");
 }
