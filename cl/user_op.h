@@ -2,6 +2,13 @@
  * are public (docs/user-ops.md), and must keep their meaning. */
 #include "element.h"
 
+/* The build options' names and the guard's are the user's to use. */
+#undef CL_ELEMENT_H
+#undef DEVICE_WIDTH
+#undef FOR_CPU
+#undef LANES
+#undef SPAN
+
 #define CLAMP_PASS(t) t##_buffer, t##_view
 #define CLAMP_DTYPE(t) (t##_view.y)
 #define CLAMP_PRESENT(t) (t##_view.y != CLAMP_ABSENT)

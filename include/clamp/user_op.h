@@ -88,7 +88,7 @@ typedef struct clamp_op_call {
 
 /* It runs in a scope of its own. It may make tensors, launch the op's kernels and use other ops,
  * which then give fp32 and are neither recorded nor probed. A batch may be run several times, so it
- * must do the same each time and change nothing else. */
+ * must do the same each time and change nothing else. It cannot call backward. */
 typedef void clamp_op_fn(clamp_op_call *call);
 
 enum {

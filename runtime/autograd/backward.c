@@ -222,6 +222,8 @@ static bool run_backward(clamp_tensor *output, const clamp_backward_opts *given,
     if (!tensor_check(ctx, output, "backward: the loss") ||
         !options_read(ctx, "clamp_backward_with", &opts, given) || !check_root(output, opts.grad))
         return false;
+    if (state->modes.in_user_op)
+        return fail(ctx, CLAMP_ERROR_ORDER, "backward cannot be called from an op's callback");
 
     struct schedule schedule = plan(ctx, output->node, 0);
     struct scope_mark mark = scope_mark(ctx);

@@ -60,6 +60,7 @@ static void run_callback(clamp_op_fn *callback, struct user_call *running)
     const struct observer observer = state->observer;
     state->observer = (struct observer){0};
     state->modes.no_grad_depth++;
+    state->modes.in_user_op = true;
     state->modes.regions[state->modes.depth] = (struct region){true, CLAMP_F32, CLAMP_O0};
     ctx->scopes.path = running->call->site;
     fill_in(&running->shown, running->call);

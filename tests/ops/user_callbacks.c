@@ -6,6 +6,7 @@
 /* Its own names are those of our kernels' helpers, which it must not see. */
 static const char source[] =
     "typedef float vec;\n"
+    "enum { LANES, SPAN, FOR_CPU, DEVICE_WIDTH, CL_ELEMENT_H };\n"
     "vec load(CLAMP_TENSOR(t), int i) { return CLAMP_PRESENT(t) ? CLAMP_LOAD(t, i) : 1; }\n"
     "kernel void running(CLAMP_TENSOR(y), CLAMP_TENSOR(x), CLAMP_TENSOR(keep), int n, float gain,\n"
     "                    int backward) {\n"
@@ -220,6 +221,45 @@ TEST(a_callback_that_fails_or_gives_too_little_is_named)
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "set no gradient for x");
     clamp_backward(play(composed_forward, misshapen, x));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "gave fp32 [3] as the gradient of x");
+}
+
+static void calling_backward(clamp_op_call *call)
+{
+    clamp_backward(script.scratch);
+    call->output = call->grads[0] = call->inputs[0];
+}
+
+TEST(a_callback_may_not_call_backward)
+{
+    clamp_tensor *x = clamp_set_requires_grad(VECTOR(CLAMP_F16, 1000), true);
+    script.scratch = clamp_mul_scalar(x, 2);
+    play(calling_backward, NULL, x);
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "scripted#", "callback");
+    script.scratch = clamp_mul_scalar(x, 1);
+    clamp_backward(play(composed_forward, calling_backward, script.scratch));
+    CHECK_ERROR(CLAMP_ERROR_ORDER, "scripted#", "callback");
+}
+
+static void careless(clamp_op_call *call)
+{
+    clamp_scope_begin(ctx, "left_open");
+    clamp_autocast_begin_off(ctx);
+    clamp_no_grad_begin(ctx);
+    call->output = clamp_neg(call->inputs[0]);
+    clamp_release(&call->inputs[0]);
+}
+
+TEST(what_a_callback_leaves_open_or_releases_stays_inside_it)
+{
+    clamp_tensor *x = clamp_set_requires_grad(VECTOR(CLAMP_F16, 3), true);
+    clamp_scope_begin(ctx, "around");
+    clamp_policy_set_site(ctx, "around/add#1", CLAMP_RULE_FLOAT);
+    CHECK_EQ(clamp_tensor_dtype(clamp_add(x, x)), CLAMP_F16);
+    CHECK_VALUES(play(careless, NULL, x), 0, -3);
+    clamp_tensor *second = clamp_add(x, x);
+    CHECK(clamp_tensor_dtype(second) == CLAMP_F32 && clamp_requires_grad(second));
+    clamp_policy_set_site(ctx, "around/add#1", CLAMP_RULE_DEFAULT);
+    clamp_scope_end(ctx, NULL);
 }
 
 static void launching_wrongly(clamp_op_call *call)
