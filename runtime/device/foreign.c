@@ -30,6 +30,8 @@ static const char *describe(struct buffer *buffer)
     buffer->hidden_from_host =
         flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY);
 
+    if (status != CL_INVALID_MEM_OBJECT)
+        device_check(buffer->ctx, status, "describe a buffer");
     if (status != CL_SUCCESS || type != CL_MEM_OBJECT_BUFFER)
         return "is not an OpenCL buffer";
     if (context != buffer->ctx->device->context)

@@ -67,6 +67,16 @@ static bool create_queue(clamp_context *ctx, const char *wanted, bool profiling)
     return device_check(ctx, status, "create a queue");
 }
 
+static bool ask_queue(clamp_context *ctx, cl_command_queue queue, cl_command_queue_info what,
+                      size_t size, void *value)
+{
+    cl_int status =
+        queue ? clGetCommandQueueInfo(queue, what, size, value, NULL) : CL_INVALID_COMMAND_QUEUE;
+    if (status == CL_INVALID_COMMAND_QUEUE)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_open_queue: that is not a command queue");
+    return device_check(ctx, status, "describe the queue");
+}
+
 static bool adopt_queue(clamp_context *ctx, const char *wanted, cl_command_queue queue,
                         bool *profiling)
 {
@@ -76,11 +86,10 @@ static bool adopt_queue(clamp_context *ctx, const char *wanted, cl_command_queue
     if (wanted)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clamp_open_queue: the queue decides the device, so `device` must be NULL");
-    if (!queue ||
-        clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL) ||
-        clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device->id, NULL) ||
-        clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL))
-        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_open_queue: that is not a command queue");
+    if (!ask_queue(ctx, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context) ||
+        !ask_queue(ctx, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device->id) ||
+        !ask_queue(ctx, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties))
+        return false;
     if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clamp_open_queue: the queue must be in order. Create it without "

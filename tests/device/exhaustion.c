@@ -169,6 +169,54 @@ static double heal_save_and_load(clamp_context *other)
     return as_told ? stats->loss + digest(model) : NAN;
 }
 
+static void halve(clamp_op_call *call)
+{
+    clamp_tensor *x = call->output_grad ? call->output_grad : call->inputs[0];
+    clamp_tensor *y = clamp_empty(call->ctx, CLAMP_F32, clamp_tensor_shape(x));
+    CLAMP_OP_LAUNCH(call, "halve", clamp_tensor_count(x), 0, clamp_arg_tensor(y),
+                    clamp_arg_tensor(x));
+    call->output = call->saved[0] = call->grads[0] = y;
+}
+
+static clamp_tensor *through_both(clamp_tensor *const *inputs, void *user)
+{
+    clamp_op **ops = user;
+    clamp_tensor *square = clamp_op_apply(ops[0], CLAMP_OP_ARGS(.inputs = {inputs[0]}));
+    return clamp_op_apply(ops[1], CLAMP_OP_ARGS(.inputs = {square}));
+}
+
+/* Both kinds of users' ops are checked, and give the gradient for a step on wrapped memory. */
+static double extend_and_adopt(clamp_context *other)
+{
+    static const char source[] = "kernel void halve(CLAMP_TENSOR(y), CLAMP_TENSOR(x)) {\n"
+                                 "    int i = get_global_id(0);\n"
+                                 "    CLAMP_STORE(y, i, CLAMP_LOAD(x, i) / 2);\n"
+                                 "}\n";
+    clamp_op *ops[2];
+    ops[0] = clamp_elementwise_op_new(
+        other, "square", CLAMP_ELEMENTWISE_OPTS(.forward = "a * a", .derivatives = {"2 * a"}));
+    ops[1] = clamp_op_new(
+        other, "halve",
+        CLAMP_OP_OPTS(.source = source, .inputs = {{"x"}}, .forward = halve, .backward = halve));
+
+    cl_mem arena = clamp_tensor_buffer(clamp_full(other, CLAMP_F32, CLAMP_DIMS(2), 3), NULL);
+    clamp_tensor *weights = clamp_from_buffer(other, CLAMP_F32, CLAMP_DIMS(1, 1), arena, 0);
+    clamp_tensor *grads = clamp_from_buffer(other, CLAMP_F32, CLAMP_DIMS(1, 1), arena, 1);
+    clamp_tensor *copy = clamp_empty(other, CLAMP_F16, CLAMP_DIMS(1, 1));
+    clamp_model *model = clamp_model_new(other);
+    clamp_tensor *w = clamp_model_adopt_parameter(model, "w", weights, grads, copy);
+    clamp_optim *sgd = clamp_sgd_new(model, CLAMP_SGD_OPTS(.lr = 0.5, .momentum = 0.5));
+    clamp_gradcheck(through_both, ops, &w, 1, NULL);
+    clamp_backward(through_both(&w, ops));
+    clamp_optim_grads_ready(sgd, NULL);
+    clamp_optim_step(sgd);
+    clamp_matmul_into(weights, weights, grads, NULL);
+    clamp_tensor *verdict = clamp_check_grads(NULL, &copy, 1, INFINITY);
+    double norm =
+        clamp_tensor_item(clamp_slice(verdict, 0, CLAMP_VERDICT_NORM, CLAMP_VERDICT_NORM + 1, 1));
+    return norm == 4.5 ? norm : NAN;
+}
+
 static double fill(clamp_context *other)
 {
     return clamp_tensor_item(clamp_full(other, CLAMP_F32, CLAMP_SCALAR, 3));
@@ -295,6 +343,12 @@ TEST(faults_while_healing_saving_and_loading)
     check_sweep((struct sweep){heal_save_and_load, .of_heap = true}, 1000);
     check_sweep((struct sweep){heal_save_and_load, .faults = {.status = CL_OUT_OF_RESOURCES}}, 500);
     checkpoint = NULL;
+}
+
+TEST(faults_in_users_ops_and_adopted_memory)
+{
+    check_sweep((struct sweep){extend_and_adopt, .of_heap = true}, 200);
+    check_sweep((struct sweep){extend_and_adopt, .faults = {.status = CL_OUT_OF_RESOURCES}}, 200);
 }
 
 TEST(faults_while_loading_cached_programs)
