@@ -26,7 +26,8 @@ CLAMP_API clamp_tensor *clamp_model_add_parameter(clamp_model *model, const char
 
 /* A parameter that stays in the program's own memory (clamp/opencl.h), for an optimizer to update
  * in place. `weights` and `grads` are contiguous, of one shape and of any float types. `copy` is
- * NULL, or a 16-bit tensor that is kept equal to fp32 weights from now on.
+ * NULL, or a 16-bit tensor that is kept equal to fp32 weights from now on (see
+ * clamp_tensor_mark_written).
  *
  * A model adopts all of its parameters or none, and then has no trainer. Those that follow each
  * other in all three buffers share their launches. See clamp_optim_grads_ready. */

@@ -176,7 +176,7 @@ bool scaler_update(clamp_scaler *scaler, int64_t number)
                 arg_whole(scaler->state), ARG_STRUCT(scaler->rules)))
         return false;
     scaler->stepped = false;
-    scaler->scale->storage->version++;
+    tensor_count_write(scaler->scale);
     if (scaler->id != UNSCALED)
         scaler->id = new_scale_id(scaler->ctx);
     reports_start(scaler, number);

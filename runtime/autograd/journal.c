@@ -13,7 +13,7 @@ bool op_may_update(const struct op_call *call, clamp_tensor *tensor)
     if (journal && RESERVE(call->ctx, journal->items, journal->capacity, journal->count + 1))
         journal->items[journal->count++] = (struct saved_state){
             object_ref(tensor_alias(tensor)), object_ref(tensor_clone(tensor, tensor->dtype))};
-    tensor->storage->version++;
+    tensor_count_write(tensor);
     return true;
 }
 

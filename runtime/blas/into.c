@@ -44,7 +44,7 @@ static bool check_product(clamp_context *ctx, const struct gemm *gemm)
 bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_tensor *b,
                        const clamp_matmul_opts *given)
 {
-    clamp_context *ctx = clamp_tensor_context(out ? out : a);
+    clamp_context *ctx = clamp_tensor_context(out ? out : a ? a : b);
     clamp_matmul_opts opts = {CLAMP_MATMUL_DEFAULTS};
     options_read(ctx, "clamp_matmul_into", &opts, given);
     struct gemm gemm = {out, a, b, opts.bias, opts.alpha, opts.accumulate != 0};
@@ -52,11 +52,13 @@ bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_ten
         return false;
 
     struct scope_mark mark = scope_mark(ctx);
-    gemm.a = tensor_apart_from(a, out);
-    gemm.b = tensor_apart_from(b, out);
-    gemm.bias = tensor_apart_from(opts.bias, out);
+    if (out->dtype != CLAMP_F32 && out->storage->mirror)
+        gemm.out = tensor_mirror(out); /* a master is never made from rounded values */
+    gemm.a = tensor_apart_from(a, gemm.out);
+    gemm.b = tensor_apart_from(b, gemm.out);
+    gemm.bias = tensor_apart_from(opts.bias, gemm.out);
     gemm_run(gemm);
-    tensor_note_write(out, out);
+    tensor_note_write(gemm.out, gemm.out);
     scope_unwind(ctx, mark);
     return clamp_ok(ctx);
 }

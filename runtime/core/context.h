@@ -36,6 +36,7 @@ struct clamp_context {
     struct handle *newest_handle;
     void *expired[MAX_EXPIRED]; /* a ring: see context_free_later */
     size_t expired_count;
+    struct storage *exposed; /* a list: see tensor_expose */
     clamp_counters counters;
     max_align_t placeholder[8]; /* room for the tensor that failed calls return */
 

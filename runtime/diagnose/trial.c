@@ -77,6 +77,7 @@ static void collect(struct trial *trial, size_t index, struct node *leaf, const 
     else
         object_unref(leaf->grad);
     leaf->grad = before->grad;
+    leaf->grad_dtype = before->grad_dtype;
     leaf->grad_factor = before->grad_factor;
     leaf->grad_limit = before->grad_limit;
     leaf->state = before->state;
@@ -109,6 +110,7 @@ struct trial trial_run(const struct subject *subject, struct trial_plan plan)
         struct node *leaf = model_leaf(subject->model, i);
         leaves[i] = *leaf;
         leaf->grad = leaf->grad_factor = NULL;
+        leaf->grad_dtype = CLAMP_F32; /* whatever an adopted parameter's own is */
         leaf->state = GRAD_NONE;
     }
 

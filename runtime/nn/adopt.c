@@ -65,7 +65,10 @@ static bool check_pieces(const clamp_model *model, const char *name, struct piec
 
 static clamp_tensor *own_view(const clamp_tensor *tensor)
 {
-    return tensor ? tensor_within(tensor, 0, tensor->shape) : NULL;
+    clamp_tensor *view = tensor ? tensor_within(tensor, 0, tensor->shape) : NULL;
+    tensor_expose(tensor);
+    tensor_expose(view);
+    return view;
 }
 
 clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const char *name,
@@ -80,7 +83,7 @@ clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const char *name,
     struct scope_mark mark = scope_mark(ctx);
     clamp_tensor *tensor = own_view(weights), *mirror = own_view(copy), *total = own_view(grads);
     if (mirror)
-        tensor_copy(mirror, tensor);
+        tensor_assign(mirror, tensor);
     struct entry *entry = model_append(model, name, ENTRY_WEIGHT, tensor);
     if (entry) {
         model->adopts = true;

@@ -222,12 +222,14 @@ bool model_prepare_gradients(clamp_model *model)
 
 void model_note_update(clamp_model *model)
 {
-    for (size_t i = 0; i < model->parameters.count; i++) {
-        struct storage *storage = model->parameters.items[i].tensor->storage;
+    /* Only a tape reads versions, and a program with its own backward pass never makes one. */
+    const struct autograd *state = autograd_state(model->ctx);
+    for (size_t i = 0; state && state->nodes_made > 0 && i < model->parameters.count; i++) {
+        const struct entry *entry = &model->parameters.items[i];
         if (model_leaf(model, i)->state != GRAD_PENDING)
             continue;
-        storage->version++;
-        if (storage->mirror)
-            storage->mirror->version++;
+        tensor_count_write(entry->tensor);
+        if (entry->mirror)
+            tensor_count_write(entry->mirror);
     }
 }

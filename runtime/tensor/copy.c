@@ -63,11 +63,12 @@ void tensor_note_write(clamp_tensor *tensor, const clamp_tensor *values)
     clamp_tensor *mirror = clamp_ok(tensor->ctx) ? tensor_mirror(tensor) : NULL;
     if (!clamp_ok(tensor->ctx))
         return;
-    tensor->storage->version++;
+    tensor_count_write(tensor);
     if (mirror) {
         tensor_copy(mirror, values);
-        mirror->storage->version++;
+        tensor_count_write(mirror);
     }
+    tensor_refresh_copies(tensor);
 }
 
 void tensor_assign(clamp_tensor *to, const clamp_tensor *from)

@@ -23,7 +23,9 @@ clamp_tensor *clamp_from_buffer(clamp_context *ctx, clamp_dtype dtype, clamp_dim
         fail(ctx, CLAMP_ERROR_ARGUMENT,
              "clamp_from_buffer: %s %s from element %lld needs %zu bytes, but the buffer has %zu",
              clamp_dtype_name(dtype), SHAPE_TEXT(shape), (long long)offset, needed, buffer->size);
-    return tensor_in_buffer(ctx, buffer, dtype, offset, shape);
+    clamp_tensor *tensor = tensor_in_buffer(ctx, buffer, dtype, offset, shape);
+    tensor_expose(tensor);
+    return tensor;
 }
 
 cl_mem clamp_tensor_buffer(const clamp_tensor *tensor, int64_t *offset)
@@ -33,6 +35,7 @@ cl_mem clamp_tensor_buffer(const clamp_tensor *tensor, int64_t *offset)
         *offset = 0;
     if (!tensor_check_contiguous(ctx, tensor, "clamp_tensor_buffer: the tensor"))
         return NULL;
+    tensor_expose(tensor);
     int64_t first = tensor_start(tensor);
     if (offset)
         *offset = first;

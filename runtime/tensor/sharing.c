@@ -33,6 +33,70 @@ const clamp_tensor *tensor_apart_from(const clamp_tensor *source, const clamp_te
     return tensors_may_overlap(source, target) ? tensor_clone(source, source->dtype) : source;
 }
 
+void tensor_expose(const clamp_tensor *tensor)
+{
+    struct storage *storage = tensor ? tensor->storage : NULL;
+    if (!storage || storage->exposed_at)
+        return;
+    storage->exposed_at = &tensor->ctx->exposed;
+    storage->next_exposed = tensor->ctx->exposed;
+    if (storage->next_exposed)
+        storage->next_exposed->exposed_at = &storage->next_exposed;
+    tensor->ctx->exposed = storage;
+}
+
+void storage_withdraw(struct storage *storage)
+{
+    if (!storage->exposed_at)
+        return;
+    *storage->exposed_at = storage->next_exposed;
+    if (storage->next_exposed)
+        storage->next_exposed->exposed_at = storage->exposed_at;
+}
+
+/* A handle that nobody owns or counts. */
+static clamp_tensor whole_of(clamp_context *ctx, struct storage *storage)
+{
+    return (clamp_tensor){.ctx = ctx,
+                          .dtype = storage->dtype,
+                          .shape = SHAPE(storage->count),
+                          .strides = {1},
+                          .storage = storage};
+}
+
+/* The other exposed storages that the tensor overlaps, in turn. `previous` is NULL at first. */
+static struct storage *next_overlapped(const clamp_tensor *tensor, const struct storage *previous)
+{
+    if (!tensor->storage->exposed_at)
+        return NULL;
+    struct storage *other = previous ? previous->next_exposed : tensor->ctx->exposed;
+    for (; other; other = other->next_exposed) {
+        const clamp_tensor whole = whole_of(tensor->ctx, other);
+        if (other != tensor->storage && tensors_may_overlap(tensor, &whole))
+            break;
+    }
+    return other;
+}
+
+void tensor_count_write(const clamp_tensor *tensor)
+{
+    tensor->storage->version++;
+    for (struct storage *other = NULL; (other = next_overlapped(tensor, other));)
+        other->version++;
+}
+
+void tensor_refresh_copies(const clamp_tensor *tensor)
+{
+    for (struct storage *other = NULL; (other = next_overlapped(tensor, other));) {
+        if (!other->mirror || !dtype_is_16_bit(other->mirror->dtype))
+            continue;
+        clamp_tensor master = whole_of(tensor->ctx, other);
+        clamp_tensor copy = whole_of(tensor->ctx, other->mirror);
+        tensor_copy(&copy, &master);
+        tensor_count_write(&copy);
+    }
+}
+
 bool tensor_is_unshared(const clamp_tensor *tensor)
 {
     const struct storage *storage = tensor->storage;

@@ -8,6 +8,7 @@ static void destroy_storage(void *self)
     struct storage *storage = self;
     if (storage->mirror)
         storage->mirror->mirror = NULL;
+    storage_withdraw(storage);
     object_unref(storage->buffer);
     free(storage);
 }
@@ -127,6 +128,7 @@ clamp_tensor *tensor_in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_
     storage->buffer = buffer;
     storage->dtype = dtype;
     storage->start = start;
+    storage->count = shape_count(shape);
     storage->read_only = buffer->read_only;
     tensor->storage = storage;
     return tensor;

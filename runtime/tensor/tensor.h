@@ -16,15 +16,17 @@ struct storage {
     struct object object;
     struct buffer *buffer;
     clamp_dtype dtype;
-    int64_t start;    /* in elements */
-    uint64_t version; /* counts writes in place, so that backward notices stale values */
-    int name;         /* a name id, or 0 */
+    int64_t start, count; /* in elements */
+    uint64_t version;     /* counts writes in place, so that backward notices stale values */
+    int name;             /* a name id, or 0 */
 
     /* The same values, laid out alike: a parameter's master or 16-bit copy, or the state that a
      * running statistic returns to when a step is skipped. The model owns both. */
     struct storage *mirror;
     bool is_parameter, read_only;
     bool retired; /* the parameter has moved, and views of this storage are stale */
+
+    struct storage *next_exposed, **exposed_at; /* its place in the context's list, if it has one */
 };
 
 struct clamp_tensor {
@@ -143,6 +145,17 @@ bool tensors_may_overlap(const clamp_tensor *a, const clamp_tensor *b);
 
 /* `source`, or a copy if writing to `target` might change it. Passes NULL through. */
 const clamp_tensor *tensor_apart_from(const clamp_tensor *source, const clamp_tensor *target);
+
+/* The program can make other storages on this one's memory, by wrapping or adopting it. From now on
+ * they hear of each other's writes. Accepts NULL and the placeholder. */
+void tensor_expose(const clamp_tensor *tensor);
+void storage_withdraw(struct storage *storage);
+
+/* Counts a new version of its storage, and of each exposed one that it overlaps. */
+void tensor_count_write(const clamp_tensor *tensor);
+
+/* Brings up to date the 16-bit copy of each other fp32 storage that it overlaps. */
+void tensor_refresh_copies(const clamp_tensor *tensor);
 
 /* Whether this handle is the only way to its memory. */
 bool tensor_is_unshared(const clamp_tensor *tensor);

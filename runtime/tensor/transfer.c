@@ -76,8 +76,9 @@ bool clamp_tensor_write(clamp_tensor *tensor, clamp_dtype dtype, const void *dat
         !tensor_check_writable(tensor->ctx, tensor, "clamp_tensor_write: the tensor"))
         return false;
     if (dtype == tensor->dtype && tensor_is_contiguous(tensor) && !tensor->storage->mirror) {
-        tensor->storage->version++;
-        return tensor_upload(tensor, data);
+        tensor_upload(tensor, data);
+        tensor_note_write(tensor, tensor);
+        return clamp_ok(tensor->ctx);
     }
     clamp_context *ctx = tensor->ctx;
     struct scope_mark mark = scope_mark(ctx);

@@ -226,6 +226,33 @@ TEST(a_write_of_the_programs_own_reaches_the_cached_cast_and_stops_a_stale_backw
     CHECK_ERROR(CLAMP_ERROR_ORDER, "overwritten");
 }
 
+TEST(a_write_through_a_second_wrap_stops_only_the_backward_that_reads_it)
+{
+    clamp_tensor *x = clamp_set_requires_grad(VECTOR(CLAMP_F32, 1), true);
+    clamp_tensor *arenas[] = {own_copy(VECTOR(CLAMP_F32, 2, 3), 0), VECTOR(CLAMP_F32, 2, 3)};
+    for (size_t i = 0; i < COUNT_OF(arenas); i++) {
+        clamp_tensor *of_both = clamp_sum(clamp_mul(x, arenas[i]), CLAMP_ALL_AXES, false);
+        cl_mem buffer = clamp_tensor_buffer(arenas[i], NULL);
+        clamp_tensor *of_first =
+            clamp_mul(x, clamp_from_buffer(ctx, CLAMP_F32, CLAMP_DIMS(1), buffer, 0));
+        clamp_tensor_write(clamp_from_buffer(ctx, CLAMP_F32, CLAMP_DIMS(1), buffer, 1), CLAMP_F32,
+                           &(float){9}, 1);
+        CHECK(clamp_backward(of_first));
+        clamp_backward(of_both);
+        CHECK_ERROR(CLAMP_ERROR_ORDER, "overwritten");
+    }
+}
+
+TEST(a_product_adds_to_a_parameters_master)
+{
+    clamp_model *model = model_of(VALUES(CLAMP_F32, CLAMP_DIMS(1, 1), 2049));
+    clamp_model_set_precision(model, CLAMP_F16, CLAMP_O2);
+    clamp_tensor *w = clamp_model_get(model, "w"), *two = VALUES(CLAMP_F16, CLAMP_DIMS(1, 1), 2);
+    clamp_matmul_into(w, two, two, CLAMP_MATMUL_OPTS(.accumulate = 1));
+    CHECK_VALUES(clamp_master(w), 0, 2053);
+    CHECK_VALUES(w, 0, 2052);
+}
+
 TEST(a_product_lands_in_place_for_any_types_strides_and_alignment)
 {
     enum { ROWS = 37, DEPTH = 53, COLUMNS = 29 };

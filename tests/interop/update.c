@@ -217,3 +217,48 @@ TEST(the_reductions_alone_unscale_clip_and_move_the_scale)
     clamp_check_grads(scaler, NULL, 0, 1);
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "no gradients");
 }
+
+TEST(a_write_through_the_programs_handle_reaches_the_copy_and_stops_a_stale_backward)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *weights = own_copy(VECTOR(CLAMP_F32, 1, 2), 1);
+    clamp_tensor *copy = clamp_zeros(ctx, CLAMP_F16, CLAMP_DIMS(2));
+    clamp_model_adopt_parameter(model, "w", weights, own_copy(weights, 0), copy);
+    clamp_tensor_write(weights, CLAMP_F32, (const float[]){3, 4}, 2);
+    CHECK_VALUES(copy, 0, 3, 4);
+    int64_t offset;
+    cl_mem buffer = clamp_tensor_buffer(weights, &offset);
+    clEnqueueWriteBuffer(clamp_context_queue(ctx), buffer, CL_TRUE, (size_t)offset * sizeof(float),
+                         sizeof(float), &(float){2049}, 0, NULL, NULL);
+    clamp_tensor_mark_written(weights);
+    CHECK_VALUES(copy, 0, 2048, 4);
+    clamp_tensor_assign(copy, weights);
+    CHECK_VALUES(weights, 0, 2049, 4);
+
+    clamp_optim *sgd = clamp_sgd_new(model, NULL);
+    clamp_tensor *x = clamp_set_requires_grad(VECTOR(CLAMP_F32, 1, 1), true);
+    clamp_tensor *stale[] = {clamp_mul(x, weights), clamp_mul(x, copy)};
+    clamp_optim_grads_ready(sgd, NULL);
+    clamp_optim_step(sgd);
+    for (size_t i = 0; i < COUNT_OF(stale); i++) {
+        clamp_backward_with(stale[i], CLAMP_BACKWARD_OPTS(.grad = x));
+        CHECK_ERROR(CLAMP_ERROR_ORDER, "overwritten");
+    }
+}
+
+static clamp_tensor *faint_loss(void *model)
+{
+    return clamp_mul_scalar(clamp_sum(clamp_model_get(model, "w"), CLAMP_ALL_AXES, false), 1e-9);
+}
+
+LARGE_TEST(an_audit_does_not_round_its_reference_to_the_adopted_gradients_type)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *grads = own_copy(VECTOR(CLAMP_F16, 7), 1);
+    clamp_tensor *w = clamp_model_adopt_parameter(model, "w", VECTOR(CLAMP_F32, 1), grads, NULL);
+    const clamp_audit *audit = clamp_audit_run(model, faint_loss, model, NULL);
+    CHECK_NEAR(audit ? audit->total->fp32_norm : NAN, 1e-9, 1e-15);
+    CHECK_VALUES(grads, 0, 7);
+    clamp_backward(w);
+    CHECK_VALUES(grads, 0, 1);
+}
