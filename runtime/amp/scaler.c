@@ -6,32 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-clamp_tensor *device_struct_new(clamp_context *ctx, size_t size, const void *initial)
-{
-    struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *words =
-        tensor_new_for(ctx, CLAMP_F32, SHAPE((int64_t)(size / sizeof(float))), LIFETIME_MODEL);
-    if (initial)
-        tensor_upload(words, initial);
-    else
-        tensor_fill(words, 0);
-    words = clamp_ok(ctx) ? object_ref(words) : NULL;
-    scope_unwind(ctx, mark);
-    return words;
-}
-
-clamp_tensor *device_struct_first_float(const clamp_tensor *device_struct)
-{
-    if (!device_struct)
-        return NULL;
-    clamp_context *ctx = device_struct->ctx;
-    struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *field = tensor_within(device_struct, 0, SCALAR_SHAPE);
-    field = clamp_ok(ctx) ? object_ref(field) : NULL;
-    scope_unwind(ctx, mark);
-    return field;
-}
-
 static bool check_options(clamp_context *ctx, const clamp_scaler_opts *opts)
 {
     const double scales[] = {opts->init_scale, opts->min_scale, opts->max_scale};
@@ -190,8 +164,8 @@ bool clamp_scaler_update(clamp_scaler *scaler)
     if (!scaler->stepped)
         return fail(scaler->ctx, CLAMP_ERROR_ORDER,
                     "clamp_scaler_update: there has been no clamp_scaler_step or clamp_check_grads "
-                    "since the last "
-                    "update. When accumulating gradients, update only after the step");
+                    "since the last update. When accumulating gradients, update only after the "
+                    "step");
     return scaler_update(scaler, (int64_t)scaler->reports_started + 1);
 }
 

@@ -5,6 +5,7 @@
 
 #include "autograd/tape.h"
 #include "device/fault.h"
+#include "tensor/device_struct.h"
 
 #include "step_types.h"
 
@@ -42,13 +43,6 @@ struct clamp_scaler {
     void (*on_report)(void *user, const struct step_report *report);
     void *report_user;
 };
-
-/* Device memory for a struct of 32-bit fields, zeroed or with a copy of `initial`. The caller owns
- * the reference; NULL on failure. */
-clamp_tensor *device_struct_new(clamp_context *ctx, size_t size, const void *initial);
-
-/* A view of such a struct's first field, a float. The caller owns the reference. */
-clamp_tensor *device_struct_first_float(const clamp_tensor *device_struct);
 
 /* A scaler that the caller owns, with no handle. NULL on failure. */
 clamp_scaler *scaler_new(clamp_context *ctx, const clamp_scaler_opts *given);

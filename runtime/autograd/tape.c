@@ -1,8 +1,5 @@
 #include "autograd/tape.h"
 
-#include <clamp/autograd.h>
-
-#include <math.h>
 #include <stdlib.h>
 
 static void release_tensors(struct node *node)
@@ -38,6 +35,11 @@ static void destroy_node(void *self)
     }
 }
 
+struct node *node_new(clamp_context *ctx)
+{
+    return object_new(ctx, sizeof(struct node), destroy_node);
+}
+
 bool node_takes_grad(clamp_context *ctx, const struct node *node)
 {
     if (!node || !node->is_leaf)
@@ -66,7 +68,7 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
 {
     clamp_context *ctx = call->ctx;
     size_t count = (size_t)call->input_count;
-    struct node *node = object_new(ctx, sizeof *node, destroy_node);
+    struct node *node = node_new(ctx);
     if (!node)
         return;
     node->call = (struct op_call){
@@ -144,85 +146,4 @@ bool node_check_values(const struct node *node)
                         i < call->input_count ? input_spec(call->op, i)->name : "result", site);
     }
     return true;
-}
-
-void leaf_reset(struct node *leaf, enum grad_state state)
-{
-    leaf->state = state;
-    object_unref(leaf->grad_factor);
-    leaf->grad_factor = NULL;
-    leaf->grad_limit = INFINITY;
-}
-
-clamp_tensor *clamp_set_requires_grad(clamp_tensor *tensor, bool required)
-{
-    clamp_context *ctx = clamp_tensor_context(tensor);
-    if (!tensor_check(ctx, tensor, "clamp_set_requires_grad: the tensor"))
-        return tensor_placeholder(ctx);
-    if (tensor->node && !tensor->node->is_leaf)
-        fail(ctx, CLAMP_ERROR_ARGUMENT,
-             "clamp_set_requires_grad: the result of %s is not a leaf. Use clamp_detach first",
-             name_string(ctx, tensor->node->call.site));
-    else if (required && !dtype_is_float(tensor->dtype))
-        fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_set_requires_grad: %s tensors have no gradient",
-             clamp_dtype_name(tensor->dtype));
-    else if (required && !tensor->node)
-        tensor->node = object_new(ctx, sizeof(struct node), destroy_node);
-    if (!clamp_ok(ctx))
-        return tensor_placeholder(ctx);
-
-    struct node *leaf = tensor->node;
-    if (leaf) {
-        leaf->is_leaf = true;
-        leaf->grad_dtype = leaf->grad ? leaf->grad->dtype : CLAMP_F32;
-        leaf->frozen = !required;
-        if (!required)
-            leaf_reset(leaf, GRAD_NONE);
-    }
-    return tensor;
-}
-
-bool clamp_requires_grad(const clamp_tensor *tensor)
-{
-    return tensor_requires_grad(tensor);
-}
-
-static bool check_leaf(const clamp_tensor *tensor, const char *role)
-{
-    clamp_context *ctx = clamp_tensor_context(tensor);
-    return tensor_check(ctx, tensor, role) &&
-           ((tensor->node && tensor->node->is_leaf) ||
-            fail(ctx, CLAMP_ERROR_ARGUMENT,
-                 "%s keeps no gradient: only parameters and tensors given to "
-                 "clamp_set_requires_grad do",
-                 role));
-}
-
-clamp_tensor *clamp_grad(const clamp_tensor *leaf)
-{
-    clamp_context *ctx = clamp_tensor_context(leaf);
-    if (!check_leaf(leaf, "clamp_grad: the tensor"))
-        return tensor_placeholder(ctx);
-    const struct node *node = leaf->node;
-    clamp_tensor *copy = tensor_new(ctx, CLAMP_F32, leaf->shape);
-    if (node->state == GRAD_NONE)
-        tensor_fill(copy, 0);
-    else
-        tensor_copy_scaled(copy, node->grad, node->grad_factor, node->grad_limit);
-    return clamp_ok(ctx) ? copy : tensor_placeholder(ctx);
-}
-
-bool clamp_zero_grad(clamp_tensor *leaf)
-{
-    if (!check_leaf(leaf, "clamp_zero_grad: the tensor"))
-        return false;
-    leaf_reset(leaf->node, GRAD_NONE);
-    return true;
-}
-
-clamp_tensor *clamp_detach(const clamp_tensor *tensor)
-{
-    clamp_context *ctx = clamp_tensor_context(tensor);
-    return tensor_check(ctx, tensor, "clamp_detach: the tensor") ? tensor_alias(tensor)
-                                                                 : tensor_placeholder(ctx);
 }

@@ -40,6 +40,9 @@ struct node {
     struct node *next; /* to be destroyed */
 };
 
+/* Zeroed, with one reference. NULL on failure. */
+struct node *node_new(clamp_context *ctx);
+
 bool node_takes_grad(clamp_context *ctx, const struct node *node); /* false for NULL */
 bool tensor_requires_grad(const clamp_tensor *tensor);
 
@@ -62,7 +65,7 @@ void node_release_values(struct node *node);
 /* Fails if a saved value has been freed or overwritten. */
 bool node_check_values(const struct node *node);
 
-/* Moves a leaf to the given state, and forgets any unscaling and clipping. */
+/* leaf.c: moves a leaf to the given state, and forgets any unscaling and clipping. */
 void leaf_reset(struct node *leaf, enum grad_state state);
 
 #endif

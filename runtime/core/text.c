@@ -3,6 +3,8 @@
 #include "core/c_locale.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 void text_add_list(struct text *text, const char *format, va_list args)
 {
@@ -20,4 +22,12 @@ void text_add(struct text *text, const char *format, ...)
     va_start(args, format);
     text_add_list(text, format, args);
     va_end(args);
+}
+
+char *shorten_exponent(char *number)
+{
+    char *exponent = strchr(number, 'e');
+    if (exponent)
+        snprintf(exponent, strlen(exponent) + 1, "e%ld", strtol(exponent + 1, NULL, 10));
+    return number;
 }

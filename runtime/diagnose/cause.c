@@ -184,7 +184,8 @@ struct finding find_fault(const struct trial *exact)
     return blame_with_zeros(CLAMP_CAUSE_FAILS_IN_FP32, record, backward);
 }
 
-double value_beyond_type(const struct record *record, const struct record *twin)
+/* The magnitude of the number that outgrows its type; 0 if there is none. */
+static double value_beyond_type(const struct record *record, const struct record *twin)
 {
     double limit = dtype_overflow_limit(dtype_is_float(record->dtype) ? record->dtype : CLAMP_F32);
     double largest = largest_in(&twin->out.values);

@@ -14,7 +14,7 @@ struct finding {
     const struct operand *culprit;
 
     const struct record *twin; /* the same site in fp32, for a fault of precision */
-    double too_large;          /* for a forward overflow: value_beyond_type */
+    double too_large;          /* for a forward overflow: the magnitude in fp32 */
 
     /* For an op that cannot take zeros: the operand that has them, and where they began. */
     const struct operand *zeros;
@@ -38,9 +38,8 @@ struct finding find_precision_fault(const struct trial *mixed, const struct tria
  * bad, and `record` is NULL if nothing is wrong. */
 struct finding find_anomaly(const struct record *record, bool backward);
 
-/* The magnitude of a number in `twin`, the same site in fp32, that this record's op had to store in
- * its own type and could not: its result, or else an input that it rounds. 0 if there is none. */
-double value_beyond_type(const struct record *record, const struct record *twin);
+/* Whether `twin`, the same site in fp32, has a number that this record's op had to store in its own
+ * type and could not: its result, or an input that it rounds. */
 bool outgrows_its_type(const struct record *record, const struct record *twin);
 
 #endif

@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { FIGURE_SIZE = 32, NAME_SIZE = 200, MAX_OPERANDS_SHOWN = 4 };
@@ -29,10 +28,7 @@ static const char *figure(double value, char *buffer)
     locale_t previous = c_locale_enter();
     snprintf(buffer, FIGURE_SIZE, plain ? "%.3g" : "%.1e", value == 0 ? 0 : value); /* never -0 */
     c_locale_leave(previous);
-    char *exponent = plain ? NULL : strchr(buffer, 'e');
-    if (exponent)
-        snprintf(exponent, 8, "e%d", (int)strtol(exponent + 1, NULL, 10) % 1000);
-    return buffer;
+    return shorten_exponent(buffer);
 }
 
 /* Short and on one line, so that no name can spoil the rest of a message. */

@@ -3,16 +3,8 @@
 #ifndef IO_STAGING_H
 #define IO_STAGING_H
 
+#include "core/listing.h"
 #include "io/safetensors.h"
-
-/* Items for a message, with a count of those that did not fit. */
-struct listing {
-    struct text text;
-    size_t count, left_out;
-};
-
-void listing_add(struct listing *listing, const char *format, ...) PRINTF_LIKE(2);
-const char *listing_finish(struct listing *listing);
 
 enum staged_values {
     ANY_NUMBERS,

@@ -2,8 +2,6 @@
 #include "report/report.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 void put_html(struct writer *out, const char *text)
 {
@@ -18,10 +16,7 @@ const char *number_text(double value, int digits, char *buffer)
         return isnan(value) ? "NaN" : value > 0 ? "∞" : "-∞";
     bool is_whole = fabs(value) >= pow(10, digits) - 0.5 && fabs(value) < 99999.5;
     snprintf(buffer, NUMBER_TEXT_SIZE, is_whole ? "%.*f" : "%.*g", is_whole ? 0 : digits, value);
-    char *exponent = strchr(buffer, 'e');
-    if (exponent)
-        snprintf(exponent, 8, "e%d", (int)strtol(exponent + 1, NULL, 10) % 1000);
-    return buffer;
+    return shorten_exponent(buffer);
 }
 
 const char *percent_text(double share, char *buffer)

@@ -199,9 +199,8 @@ void put_gradient_table(struct writer *out, const clamp_audit *audit)
 {
     put(out,
         "<section><h2>Gradients</h2><p class=note>Each parameter's gradient in %s, unscaled, "
-        "against "
-        "its gradient in fp32.</p>\n<table><thead><tr><th width=35%%>parameter<th>norm<th>largest"
-        "<th>norm in fp32<th>cosine<th>relative error<tbody>",
+        "against its gradient in fp32.</p>\n<table><thead><tr><th width=35%%>parameter<th>norm"
+        "<th>largest<th>norm in fp32<th>cosine<th>relative error<tbody>",
         clamp_dtype_name(audit->precision));
     int64_t shown = 0;
     for (int64_t i = 0; i < audit->gradient_count; i++) {

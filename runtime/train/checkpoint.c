@@ -92,7 +92,7 @@ static void take_parameter_snapshots(struct run *run)
     /* A trainer with no batch in hand is about to discard what gradients there are. */
     bool gradients_count = !run->trainer || run->trainer->batches_in_hand > 0;
     for (size_t i = 0; i < entries->count; i++) {
-        bool pending = entries->items[i].tensor->node->state == GRAD_PENDING;
+        bool pending = model_leaf(run->model, i)->state == GRAD_PENDING;
         run->parameters[i] = (struct parameter_snapshot){
             run->owners[i].steps, gradients_count && pending, run->optim->settings[i]};
     }

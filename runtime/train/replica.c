@@ -172,7 +172,7 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
 static void make_replica(clamp_trainer *trainer)
 {
     clamp_model *model = trainer->optim->model;
-    size_t statistics = model->statistics ? (size_t)tensor_count(model->statistics) : 0;
+    size_t statistics = count_statistics(model);
     struct replica *replica = trainer->replica = host_alloc(trainer->ctx, 1, sizeof *replica);
     if (!replica)
         return;

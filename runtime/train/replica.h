@@ -19,6 +19,11 @@ struct replica {
     int first_at_fault; /* the lowest such rank in the last run that failed */
 };
 
+static inline size_t count_statistics(const clamp_model *model)
+{
+    return model->statistics ? (size_t)tensor_count(model->statistics) : 0;
+}
+
 /* ---- replica.c. Without ranks these do nothing. ---- */
 
 /* The collective part of clamp_trainer_new. `trainer` is NULL if this rank could not make one. */

@@ -11,11 +11,6 @@ struct part_result {
     int bad_loss, overflow;
 };
 
-static size_t count_statistics(const clamp_model *model)
-{
-    return model->statistics ? (size_t)tensor_count(model->statistics) : 0;
-}
-
 /* Changes are averaged, not values, so that a buffer that stands still keeps its bits. */
 static void sum_changes(const clamp_trainer *trainer)
 {
