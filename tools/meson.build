@@ -15,6 +15,8 @@ clamp_program = executable(
   'cli/gpt_sizes.c',
   'cli/inspect.c',
   'cli/job.c',
+  'cli/job_evaluate.c',
+  'cli/job_flags.c',
   'cli/main.c',
   'cli/models.c',
   'cli/outputs.c',
@@ -28,6 +30,7 @@ clamp_program = executable(
   'cli/selftest_ops.c',
   'cli/selftest_steps.c',
   'cli/selftest_values.c',
+  'cli/stop.c',
   'cli/timing.c',
   'cli/train.c',
   'cli/tune.c',
@@ -52,7 +55,6 @@ else
 endif
 
 if mpi.found()
-  configure_file(input: 'mpirun-local', output: 'mpirun-local', copy: true)
   clamp_mpi_program = executable(
     'clamp-mpi',
     'cli/world_mpi.c',

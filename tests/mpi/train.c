@@ -10,7 +10,8 @@ static const char clamp[] = TOOLS_FOLDER "/clamp",
 static const char *text, *weights;
 
 /* The time limit makes a hang a failure. */
-#define START(...) program_start("mpirun-local", WORDS("--timeout", "300", __VA_ARGS__))
+#define START(...)                                                                                 \
+    program_start(TESTS_FOLDER "/../tools/mpirun-local", WORDS("--timeout", "300", __VA_ARGS__))
 #define MPIRUN(...) program_wait(START(__VA_ARGS__))
 #define GPT "train", "--model", "gpt", "--json", "--text", text, "--init", weights
 #define ON(ranks) "-n", ranks, clamp

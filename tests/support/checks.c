@@ -45,16 +45,22 @@ bool test_values(const clamp_tensor *tensor, const double *expected, size_t coun
     return held;
 }
 
+bool test_has_parts(const char *text, const char *const *parts, const char *file, int line)
+{
+    for (; *parts; parts++)
+        if (!test_check(strstr(text, *parts), file, line, "\"%s\" is not in \"%s\"", *parts, text))
+            return false;
+    return true;
+}
+
 bool test_error(clamp_context *context, clamp_status status, const char *const *parts,
                 const char *file, int line)
 {
     const char *message = clamp_error_message(context);
     bool held =
         test_check(clamp_error(context) == status, file, line, "the status is %d, not %d: %s",
-                   (int)clamp_error(context), (int)status, message);
-    for (; *parts && held; parts++)
-        held = test_check(strstr(message, *parts), file, line, "\"%s\" is not in \"%s\"", *parts,
-                          message);
+                   (int)clamp_error(context), (int)status, message) &&
+        test_has_parts(message, parts, file, line);
     clamp_clear_error(context);
     return held;
 }

@@ -1,5 +1,6 @@
 /* The threads and their transport. */
 #include "support/crew.h"
+#include "support/diagnoses.h"
 #include "support/network.h"
 
 #include "core/context.h"
@@ -103,12 +104,7 @@ static void finish(struct member *member)
                               .bytes_summed = clamp_ranks_bytes_summed(member->ranks)};
     if (clamp_trainer_diagnosis(member->trainer))
         describe_diagnosis(ending, clamp_trainer_diagnosis(member->trainer));
-    const char *site;
-    while (clamp_ok(member->ctx) && (site = clamp_policy_get_site(member->ctx, 0, NULL))) {
-        size_t length = strlen(ending->pins);
-        snprintf(ending->pins + length, sizeof ending->pins - length, "%s ", site);
-        clamp_policy_set_site(member->ctx, site, CLAMP_RULE_DEFAULT);
-    }
+    take_pins_of(member->ctx, ending->pins, sizeof ending->pins);
     clamp_trainer_free(&member->trainer);
     clamp_optim_free(&member->optim);
     clamp_ranks_free(&member->ranks);

@@ -47,25 +47,27 @@ void hear(void *user, const clamp_diagnosis *diagnosis)
 bool test_heard(const struct heard *heard, clamp_cause cause, const char *site,
                 const char *const *parts, const char *file, int line)
 {
-    bool held =
-        test_check(heard->count > 0 && heard->cause == cause && strcmp(heard->site, site) == 0,
-                   file, line, "expected %s at %s, but heard %s: \"%s\"", clamp_cause_name(cause),
-                   site, clamp_cause_name(heard->cause), heard->message);
-    for (; *parts && held; parts++)
-        held = test_check(strstr(heard->message, *parts), file, line, "\"%s\" is not in \"%s\"",
-                          *parts, heard->message);
-    return held;
+    return test_check(heard->count > 0 && heard->cause == cause && strcmp(heard->site, site) == 0,
+                      file, line, "expected %s at %s, but heard %s: \"%s\"",
+                      clamp_cause_name(cause), site, clamp_cause_name(heard->cause),
+                      heard->message) &&
+           test_has_parts(heard->message, parts, file, line);
+}
+
+void take_pins_of(clamp_context *context, char *pins, size_t size)
+{
+    pins[0] = '\0';
+    for (const char *site; clamp_ok(context) && (site = clamp_policy_get_site(context, 0, NULL));) {
+        size_t length = strlen(pins);
+        snprintf(pins + length, size - length, "%s ", site);
+        clamp_policy_set_site(context, site, CLAMP_RULE_DEFAULT);
+    }
 }
 
 const char *take_pins(void)
 {
     static char pins[4096];
-    pins[0] = '\0';
-    for (const char *site; clamp_ok(ctx) && (site = clamp_policy_get_site(ctx, 0, NULL));) {
-        size_t length = strlen(pins);
-        snprintf(pins + length, sizeof pins - length, "%s ", site);
-        clamp_policy_set_site(ctx, site, CLAMP_RULE_DEFAULT);
-    }
+    take_pins_of(ctx, pins, sizeof pins);
     return pins;
 }
 

@@ -28,8 +28,10 @@ void hear(void *user, const clamp_diagnosis *diagnosis);
 bool test_heard(const struct heard *heard, clamp_cause cause, const char *site,
                 const char *const *parts, const char *file, int line);
 
-/* The shared context's pins with a space after each, which it then forgets. Valid until the next
- * call. */
+/* A context's pins with a space after each, which it then forgets. */
+void take_pins_of(clamp_context *context, char *pins, size_t size);
+
+/* The shared context's. Valid until the next call. */
 const char *take_pins(void);
 
 /* Whether no parameter holds a NaN or an infinity. */

@@ -13,6 +13,19 @@ struct bytes file_bytes(const char *path)
     return bytes;
 }
 
+char *read_text_file(const char *path)
+{
+    FILE *file = fopen(path, "rb");
+    long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : 0;
+    char *text = calloc((size_t)size + 1, 1);
+    if (!text ||
+        (file && (fseek(file, 0, SEEK_SET) || fread(text, 1, (size_t)size, file) != (size_t)size)))
+        abort();
+    if (file)
+        fclose(file);
+    return text;
+}
+
 static void put(const char *path, const char *mode, const void *data, size_t size)
 {
     FILE *file = fopen(path, mode);
@@ -24,6 +37,14 @@ const char *write_file(const char *path, const void *data, size_t size)
 {
     remove(path); /* some file systems sync a file that is cut to nothing and written again */
     put(path, "wb", data, size);
+    return path;
+}
+
+const char *write_temp_file(const char *name, const void *head, size_t head_size, const void *body,
+                            size_t body_size)
+{
+    const char *path = write_file(temp_path(name), head, head_size);
+    put(path, "ab", body, body_size);
     return path;
 }
 

@@ -14,8 +14,15 @@ struct bytes {
 /* Empty if there is no such file. */
 struct bytes file_bytes(const char *path);
 
+/* The whole file, to be freed by the caller; "" if it cannot be read. */
+char *read_text_file(const char *path);
+
 /* Returns the path. */
 const char *write_file(const char *path, const void *data, size_t size);
+
+/* Writes bytes to a file in the temporary folder, and returns its path. */
+const char *write_temp_file(const char *name, const void *head, size_t head_size, const void *body,
+                            size_t body_size);
 
 /* Of any size. False if either is missing or empty. */
 bool same_files(const char *a, const char *b);

@@ -17,7 +17,7 @@ pid_t program_start(const char *program, const char *const *words)
         err_path = temp_path("stderr");
     }
     char path[4096];
-    snprintf(path, sizeof path, "%s/%s", TOOLS_FOLDER, program);
+    snprintf(path, sizeof path, "%s%s", *program == '/' ? "" : TOOLS_FOLDER "/", program);
     const char *argv[MAX_WORDS] = {"env"};
     int count = 1;
     while (*words && **words != '-' && strchr(*words, '='))
@@ -35,19 +35,6 @@ pid_t program_start(const char *program, const char *const *words)
         abort();
     posix_spawn_file_actions_destroy(&actions);
     return child;
-}
-
-char *read_text_file(const char *path)
-{
-    FILE *file = fopen(path, "rb");
-    long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : 0;
-    char *text = calloc((size_t)size + 1, 1);
-    if (!text ||
-        (file && (fseek(file, 0, SEEK_SET) || fread(text, 1, (size_t)size, file) != (size_t)size)))
-        abort();
-    if (file)
-        fclose(file);
-    return text;
 }
 
 struct outcome program_wait(pid_t child)
@@ -79,22 +66,7 @@ double json_field(const json_t *object, const char *key)
 bool test_exit(struct outcome outcome, int status, const char *const *parts, const char *file,
                int line)
 {
-    bool held =
-        test_check(outcome.status == status, file, line, "the exit status is %d, not %d:\n%s",
-                   outcome.status, status, outcome.err);
-    for (; *parts && held; parts++)
-        held = test_check(strstr(outcome.err, *parts), file, line, "\"%s\" is not in:\n%s", *parts,
-                          outcome.err);
-    return held;
-}
-
-const char *write_temp_file(const char *name, const void *head, size_t head_size, const void *body,
-                            size_t body_size)
-{
-    const char *path = temp_path(name);
-    FILE *file = fopen(path, "wb");
-    if (!file || fwrite(head, 1, head_size, file) != head_size ||
-        fwrite(body, 1, body_size, file) != body_size || fclose(file) != 0)
-        abort();
-    return path;
+    return test_check(outcome.status == status, file, line, "the exit status is %d, not %d:\n%s",
+                      outcome.status, status, outcome.err) &&
+           test_has_parts(outcome.err, parts, file, line);
 }

@@ -2,7 +2,7 @@
 #ifndef SUPPORT_PROGRAM_H
 #define SUPPORT_PROGRAM_H
 
-#include "support/test.h"
+#include "support/files.h"
 
 #include <jansson.h>
 #include <sys/types.h>
@@ -14,7 +14,8 @@ struct outcome {
     json_t *json; /* the last line of `out`; NULL if that is not JSON */
 };
 
-/* `program` is below build/tools. Leading words of the form NAME=VALUE go to its environment. */
+/* `program` is absolute, or below build/tools. Leading words of the form NAME=VALUE go to its
+ * environment. */
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define CLAMP(...) program_wait(program_start("clamp", WORDS(__VA_ARGS__)))
 pid_t program_start(const char *program, const char *const *words);
@@ -28,12 +29,5 @@ double json_field(const json_t *object, const char *key);
     test_exit(outcome, status, WORDS(__VA_ARGS__), __FILE__, __LINE__)
 bool test_exit(struct outcome outcome, int status, const char *const *parts, const char *file,
                int line);
-
-/* The whole file, to be freed by the caller; "" if it cannot be read. */
-char *read_text_file(const char *path);
-
-/* Writes bytes to a file in the temporary folder, and returns its path. */
-const char *write_temp_file(const char *name, const void *head, size_t head_size, const void *body,
-                            size_t body_size);
 
 #endif

@@ -55,6 +55,9 @@ bool test_near(double actual, double expected, double tolerance, const char *wha
 bool test_values(const clamp_tensor *tensor, const double *expected, size_t count, double tolerance,
                  const char *file, int line);
 
+/* `text` has each of the parts, which end with NULL. */
+bool test_has_parts(const char *text, const char *const *parts, const char *file, int line);
+
 /* The context holds this error, and its message has each of the parts. Clears it. */
 #define CHECK_ERROR(status, ...) CHECK_ERROR_IN(ctx, status, __VA_ARGS__)
 #define CHECK_ERROR_IN(context, status, ...)                                                       \

@@ -57,7 +57,7 @@ int command_bench(int argc, char **argv)
     /* clang-format off */
     const struct flag flags[] = {
         {"the benchmark", "matmul|step|update", "a product, a training step, or its optimizer's part", .choice = &benchmark},
-        {"--precision", "fp32|fp16|bf16", "default: each in turn", .choice = &bench.precision},
+        {"--precision", PRECISIONS, "default: each in turn", .choice = &bench.precision},
         {"--seconds", "X", "to spend on each case (default 1)", .number = &bench.seconds},
         {"--alone", NULL, "leave out the device's ceiling and stock CLBlast", .on = &bench.alone},
         {"--size", "N", "matmul: each of the three sizes below (default 1024)", .count = &size, .least = 1, .most = 16384},
@@ -67,7 +67,7 @@ int command_bench(int argc, char **argv)
         {"--layout", "nn|nt|tn", "matmul: t marks a transposed operand (default nn)", .choice = &layout},
         {"--model", MODEL_NAMES, "step: default gpt", .choice = &bench.model},
         {"--batch", "N", "step: default, the model's", .count = &bench.batch, .least = 1},
-        {"--on-overflow", "skip|replay|heal", "step: default heal", .choice = &bench.on_overflow},
+        {"--on-overflow", OVERFLOW_MODES, "step: default heal", .choice = &bench.on_overflow},
         {"--tensors", "N", "update: parameters (default 32)", .count = &bench.tensors, .least = 1, .most = 65536},
         {"--values", "N", "update: in each of them (default 1048576)", .count = &bench.values, .least = 1},
         DEVICE_FLAG(&device),

@@ -17,8 +17,7 @@ struct step {
 static clamp_tensor *loss_of(void *user)
 {
     const struct step *step = user;
-    return clamp_cross_entropy(step->network.forward(&step->network, step->inputs), step->targets,
-                               CLAMP_CROSS_ENTROPY_OPTS(.class_axis = -1));
+    return network_loss(step->network.forward(&step->network, step->inputs), step->targets);
 }
 
 static double run_step(void *work)

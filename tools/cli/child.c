@@ -1,5 +1,7 @@
 #include "child.h"
 
+#include "timing.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>

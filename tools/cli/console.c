@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 static bool status_is_showing, is_silent;
@@ -140,11 +139,4 @@ void *allocate(int64_t count, size_t size)
     if (!memory)
         complain("out of memory for %lld values", (long long)count);
     return memory;
-}
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

@@ -37,7 +37,8 @@ clamp_open_opts context_options(const char *device, uint64_t seed, bool verbose)
  * frees it. `ctx` and `result` may be NULL. Returns the exit status. */
 int finish(clamp_context **ctx, json_t *result, bool json);
 
-/* JSON has no NaN, infinity or bytes that are not UTF-8: those become null and '?'. */
+/* JSON has no NaN, infinity or bytes that are not UTF-8: those become null and '?'. The library
+ * has the same pair, but Jansson is no part of its API, and the program sees only that. */
 json_t *json_figure(double value);
 json_t *json_text(const char *text);
 
@@ -46,7 +47,5 @@ void print_plainly(const char *text);
 
 /* Zeroed, and never empty. NULL is a failure that has been reported. */
 void *allocate(int64_t count, size_t size);
-
-double seconds_now(void);
 
 #endif

@@ -18,6 +18,10 @@ struct flag {
     int64_t least, most;
 };
 
+/* Choices, in the order of clamp_dtype and clamp_overflow_mode. */
+#define PRECISIONS "fp32|fp16|bf16"
+#define OVERFLOW_MODES "skip|replay|heal"
+
 /* clang-format off */
 #define DEVICE_FLAG(to) \
     {"--device", "D", "an index, cpu, gpu or part of a name (default: $CLAMP_DEVICE, else the best)", .text = (to)}

@@ -2,25 +2,9 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
-#include "flags.h"
+#include "job_flags.h"
 #include "models.h"
 #include "sampler.h"
-
-#define OVERFLOW_MODES "skip|replay|heal"
-
-/* A count or choice that was not given is -1. */
-struct job_flags {
-    int model, precision, level, on_overflow, wire;
-    int64_t epochs, steps, batch, accumulate, seed, save_every;
-    double lr, clip;
-    bool is_audit; /* the command */
-    bool no_shuffle, json, verbose;
-    const char *device, *images, *labels, *test_images, *test_labels, *text, *tokens;
-    const char *init, *save, *resume, *log, *report, *policy, *save_policy;
-};
-
-/* As parse_flags, and it checks that the flags go together. */
-bool job_parse(const char *command, struct job_flags *flags, int argc, char **argv, int *status);
 
 struct job {
     const struct job_flags *flags;
@@ -47,8 +31,8 @@ struct evaluation {
     double loss, accuracy; /* accuracy is NaN for tokens */
 };
 
-/* Over a whole data set, at the job's precision, or in fp32 for a batch that overflows. NaN on
- * failure. */
+/* job_evaluate.c: over a whole data set, at the job's precision, or in fp32 for a batch that
+ * overflows. NaN on failure. */
 struct evaluation job_evaluate(struct job *job, struct dataset *data);
 
 #endif

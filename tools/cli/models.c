@@ -17,8 +17,7 @@ static clamp_tensor *mlp_forward(const struct network *net, clamp_tensor *x)
 
 static void build_mlp(struct network *net)
 {
-    net->layers[0] =
-        clamp_linear_new(net->model, "fc1", (int64_t)IMAGE_SIDE * IMAGE_SIDE, 512, NULL);
+    net->layers[0] = clamp_linear_new(net->model, "fc1", PIXELS, 512, NULL);
     net->layers[1] = clamp_linear_new(net->model, "fc2", 512, 512, NULL);
     net->layers[2] = clamp_linear_new(net->model, "fc3", 512, IMAGE_CLASSES, NULL);
     net->default_batch = 256;
@@ -68,4 +67,9 @@ void network_free(struct network *network)
     clamp_model_free(&network->model);
     free(network->gpt);
     network->gpt = NULL;
+}
+
+clamp_tensor *network_loss(clamp_tensor *logits, clamp_tensor *targets)
+{
+    return clamp_cross_entropy(logits, targets, CLAMP_CROSS_ENTROPY_OPTS(.class_axis = -1));
 }

@@ -26,6 +26,9 @@ bool network_build(struct network *network, clamp_context *ctx, enum model_kind 
                    const char *sizes_from);
 void network_free(struct network *network);
 
+/* What every model is trained on. */
+clamp_tensor *network_loss(clamp_tensor *logits, clamp_tensor *targets);
+
 bool gpt_build(struct network *network, clamp_context *ctx, const char *sizes_from);
 
 #endif

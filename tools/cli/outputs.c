@@ -1,7 +1,25 @@
 #include "outputs.h"
 
+#include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool check_can_save(const char *path)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (!*path || (exists && !S_ISREG(status.st_mode)))
+        return complain(
+            "cannot save to \"%s\": give the name of a file, not of a folder, pipe or device",
+            path);
+    char folder[4096];
+    snprintf(folder, sizeof folder, "%s", path);
+    return (access(dirname(folder), W_OK | X_OK) == 0 && (!exists || access(path, W_OK) == 0)) ||
+           complain("cannot save to %s: %s", path, strerror(errno));
+}
 
 static void add_file(clamp_report *report, const char *name, const char *path)
 {

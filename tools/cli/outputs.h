@@ -4,6 +4,9 @@
 
 #include "job.h"
 
+/* So that a mistake in the path shows before the training, not after. */
+bool check_can_save(const char *path);
+
 /* NULL without --report. */
 clamp_report *report_for(const struct job *job);
 

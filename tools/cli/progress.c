@@ -1,5 +1,7 @@
 #include "progress.h"
 
+#include "timing.h"
+
 #include <errno.h>
 #include <math.h>
 #include <string.h>

@@ -1,13 +1,5 @@
 #include "resume.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 enum { EPOCH, EXAMPLE, EXAMPLES, SHUFFLE_SEED, POSITION_COUNT };
 
 struct positions {
@@ -27,20 +19,6 @@ static struct positions positions_of(const struct job *job)
 #define RUN_OPTS(owner, places)                                                                    \
     CLAMP_CHECKPOINT_OPTS(.trainer = (owner), .positions = (places).at,                            \
                           .position_count = POSITION_COUNT)
-
-bool check_can_save(const char *path)
-{
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (!*path || (exists && !S_ISREG(status.st_mode)))
-        return complain(
-            "cannot save to \"%s\": give the name of a file, not of a folder, pipe or device",
-            path);
-    char folder[4096];
-    snprintf(folder, sizeof folder, "%s", path);
-    return (access(dirname(folder), W_OK | X_OK) == 0 && (!exists || access(path, W_OK) == 0)) ||
-           complain("cannot save to %s: %s", path, strerror(errno));
-}
 
 bool run_save(struct job *job, clamp_trainer *trainer, const char *path)
 {
@@ -68,32 +46,4 @@ bool run_resume(struct job *job, clamp_trainer *trainer, const char *path)
     job->sampler.position = position;
     job->sampler.seed = (uint64_t)saved.at[SHUFFLE_SEED].value;
     return true;
-}
-
-static volatile sig_atomic_t caught;
-static int agreed;
-
-static void on_signal(int number)
-{
-    caught = number;
-}
-
-void catch_stop_signals(void)
-{
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
-bool should_stop(clamp_ranks *ranks)
-{
-    double votes[] = {caught == SIGINT, caught == SIGTERM};
-    if (!agreed && clamp_ranks_sum(ranks, votes, COUNT_OF(votes)))
-        agreed = votes[0] > 0 ? SIGINT : votes[1] > 0 ? SIGTERM : 0;
-    return agreed != 0;
-}
-
-int stop_signal(void)
-{
-    return agreed;
 }

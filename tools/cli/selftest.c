@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "devices.h"
 #include "flags.h"
+#include "timing.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,8 +2,16 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { WARM_UP_RUNS = 2, MIN_RUNS = 5, MAX_RUNS = 1000 };
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
 
 static int ascending(const void *a, const void *b)
 {

@@ -4,6 +4,8 @@
 
 #include "console.h"
 
+double seconds_now(void);
+
 /* Does the work once and waits for it. Returns the seconds that count, or NaN if it failed. */
 typedef double timed_fn(void *work);
 

@@ -3,6 +3,7 @@
 #include "child.h"
 #include "commands.h"
 #include "flags.h"
+#include "timing.h"
 #include "tune_trial.h"
 #include "tune_verdict.h"
 
@@ -164,7 +165,7 @@ int command_tune(int argc, char **argv)
     const struct flag flags[] = {
         {"--seconds", "X", "the time to search for (default 180)", .number = &seconds},
         {"--try", "TUNING", "only check and time these NAME=NUMBER words", .text = &tuning},
-        {"--precision", "fp32|fp16|bf16", "of --try (default fp16)", .choice = &precision},
+        {"--precision", PRECISIONS, "of --try (default fp16)", .choice = &precision},
         DEVICE_FLAG(&device),
         JSON_FLAG(&json),
         {0},

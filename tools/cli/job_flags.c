@@ -1,0 +1,121 @@
+#include "job_flags.h"
+
+#include "models.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+static const char *conflict_in(const struct job_flags *flags)
+{
+    if (flags->model < 0)
+        return "--model is missing: " MODEL_NAMES;
+    if (flags->epochs >= 0 && flags->steps >= 0)
+        return "give --epochs or --steps, not both";
+    if (flags->save_every && !flags->save)
+        return "--save-every needs --save FILE";
+    if (!flags->images != !flags->labels)
+        return "--images and --labels go together";
+    if (!flags->test_images != !flags->test_labels)
+        return "--test-images and --test-labels go together";
+    if (flags->model != MODEL_GPT)
+        return flags->text || flags->tokens ? "--text and --tokens are for --model gpt" : NULL;
+    if (flags->images || flags->test_images)
+        return "--model gpt takes --text or --tokens, not images";
+    if (!flags->text == !flags->tokens)
+        return "--model gpt needs either --text FILE or --tokens FILE.npy";
+    return NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    if (!a || !b)
+        return false;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* An output may replace only an input of its own kind. */
+static bool check_files_differ(const char *command, const struct flag *table,
+                               const struct job_flags *to, int *status)
+{
+    for (const struct flag *out = table; out->name; out++) {
+        bool saves = out->text == &to->save, saves_policy = out->text == &to->save_policy;
+        if (!saves && !saves_policy && out->text != &to->log && out->text != &to->report)
+            continue;
+        for (const struct flag *other = table; other->name; other++) {
+            bool may_be_same =
+                other == out || !other->text || other->text == &to->device ||
+                (saves && (other->text == &to->init || other->text == &to->resume)) ||
+                (saves_policy && other->text == &to->policy);
+            if (may_be_same || !is_same_file(*out->text, *other->text))
+                continue;
+            *status = wrong_usage(command, "%s and %s both name %s, which would be overwritten",
+                                  out->name, other->name, *out->text);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool job_parse(const char *command, struct job_flags *to, int argc, char **argv, int *status)
+{
+    *to = (struct job_flags){.is_audit = strcmp(command, "audit") == 0,
+                             .model = -1,
+                             .precision = CLAMP_F16,
+                             .level = CLAMP_O1,
+                             .on_overflow = CLAMP_HEAL,
+                             .epochs = -1,
+                             .steps = -1,
+                             .batch = -1,
+                             .accumulate = 1,
+                             .lr = 1e-3};
+    /* clang-format off */
+    const struct flag flags[] = {
+        {"--model", MODEL_NAMES, "the reference model", .choice = &to->model},
+        {"--precision", PRECISIONS, "default fp16", .choice = &to->precision},
+        {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
+        {"--on-overflow", OVERFLOW_MODES, "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
+        {"--epochs", "N", to->is_audit ? "passes over the data to train for first (default 0)" : "passes over the data (default 1)", .count = &to->epochs},
+        {"--steps", "N", to->is_audit ? "or batches in all, resumed ones too" : "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
+        {"--batch", "N", "examples per batch, over all ranks (default: the model's)", .count = &to->batch, .least = 1},
+        {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
+        {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
+        {"--clip", "X", "limit of the gradient's norm (default: none)", .number = &to->clip},
+        {"--seed", "N", "of the weights and the data's order (default 0)", .count = &to->seed, .most = INT64_MAX},
+        {"--no-shuffle", NULL, "take the examples in the file's order", .on = &to->no_shuffle},
+        {"--images", "FILE", "IDX or .npy, gzipped or plain (default: Fashion-MNIST)", .text = &to->images},
+        {"--labels", "FILE", "their classes, 0 to 9", .text = &to->labels},
+        {"--test-images", "FILE", "to measure accuracy on", .text = &to->test_images},
+        {"--test-labels", "FILE", "their classes", .text = &to->test_labels},
+        {"--text", "FILE", "for gpt: each byte is a token", .text = &to->text},
+        {"--tokens", "FILE", "or ids in a .npy file: one sequence, or a row for each", .text = &to->tokens},
+        {"--init", "FILE", "start from these safetensors weights", .text = &to->init},
+        {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &to->save},
+        {"--save-every", "N", "and after every N batches", .count = &to->save_every, .least = 1},
+        {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},
+        {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
+        {"--report", "FILE", "write an HTML page with charts and an audit, even on an error", .text = &to->report},
+        {"--policy", "FILE", "load rules for ops and sites, such as pins", .text = &to->policy},
+        {"--save-policy", "FILE", to->is_audit ? "write the rules, with the pins that --precision needs" : "write the rules and pins at the end", .text = &to->save_policy},
+        {"--wire", "fp32|bf16", "under mpirun: the type that gradients are sent in (default fp32)", .choice = &to->wire},
+        {"--verbose", NULL, "report every cast and overflow", .on = &to->verbose},
+        DEVICE_FLAG(&to->device),
+        JSON_FLAG(&to->json),
+        {0},
+    };
+    /* clang-format on */
+    if (!parse_flags(command, flags, argc, argv, status))
+        return false;
+    if (to->precision == CLAMP_F32 || to->level == CLAMP_O0) {
+        to->precision = CLAMP_F32;
+        to->level = CLAMP_O0;
+    }
+    const char *conflict = conflict_in(to);
+    if (to->is_audit && to->epochs < 0 && to->steps < 0)
+        to->steps = 0;
+    if (conflict)
+        *status = wrong_usage(command, "%s", conflict);
+    return !conflict && check_files_differ(command, flags, to, status);
+}
