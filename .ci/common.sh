@@ -2,10 +2,12 @@
 # What every stage starts with. Stages run from the root of the checkout.
 set -euo pipefail
 
-configure() {
+# Builds in a folder, with these options of `meson setup`. It is silent unless that fails.
+build_in() {
     local folder=$1
     shift
     [ -f "$folder/build.ninja" ] || meson setup "$folder" "$@" >/dev/null
+    meson compile -C "$folder" >/dev/null || meson compile -C "$folder"
 }
 
 fail() {
