@@ -27,7 +27,7 @@ struct scaler_rules {
     int interval, hysteresis;
 };
 
-/* The outcome of checking one optimizer's gradients: see clamp_check_grads. */
+/* The outcome of checking one optimizer's gradients: see clamp_scaler_verdict. */
 struct verdict {
     float factor; /* first, likewise. Unscales and clips a gradient */
     float norm;   /* unscaled, before clipping */

@@ -49,7 +49,7 @@ CLAMP_API bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, cl
 
 /* Each pattern that has a rule in turn, oldest first, with the rule in *rule if that is not NULL;
  * NULL past the end. The pins of a healing trainer are among them, as CLAMP_RULE_FLOAT. */
-CLAMP_API const char *clamp_policy_get_site(clamp_context *ctx, int index, clamp_rule *rule);
+CLAMP_API const char *clamp_policy_site_at(clamp_context *ctx, int index, clamp_rule *rule);
 
 CLAMP_END_DECLS
 

@@ -39,7 +39,7 @@ CLAMP_API void clamp_no_grad_end(clamp_context *ctx);
 /* A view of the same elements that no gradient flows through. */
 CLAMP_API clamp_tensor *clamp_detach(const clamp_tensor *tensor);
 
-typedef clamp_tensor *clamp_tensor_fn(clamp_tensor *const *inputs, void *user);
+typedef clamp_tensor *clamp_tensor_fn(void *user, clamp_tensor *const *inputs);
 
 /* Activation checkpointing: the result of `function`, with nothing kept of its inner values.
  * Backward calls it again, with the same precision, sites and random numbers and with no effect on

@@ -46,7 +46,7 @@ CLAMP_API clamp_ranks *clamp_ranks_new(clamp_context *ctx, const clamp_collectiv
 CLAMP_API void clamp_ranks_free(clamp_ranks **ranks);
 
 /* NULL stands for a run with one rank, here and below. */
-CLAMP_API int clamp_ranks_own(const clamp_ranks *ranks);
+CLAMP_API int clamp_ranks_index(const clamp_ranks *ranks);
 CLAMP_API int clamp_ranks_count(const clamp_ranks *ranks);
 
 /* Collective. Adds up a few of the program's own numbers in place, such as a test set's loss, to

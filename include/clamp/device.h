@@ -35,7 +35,7 @@ CLAMP_API clamp_device_list *clamp_device_list_new(void);
 CLAMP_API void clamp_device_list_free(clamp_device_list **list);
 
 /* NULL past the end. */
-CLAMP_API const clamp_device_info *clamp_device_list_get(const clamp_device_list *list, int index);
+CLAMP_API const clamp_device_info *clamp_device_list_at(const clamp_device_list *list, int index);
 
 /* The device that clamp_open would take for `wanted`. If there is none: NULL, and
  * clamp_device_list_message says why and what to do. */

@@ -44,7 +44,7 @@ CLAMP_API clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *n
 CLAMP_API clamp_tensor *clamp_model_get(const clamp_model *model, const char *name);
 
 /* Each in the order it was added; NULL past the end. clamp_tensor_name names it. */
-CLAMP_API clamp_tensor *clamp_model_parameter(const clamp_model *model, int index);
+CLAMP_API clamp_tensor *clamp_model_parameter_at(const clamp_model *model, int index);
 CLAMP_API clamp_tensor *clamp_model_buffer_at(const clamp_model *model, int index);
 
 /* A view of a parameter's most precise values: at O2 its fp32 master. */

@@ -78,8 +78,8 @@ enum {
  * gradients. It takes the place of clamp_scaler_step: call clamp_scaler_update afterwards.
  *
  * `scaler` is NULL for gradients with no scale, and `max_norm` INFINITY for no clipping. */
-CLAMP_API clamp_tensor *clamp_check_grads(clamp_scaler *scaler, clamp_tensor *const *grads,
-                                          int count, double max_norm);
+CLAMP_API clamp_tensor *clamp_scaler_verdict(clamp_scaler *scaler, clamp_tensor *const *grads,
+                                             int count, double max_norm);
 
 CLAMP_END_DECLS
 

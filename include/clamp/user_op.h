@@ -1,9 +1,9 @@
 /* Ops of the program's own. They follow the autocast policy, have sites, and are probed, audited
  * and healed like the built-in ones. docs/user-ops.md is the manual.
  *
- * An op lives as long as its context. Its name is letters, digits and underscores, and no other
- * op's. Its kernels compile when it is made: a mistake is CLAMP_ERROR_KERNEL, with the compiler's
- * log, and gives NULL. */
+ * An op lives as long as its context. Its name is letters, digits and underscores, and may be that
+ * of a built-in op, with which it then shares its rules. Its kernels compile when it is made: a
+ * mistake is CLAMP_ERROR_KERNEL, with the compiler's log, and gives NULL. */
 #ifndef CLAMP_USER_OP_H
 #define CLAMP_USER_OP_H
 
@@ -13,9 +13,9 @@ CLAMP_BEGIN_DECLS
 
 typedef struct clamp_op clamp_op;
 
-#define CLAMP_OP_MAX_INPUTS 6
-#define CLAMP_OP_MAX_CONSTANTS 3
-#define CLAMP_OP_MAX_SAVED 3
+#define CLAMP_OP_MAX_INPUTS 8
+#define CLAMP_OP_MAX_CONSTANTS 8
+#define CLAMP_OP_MAX_SAVED 8
 
 /* An op's row of the policy table in docs/precision.md. */
 typedef enum clamp_op_kind {
@@ -43,7 +43,8 @@ CLAMP_API clamp_tensor *clamp_op_apply(const clamp_op *op, const clamp_op_args *
 /* ---- An elementwise op, from expressions ---- */
 
 /* Each is one OpenCL C expression in floats: the inputs a, b and c, which broadcast, and the
- * constants k0, k1 and k2. Where an input is NaN the result is too, whatever the expression. */
+ * first three constants k0, k1 and k2. Where an input is NaN the result is too, whatever the
+ * expression. */
 typedef struct clamp_elementwise_opts {
     size_t size;
     const char *forward;

@@ -36,22 +36,22 @@ static int64_t blocks_in(const clamp_tensor *tensor)
 static bool check_list(clamp_context *ctx, clamp_tensor *const *grads, int count, double max_norm)
 {
     if (!grads || count < 1)
-        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_check_grads: there are no gradients");
+        return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_scaler_verdict: there are no gradients");
     for (int i = 0; i < count; i++) {
-        if (!tensor_check(ctx, grads[i], "clamp_check_grads: a gradient"))
+        if (!tensor_check(ctx, grads[i], "clamp_scaler_verdict: a gradient"))
             return false;
         if (!dtype_is_float(grads[i]->dtype))
             return fail(ctx, CLAMP_ERROR_ARGUMENT,
-                        "clamp_check_grads: gradient %d is %s, not a float type", i,
+                        "clamp_scaler_verdict: gradient %d is %s, not a float type", i,
                         clamp_dtype_name(grads[i]->dtype));
     }
     return max_norm > 0 ||
            fail(ctx, CLAMP_ERROR_ARGUMENT,
-                "clamp_check_grads: max_norm must be positive, or INFINITY, not %g", max_norm);
+                "clamp_scaler_verdict: max_norm must be positive, or INFINITY, not %g", max_norm);
 }
 
-clamp_tensor *clamp_check_grads(clamp_scaler *scaler, clamp_tensor *const *grads, int count,
-                                double max_norm)
+clamp_tensor *clamp_scaler_verdict(clamp_scaler *scaler, clamp_tensor *const *grads, int count,
+                                   double max_norm)
 {
     clamp_context *ctx = scaler ? scaler->ctx : tensors_context(grads, count);
     if (!check_list(ctx, grads, count, max_norm))

@@ -162,10 +162,11 @@ bool clamp_scaler_update(clamp_scaler *scaler)
     if (!scaler || !clamp_ok(scaler->ctx))
         return false;
     if (!scaler->stepped)
-        return fail(scaler->ctx, CLAMP_ERROR_ORDER,
-                    "clamp_scaler_update: there has been no clamp_scaler_step or clamp_check_grads "
-                    "since the last update. When accumulating gradients, update only after the "
-                    "step");
+        return fail(
+            scaler->ctx, CLAMP_ERROR_ORDER,
+            "clamp_scaler_update: there has been no clamp_scaler_step or clamp_scaler_verdict "
+            "since the last update. When accumulating gradients, update only after the "
+            "step");
     return scaler_update(scaler, (int64_t)scaler->reports_started + 1);
 }
 

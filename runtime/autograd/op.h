@@ -31,7 +31,7 @@ enum input_flags {
     IN_REPEATS = 1 << 6, /* describes all later inputs too */
 };
 
-enum { MAX_INPUT_SPECS = 6, MAX_SAVED = 3, MAX_CONSTANTS = 3 };
+enum { MAX_INPUT_SPECS = 8, MAX_SAVED = 8, MAX_CONSTANTS = 8 };
 
 #define GRAD_OF(input) (1u << (input))
 #define ANY_GRAD (~0u)
@@ -49,6 +49,7 @@ struct op {
     enum op_class policy;
     struct input_spec inputs[MAX_INPUT_SPECS];
     bool reads_output; /* in backward */
+    bool is_users;     /* so its name says nothing about what it does */
     void (*forward)(struct op_call *call);
     void (*backward)(struct op_call *call); /* NULL if no gradient flows */
 };

@@ -73,7 +73,7 @@ bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, clamp_rule r
     return policy_change(ctx, pattern, true, rule);
 }
 
-const char *clamp_policy_get_site(clamp_context *ctx, int index, clamp_rule *rule)
+const char *clamp_policy_site_at(clamp_context *ctx, int index, clamp_rule *rule)
 {
     const struct autograd *state = autograd_state(ctx);
     for (size_t i = 0; state && i < state->change_count; i++) {

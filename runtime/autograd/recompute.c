@@ -58,7 +58,7 @@ static clamp_tensor *call_function(const struct op_call *call, struct node *cons
         if (nodes && clamp_ok(ctx))
             inputs[i]->node = object_ref(nodes[i]);
     }
-    clamp_tensor *result = clamp_ok(ctx) ? attrs->function(inputs, attrs->user) : NULL;
+    clamp_tensor *result = clamp_ok(ctx) ? attrs->function(attrs->user, inputs) : NULL;
     free(inputs);
     return tensor_check(ctx, result, "the function's result") ? result : tensor_placeholder(ctx);
 }

@@ -11,7 +11,8 @@
 static bool lies_in_chunks(const clamp_tensor *matrices)
 {
     int last = matrices->shape.rank - 1;
-    bool aligned = tensor_start(matrices) % MMA_CHUNK == 0;
+    bool aligned =
+        !matrices->storage->buffer->misaligned && tensor_start(matrices) % MMA_CHUNK == 0;
     for (int axis = 0; axis < last; axis++)
         aligned &= matrices->shape.dims[axis] == 1 || matrices->strides[axis] % MMA_CHUNK == 0;
     return aligned && (matrices->shape.dims[last] == 1 || matrices->strides[last] == 1);

@@ -1,4 +1,5 @@
 /* Finding devices on all platforms, and choosing one. */
+#include "core/c_locale.h"
 #include "device/device.h"
 
 #include <ctype.h>
@@ -104,7 +105,7 @@ void clamp_device_list_free(clamp_device_list **list)
     }
 }
 
-const clamp_device_info *clamp_device_list_get(const clamp_device_list *list, int index)
+const clamp_device_info *clamp_device_list_at(const clamp_device_list *list, int index)
 {
     return list && index >= 0 && index < list->count ? &list->devices[index].info : NULL;
 }
@@ -201,11 +202,13 @@ const clamp_device_info *clamp_device_list_choose(clamp_device_list *list, const
         wanted = "";
 
     const struct found_device *best = NULL;
+    locale_t users_locale = c_locale_enter(); /* in Turkish, I is not the capital of i */
     for (int i = 0; i < list->count; i++) {
         const struct found_device *found = &list->devices[i];
         if (matches(&found->info, wanted) && (!best || merit(found) > merit(best)))
             best = found;
     }
+    c_locale_leave(users_locale);
     list->message = (struct text){0};
     if (!best)
         explain_no_match(list, wanted);

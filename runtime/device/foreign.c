@@ -20,12 +20,15 @@ static const char *describe(struct buffer *buffer)
     cl_mem_object_type type = 0;
     cl_mem_flags flags = 0;
     cl_context context = NULL;
+    void *host = NULL;
     QUERY(CL_MEM_TYPE, cl_mem_object_type, &type);
     QUERY(CL_MEM_FLAGS, cl_mem_flags, &flags);
     QUERY(CL_MEM_CONTEXT, cl_context, &context);
     QUERY(CL_MEM_SIZE, size_t, &buffer->size);
     QUERY(CL_MEM_ASSOCIATED_MEMOBJECT, cl_mem, &buffer->parent);
     QUERY(CL_MEM_OFFSET, size_t, &buffer->origin);
+    QUERY(CL_MEM_HOST_PTR, void *, &host);
+    buffer->misaligned = (uintptr_t)host % sizeof(cl_float4) != 0;
     buffer->read_only = flags & CL_MEM_READ_ONLY;
     buffer->hidden_from_host =
         flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY);

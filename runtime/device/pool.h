@@ -16,6 +16,7 @@ struct buffer {
     /* The rest is for the program's buffers, which are released and never pooled. */
     bool foreign, read_only;
     bool hidden_from_host; /* transfers must go through a buffer of ours */
+    bool misaligned;       /* it is host memory that does not start at a multiple of 16 bytes */
     cl_mem parent;         /* of a sub-buffer, which starts at byte `origin` of it */
     size_t origin;
 };

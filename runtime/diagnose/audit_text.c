@@ -29,7 +29,7 @@ static void put_plan(struct writer *out, const clamp_audit_plan *plan, clamp_lev
     else
         put(out, " with a loss scale of %s and ", SCALE_TEXT(plan->scale));
     if (plan->pin_count == 0)
-        put(out, clamp_policy_get_site(out->ctx, 0, NULL) ? "no further pins" : "no pins");
+        put(out, clamp_policy_site_at(out->ctx, 0, NULL) ? "no further pins" : "no pins");
     for (int64_t i = 0; i < min64(plan->pin_count, MAX_PINS_NAMED); i++)
         put(out, "%s%s", i == 0 ? "" : ", ", plan->pins[i]);
     if (plan->pin_count > MAX_PINS_NAMED)

@@ -14,7 +14,7 @@ static const struct operand *operand_called(const struct record *record, const c
 
 bool is_op(const struct record *record, const char *name)
 {
-    return strcmp(record->op->name, name) == 0;
+    return !record->op->is_users && strcmp(record->op->name, name) == 0;
 }
 
 /* For an op that raises an operand to a power: that operand, and the lowest such power. A logarithm

@@ -69,7 +69,7 @@ static clamp_tensor *evaluate(struct check *check)
         if (check->handed[i] && clamp_ok(ctx))
             check->handed[i]->node = object_ref(check->inputs[i]->node);
     }
-    clamp_tensor *result = clamp_ok(ctx) ? check->function(check->handed, check->user) : NULL;
+    clamp_tensor *result = clamp_ok(ctx) ? check->function(check->user, check->handed) : NULL;
     return tensor_check(ctx, result, "clamp_gradcheck: the function's result")
                ? result
                : tensor_placeholder(ctx);

@@ -31,7 +31,7 @@ static int index_in_turn(const clamp_device_list *list, const clamp_device_info 
 {
     const clamp_device_info *info;
     for (int i = 0;; i++) {
-        if (!(info = clamp_device_list_get(list, i)))
+        if (!(info = clamp_device_list_at(list, i)))
             i = -1; /* round again: `chosen` at least is in the list */
         else if (are_alike(info, chosen) && turn-- == 0)
             return info->index;

@@ -145,7 +145,7 @@ clamp_tensor *clamp_model_get(const clamp_model *model, const char *name)
     const struct entry *entry = model && name ? model_find(model, name) : NULL;
     if (entry)
         return entry->tensor;
-    const clamp_tensor *first = clamp_model_parameter(model, 0);
+    const clamp_tensor *first = clamp_model_parameter_at(model, 0);
     fail(model_context(model), CLAMP_ERROR_ARGUMENT, "the model has no parameter \"%.200s\"%s%s",
          name ? name : "", first ? ". The first is named " : "", clamp_tensor_name(first));
     return tensor_placeholder(model_context(model));
@@ -156,7 +156,7 @@ static clamp_tensor *tensor_at(const struct entry_list *list, int index)
     return index >= 0 && (size_t)index < list->count ? list->items[index].tensor : NULL;
 }
 
-clamp_tensor *clamp_model_parameter(const clamp_model *model, int index)
+clamp_tensor *clamp_model_parameter_at(const clamp_model *model, int index)
 {
     return model ? tensor_at(&model->parameters, index) : NULL;
 }

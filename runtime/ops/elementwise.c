@@ -89,7 +89,7 @@ void elementwise_backward(struct op_call *call)
 clamp_tensor *elementwise_dispatch(struct op_request request)
 {
     struct elementwise_attrs attrs = {0};
-    for (int i = 0; i < MAX_CONSTANTS; i++)
+    for (size_t i = 0; i < COUNT_OF(attrs.constants); i++)
         attrs.constants[i] = (float)request.constants[i];
     request.attrs = &attrs;
     request.attrs_size = sizeof attrs;

@@ -24,13 +24,14 @@ const char *clamp_op_name(const clamp_context *ctx, int index)
 
 static const struct op *find_op(clamp_context *ctx, const char *name)
 {
-    const struct op *op;
+    const struct op *op, *last = NULL; /* a user's comes after ours */
     for (int index = 0; name && (op = op_at(ctx, index)); index++)
         if (strcmp(op->name, name) == 0)
-            return op;
-    fail(ctx, CLAMP_ERROR_ARGUMENT, "there is no op \"%.100s\". clamp_op_name lists them",
-         name ? name : "");
-    return NULL;
+            last = op;
+    if (!last)
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "there is no op \"%.100s\". clamp_op_name lists them",
+             name ? name : "");
+    return last;
 }
 
 clamp_rule clamp_policy_get_op(clamp_context *ctx, const char *name, clamp_level level)

@@ -1,7 +1,5 @@
 #include "ops/user.h"
 
-#include <clamp/autocast.h>
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,9 +38,9 @@ static bool check_name(clamp_context *ctx, const char *function, const char *nam
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "%s: an op's name is 1 to %d letters, digits and underscores, not \"%.100s\"",
                     function, MAX_NAME, name ? name : "");
-    const char *taken;
-    for (int i = 0; (taken = clamp_op_name(ctx, i)); i++)
-        if (strcmp(taken, name) == 0)
+    const struct op *taken; /* not ours: a later release must be free to add any */
+    for (int i = 0; (taken = user_op_at(ctx, i)); i++)
+        if (strcmp(taken->name, name) == 0)
             return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s: there is already an op %s", function, name);
     return true;
 }
@@ -69,6 +67,7 @@ bool user_op_draft(clamp_context *ctx, const char *function, const char *name, c
 clamp_op *user_op_finish(clamp_op *draft, const char *file, char *prelude)
 {
     clamp_context *ctx = draft->ctx;
+    draft->base.op.is_users = true;
     draft->base.prelude = prelude;
     if (prelude && clamp_ok(ctx))
         program_build(ctx, (struct kernel_id){file, NULL, prelude, draft->base.op.name});

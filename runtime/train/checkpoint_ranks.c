@@ -16,7 +16,7 @@ static clamp_trainer *with_ranks(const clamp_context *ctx, const clamp_checkpoin
 static bool collect_gradients(clamp_trainer *trainer)
 {
     if (trainer->batches_in_hand > 0 && replica_sum_gradients(trainer, CLAMP_F32) &&
-        clamp_ranks_own(trainer->opts.ranks) != 0)
+        clamp_ranks_index(trainer->opts.ranks) != 0)
         optim_end_step(trainer->optim, GRAD_NONE);
     return clamp_ok(trainer->ctx);
 }
@@ -27,7 +27,7 @@ bool clamp_checkpoint_save(clamp_context *ctx, const char *path, const clamp_che
     if (!trainer)
         return checkpoint_write(ctx, path, opts);
     if (replica_open_call(trainer, CALL_SAVE, 1) && collect_gradients(trainer) &&
-        scaler_catch_up(trainer->scaler) && clamp_ranks_own(trainer->opts.ranks) == 0)
+        scaler_catch_up(trainer->scaler) && clamp_ranks_index(trainer->opts.ranks) == 0)
         checkpoint_write(ctx, path, opts);
     return ranks_all_ok(trainer->opts.ranks);
 }
@@ -53,7 +53,7 @@ bool clamp_checkpoint_load(clamp_context *ctx, const char *path, const clamp_che
     clamp_ranks *ranks = trainer->opts.ranks;
     clamp_checkpoint_opts own = {CLAMP_CHECKPOINT_DEFAULTS};
     options_read(ctx, "clamp_checkpoint_load", &own, opts);
-    if (replica_open_call(trainer, CALL_LOAD, 1) && clamp_ranks_own(ranks) == 0)
+    if (replica_open_call(trainer, CALL_LOAD, 1) && clamp_ranks_index(ranks) == 0)
         checkpoint_read(ctx, path, opts);
     if (ranks_all_ok(ranks) && replica_take_state(trainer))
         parcel_send(ranks, 0, pass_positions, &own);

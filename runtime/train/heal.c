@@ -79,7 +79,7 @@ static struct diagnosis *examine(const struct rescue *rescue)
 {
     const struct subject *subject = rescue->attempt.subject;
     double floor = lowest_own_scale(rescue->trainer);
-    struct incident incident = {.rank = clamp_ranks_own(rescue->trainer->opts.ranks)};
+    struct incident incident = {.rank = clamp_ranks_index(rescue->trainer->opts.ranks)};
     struct trial mixed = {0};
     struct trial exact =
         trial_run(subject, (struct trial_plan){.scale = floor, .in_fp32 = true, .probed = true});

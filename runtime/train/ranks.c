@@ -187,7 +187,7 @@ void clamp_ranks_free(clamp_ranks **ranks)
     }
 }
 
-int clamp_ranks_own(const clamp_ranks *ranks)
+int clamp_ranks_index(const clamp_ranks *ranks)
 {
     return ranks ? ranks->hook.rank : 0;
 }

@@ -40,7 +40,7 @@ static void check_every_position(const int64_t *sizes, size_t count)
     /* What lies between the tensors is not theirs. */
     tensor_fill(model->slabs[0].grads, NAN);
     for (size_t i = 0; i < count; i++)
-        tensor_fill(clamp_model_parameter(model, (int)i)->node->grad, 1);
+        tensor_fill(clamp_model_parameter_at(model, (int)i)->node->grad, 1);
     CHECK(!is_skipped(optim, scaler));
 
     int64_t missed = 0;
@@ -48,7 +48,7 @@ static void check_every_position(const int64_t *sizes, size_t count)
         for (int64_t at = 0; at < sizes[i]; at++) {
             clamp_scope_begin(ctx, NULL);
             clamp_tensor *element =
-                tensor_slice(clamp_model_parameter(model, (int)i)->node->grad, 0, at, 1, 1);
+                tensor_slice(clamp_model_parameter_at(model, (int)i)->node->grad, 0, at, 1, 1);
             for (int kind = 0; kind < 3; kind++) {
                 if (sizes[i] > 100 && kind != at % 3)
                     continue;

@@ -91,7 +91,7 @@ static void run_ops(struct run *run, int first, int last, bool inside, clamp_ten
     }
 }
 
-static clamp_tensor *run_stretch(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *run_stretch(void *user, clamp_tensor *const *inputs)
 {
     const struct stretch *stretch = user;
     clamp_tensor *tensors[MAX_VERTICES] = {0};

@@ -5,7 +5,7 @@ struct block {
     int calls, depth;
 };
 
-static clamp_tensor *noisy_block(clamp_tensor *const *in, void *user)
+static clamp_tensor *noisy_block(void *user, clamp_tensor *const *in)
 {
     struct block *block = user;
     clamp_context *context = clamp_tensor_context(in[0]);
@@ -15,12 +15,12 @@ static clamp_tensor *noisy_block(clamp_tensor *const *in, void *user)
     return clamp_add(in[0], clamp_apply(block->fc, hidden));
 }
 
-static clamp_tensor *two_blocks(clamp_tensor *const *in, void *user)
+static clamp_tensor *two_blocks(void *user, clamp_tensor *const *in)
 {
     clamp_tensor *x = in[0];
     for (int i = 0; i < 2; i++)
         x = ((struct block *)user)->depth > 1 ? clamp_recompute(noisy_block, user, &x, 1)
-                                              : noisy_block(&x, user);
+                                              : noisy_block(user, &x);
     return x;
 }
 
@@ -36,7 +36,7 @@ static void run(int depth, clamp_tensor *results[3])
     clamp_autocast_begin(ctx, CLAMP_F16, CLAMP_O1);
     clamp_tensor *x = clamp_apply(block.fc, leaf);
     for (int i = 0; i < 2; i++)
-        x = depth > 0 ? clamp_recompute(two_blocks, &block, &x, 1) : two_blocks(&x, &block);
+        x = depth > 0 ? clamp_recompute(two_blocks, &block, &x, 1) : two_blocks(&block, &x);
     clamp_tensor *loss = clamp_mean(x, CLAMP_ALL_AXES, false);
     clamp_autocast_end(ctx);
     clamp_backward(loss);
@@ -60,7 +60,7 @@ TEST(recomputing_gives_the_same_bits_with_noise_pins_and_nesting)
     clamp_policy_set_site(ctx, "fc/linear#6", CLAMP_RULE_DEFAULT);
 }
 
-static clamp_tensor *eight_relus(clamp_tensor *const *in, void *user)
+static clamp_tensor *eight_relus(void *user, clamp_tensor *const *in)
 {
     (void)user;
     clamp_tensor *x = in[0];
@@ -81,7 +81,7 @@ TEST(inner_values_are_not_kept)
     clamp_close(&other);
 }
 
-static clamp_tensor *times_captured(clamp_tensor *const *in, void *captured)
+static clamp_tensor *times_captured(void *captured, clamp_tensor *const *in)
 {
     return clamp_mul(in[0], captured);
 }

@@ -1,6 +1,6 @@
 /* The tensor-core engine with its instructions emulated, and with the real ones too where the card
  * has them. */
-#include "support/test.h"
+#include "interop/own.h"
 
 #include "blas/engine.h"
 #include "blas/state.h"
@@ -339,6 +339,15 @@ LARGE_TEST(matmul_takes_the_emulation_by_name)
     clamp_tensor *column = VALUES(CLAMP_BF16, CLAMP_DIMS(3, 1), NAN, INFINITY, 2);
     CHECK_VALUES(clamp_matmul(column, VALUES(CLAMP_BF16, CLAMP_DIMS(1, 1), -3)), 0, NAN, -INFINITY,
                  -6);
+
+    /* The program's own memory may start anywhere. */
+    static _Alignas(16) uint16_t host[1 + 8 * 8];
+    cl_mem buffer = own_buffer(CL_MEM_USE_HOST_PTR, sizeof host - sizeof *host, host + 1);
+    clamp_tensor *shifted = clamp_from_buffer(ctx, CLAMP_F16, CLAMP_DIMS(8, 8), buffer, 0);
+    clamp_tensor_assign(shifted, VECTOR(CLAMP_F16, 2));
+    CHECK(same_bits(clamp_matmul(shifted, shifted),
+                    clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(8, 8), 32)));
+    clReleaseMemObject(buffer);
     unsetenv("CLAMP_MATMUL");
     blas_retune(blas_state(ctx));
 }

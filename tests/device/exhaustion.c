@@ -94,7 +94,7 @@ static double digest(const clamp_model *model)
 {
     double sum = 0;
     const clamp_tensor *parameter;
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++) {
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++) {
         float values[256];
         int64_t count = clamp_tensor_count(parameter);
         bool read = clamp_tensor_read(parameter, CLAMP_F32, values, count);
@@ -164,7 +164,7 @@ static double heal_save_and_load(clamp_context *other)
 
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
     bool as_told = bad_inputs == 1 && stats->causes[CLAMP_CAUSE_FORWARD_OVERFLOW] == 1 &&
-                   clamp_policy_get_site(other, 0, NULL) && stats->steps == 2 &&
+                   clamp_policy_site_at(other, 0, NULL) && stats->steps == 2 &&
                    stats->applied == 2 && batch.value == 1;
     return as_told ? stats->loss + digest(model) : NAN;
 }
@@ -178,7 +178,7 @@ static void halve(clamp_op_call *call)
     call->output = call->saved[0] = call->grads[0] = y;
 }
 
-static clamp_tensor *through_both(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *through_both(void *user, clamp_tensor *const *inputs)
 {
     clamp_op **ops = user;
     clamp_tensor *square = clamp_op_apply(ops[0], CLAMP_OP_ARGS(.inputs = {inputs[0]}));
@@ -207,11 +207,11 @@ static double extend_and_adopt(clamp_context *other)
     clamp_tensor *w = clamp_model_adopt_parameter(model, "w", weights, grads, copy);
     clamp_optim *sgd = clamp_sgd_new(model, CLAMP_SGD_OPTS(.lr = 0.5, .momentum = 0.5));
     clamp_gradcheck(through_both, ops, &w, 1, NULL);
-    clamp_backward(through_both(&w, ops));
+    clamp_backward(through_both(ops, &w));
     clamp_optim_grads_ready(sgd, NULL);
     clamp_optim_step(sgd);
     clamp_matmul_into(weights, weights, grads, NULL);
-    clamp_tensor *verdict = clamp_check_grads(NULL, &copy, 1, INFINITY);
+    clamp_tensor *verdict = clamp_scaler_verdict(NULL, &copy, 1, INFINITY);
     double norm =
         clamp_tensor_item(clamp_slice(verdict, 0, CLAMP_VERDICT_NORM, CLAMP_VERDICT_NORM + 1, 1));
     return norm == 4.5 ? norm : NAN;

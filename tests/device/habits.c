@@ -88,7 +88,7 @@ enum { PARAMETERS = 7, EACH = 20000, MAX_ALLOCATION = 200000 };
 static clamp_tensor *sum_of_squares(void *model)
 {
     clamp_tensor *total = NULL, *w;
-    for (int i = 0; (w = clamp_model_parameter(model, i)); i++) {
+    for (int i = 0; (w = clamp_model_parameter_at(model, i)); i++) {
         clamp_tensor *part = clamp_mean(clamp_mul(w, w), CLAMP_ALL_AXES, false);
         total = total ? clamp_add(total, part) : part;
     }

@@ -135,7 +135,7 @@ TEST(a_bad_tensor_is_named_when_it_is_read)
                 "infinity at [1]");
 }
 
-static clamp_tensor *logarithm(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *logarithm(void *user, clamp_tensor *const *inputs)
 {
     (void)user;
     return clamp_log(inputs[0]);

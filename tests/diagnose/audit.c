@@ -146,14 +146,14 @@ TEST(training_has_the_same_bits_with_audits_in_the_middle)
         CHECK(same_bits(clamp_model_get(plain, "norm.running_var"),
                         clamp_model_get(audited, "norm.running_var")));
         CHECK(stats.applied == 3 && stats.loss == expected.loss && stats.scale == expected.scale);
-        CHECK(stats.replayed == expected.replayed && !clamp_policy_get_site(ctx, 0, NULL));
+        CHECK(stats.replayed == expected.replayed && !clamp_policy_site_at(ctx, 0, NULL));
     }
 }
 
 TEST(it_can_interrupt_a_manual_forward_pass)
 {
     struct network net = network_new(ctx);
-    clamp_tensor *weight = clamp_model_parameter(net.model, 0), *grads[2];
+    clamp_tensor *weight = clamp_model_parameter_at(net.model, 0), *grads[2];
     clamp_policy_set_site(ctx, "relu#1", CLAMP_RULE_FLOAT);
     for (int audited = 0; audited < 2; audited++) {
         clamp_autocast_begin(ctx, CLAMP_F16, CLAMP_O1);

@@ -8,7 +8,7 @@ struct twist {
 };
 
 /* The op's values, with a gradient that is off by the factors. */
-static clamp_tensor *twisted(clamp_tensor *const *in, void *user)
+static clamp_tensor *twisted(void *user, clamp_tensor *const *in)
 {
     const struct twist *twist = user;
     clamp_tensor *still = clamp_detach(in[0]), *x = in[0];
@@ -135,7 +135,7 @@ TEST(nothing_passes_for_want_of_evidence)
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "no input requires a gradient");
 }
 
-static clamp_tensor *through_layers(clamp_tensor *const *in, void *user)
+static clamp_tensor *through_layers(void *user, clamp_tensor *const *in)
 {
     clamp_layer **layers = user;
     return clamp_dropout(clamp_apply(layers[1], clamp_apply(layers[0], in[0])), 0.25);
@@ -162,7 +162,7 @@ TEST(it_leaves_no_trace)
         CHECK_VALUES(clamp_norm(untouched[i], 1, CLAMP_ALL_AXES, false), 0, 0);
 }
 
-static clamp_tensor *first_only(clamp_tensor *const *in, void *user)
+static clamp_tensor *first_only(void *user, clamp_tensor *const *in)
 {
     (void)user;
     return clamp_tanh(in[0]);

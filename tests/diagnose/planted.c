@@ -84,7 +84,7 @@ static void block_init(struct net *net, int index)
                                    : clamp_batch_norm_new(model, side, width, NULL);
 }
 
-static clamp_tensor *dense(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *dense(void *user, clamp_tensor *const *inputs)
 {
     const struct block *block = user;
     return block->activate(clamp_apply(block->main, inputs[0]));
@@ -103,25 +103,25 @@ static clamp_tensor *block_apply(struct block *block, clamp_tensor *h)
     switch (block->kind) {
     case RESIDUAL:
     case ATTENTION:
-        return clamp_add(h, dense(&h, block));
+        return clamp_add(h, dense(block, &h));
     case GATED: {
         clamp_tensor *gate = clamp_sigmoid(clamp_apply(block->side, h));
-        return clamp_mul(dense(&h, block), gate);
+        return clamp_mul(dense(block, &h), gate);
     }
     case HALVES: {
-        clamp_tensor *left = dense(&h, block);
+        clamp_tensor *left = dense(block, &h);
         return clamp_concat((clamp_tensor *[]){left, clamp_apply(block->side, h)}, 2, 1);
     }
     case NORMED:
         return block->activate(clamp_apply(block->side, clamp_apply(block->main, h)));
     case DROPPED:
-        return clamp_dropout(dense(&h, block), 0.25);
+        return clamp_dropout(dense(block, &h), 0.25);
     case MASKED:
         return clamp_add(h, masked_softmax(clamp_apply(block->main, h)));
     case RECOMPUTED:
         return clamp_recompute(dense, block, &h, 1);
     default:
-        return dense(&h, block);
+        return dense(block, &h);
     }
 }
 
@@ -207,7 +207,7 @@ static clamp_tensor *plant_fp32_fault(struct net *net, clamp_tensor *t)
     return carry(net, clamp_sqrt(clamp_sub(t, clamp_detach(t))));
 }
 
-static clamp_tensor *plant(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *plant(void *user, clamp_tensor *const *inputs)
 {
     struct net *net = user;
     clamp_tensor *t = inputs[0];
@@ -240,7 +240,7 @@ static clamp_tensor *net_loss(void *user)
         if (i == net->place) {
             clamp_tensor *t = clamp_add_scalar(clamp_sigmoid(clamp_apply(net->entry, h)), 2);
             clamp_scope_begin(ctx, "plant");
-            planted = net->plant_recomputed ? clamp_recompute(plant, net, &t, 1) : plant(&t, net);
+            planted = net->plant_recomputed ? clamp_recompute(plant, net, &t, 1) : plant(net, &t);
             h = clamp_add(h, clamp_tanh(clamp_scope_end(ctx, planted)));
         }
         if (i < net->block_count) {
@@ -264,9 +264,9 @@ static void spoil(struct net *net, clamp_tensor *tensor, double value)
 static void spoil_a_parameter(struct net *net)
 {
     int count = 0;
-    while (clamp_model_parameter(net->model, count))
+    while (clamp_model_parameter_at(net->model, count))
         count++;
-    spoil(net, clamp_model_parameter(net->model, pick(net, count)), NAN);
+    spoil(net, clamp_model_parameter_at(net->model, pick(net, count)), NAN);
     /* Its layer's name, or for attention the part that all of its sites share. */
     expect(net, net->culprit, "", false);
     net->site[net->site[0] == 'b' ? strlen("b0.main") : strcspn(net->site, ".")] = '\0';
@@ -320,7 +320,7 @@ static bool runs_clean(struct net *net, uint64_t seed)
     clamp_anomaly_end(ctx);
     clamp_autocast_end(ctx);
     bool clean = heard.count == 0 && clamp_backward(loss);
-    for (int i = 0; (parameter = clamp_model_parameter(net->model, i)); i++) {
+    for (int i = 0; (parameter = clamp_model_parameter_at(net->model, i)); i++) {
         clean = clean && is_finite(clamp_grad(parameter));
         clamp_zero_grad(parameter);
     }
@@ -335,7 +335,7 @@ static void check_no_pin_is_spare(clamp_cause cause, uint64_t seed)
     net_init(&net, cause, seed);
     const char *pins[MAX_PINS];
     int count = 0;
-    while (count < MAX_PINS && (pins[count] = clamp_policy_get_site(ctx, count, NULL)))
+    while (count < MAX_PINS && (pins[count] = clamp_policy_site_at(ctx, count, NULL)))
         count++;
     CHECKF(count > 0 && runs_clean(&net, seed), "seed %d: the pins do not work", (int)seed);
     for (int i = 0; i < count; i++) {

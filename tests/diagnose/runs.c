@@ -34,7 +34,7 @@ static struct result train(clamp_model *model, clamp_loss_fn *loss_fn, void *run
 {
     clamp_tensor *weight;
     clamp_seed(ctx, 1000 + (uint64_t)perturbation);
-    for (int i = 0; perturbation && (weight = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; perturbation && (weight = clamp_model_parameter_at(model, i)); i++)
         clamp_tensor_assign(
             weight,
             clamp_mul(weight, clamp_normal(ctx, CLAMP_F32, clamp_tensor_shape(weight), 1, 1e-3)));

@@ -193,28 +193,28 @@ TEST(the_reductions_alone_unscale_clip_and_move_the_scale)
     clamp_tensor *grads[] = {own_copy(clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(100, 100), 3), 1),
                              clamp_zeros(ctx, CLAMP_F32, CLAMP_DIMS(0)),
                              clamp_slice(VECTOR(CLAMP_BF16, 400, NAN, 0), 0, 0, 3, 2)};
-    CHECK_VALUES(clamp_check_grads(NULL, grads, 3, INFINITY), 1e-4, 1, 500, 0);
-    CHECK_VALUES(clamp_check_grads(scaler, grads, 3, 6.25), 1e-5, 0.0125, 62.5, 0);
+    CHECK_VALUES(clamp_scaler_verdict(NULL, grads, 3, INFINITY), 1e-4, 1, 500, 0);
+    CHECK_VALUES(clamp_scaler_verdict(scaler, grads, 3, 6.25), 1e-5, 0.0125, 62.5, 0);
     clamp_scaler_update(scaler);
     CHECK_VALUES(scale, 0, 8);
 
     clamp_tensor *last = clamp_slice(clamp_reshape(grads[0], CLAMP_DIMS(-1)), 0, -1, CLAMP_END, 1);
     clamp_tensor_write(last, CLAMP_F32, &(float){INFINITY}, 1);
-    clamp_tensor *verdict = clamp_check_grads(scaler, grads, 3, 1);
+    clamp_tensor *verdict = clamp_scaler_verdict(scaler, grads, 3, 1);
     CHECK_VALUES(clamp_slice(verdict, 0, CLAMP_VERDICT_SKIP, CLAMP_VERDICT_SKIP + 1, 1), 0, 1);
     clamp_scaler_update(scaler);
     CHECK_VALUES(scale, 0, 4);
 
     /* No scale cures a loss that is not finite. */
     clamp_scaler_scale(scaler, own_copy(VECTOR(CLAMP_F32, NAN), 0));
-    CHECK_VALUES(clamp_check_grads(scaler, &grads[2], 1, INFINITY), 0, 0.25, 100, 1);
+    CHECK_VALUES(clamp_scaler_verdict(scaler, &grads[2], 1, INFINITY), 0, 0.25, 100, 1);
     clamp_scaler_update(scaler);
     CHECK_VALUES(scale, 0, 4);
     CHECK_EQ(clamp_scaler_skipped(scaler), 2);
 
-    clamp_check_grads(scaler, grads, 3, 0);
+    clamp_scaler_verdict(scaler, grads, 3, 0);
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "max_norm");
-    clamp_check_grads(scaler, NULL, 0, 1);
+    clamp_scaler_verdict(scaler, NULL, 0, 1);
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "no gradients");
 }
 

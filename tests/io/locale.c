@@ -112,3 +112,17 @@ TEST(files_are_read_the_same_in_any_locale)
     }
     setlocale(LC_ALL, "C");
 }
+
+TEST(a_device_is_found_by_name_in_any_locale)
+{
+    char shouted[256] = "";
+    const char *platform = clamp_context_device(ctx)->platform;
+    for (size_t i = 0; platform[i] && i + 1 < sizeof shouted; i++)
+        shouted[i] =
+            (char)(platform[i] >= 'a' && platform[i] <= 'z' ? platform[i] - 32 : platform[i]);
+    clamp_device_list *list = clamp_device_list_new();
+    for (size_t i = 0; i < COUNT_OF(locales) && set_locale(i); i++)
+        CHECKF(clamp_device_list_choose(list, shouted), "%s", locales[i].name);
+    clamp_device_list_free(&list);
+    setlocale(LC_ALL, "C");
+}

@@ -14,7 +14,7 @@ static bool load_text(clamp_context *context, const char *text)
 static bool has_site(clamp_context *context, int index, const char *pattern, clamp_rule expected)
 {
     clamp_rule rule;
-    const char *found = clamp_policy_get_site(context, index, &rule);
+    const char *found = clamp_policy_site_at(context, index, &rule);
     return found && strcmp(found, pattern) == 0 && rule == expected;
 }
 
@@ -55,10 +55,10 @@ TEST(any_name_comes_back)
 
     int count = 0;
     clamp_rule rule;
-    for (const char *name; (name = clamp_policy_get_site(first, count, &rule)); count++)
+    for (const char *name; (name = clamp_policy_site_at(first, count, &rule)); count++)
         CHECKF(has_site(second, count, name, rule), "rule %d", count);
     CHECK(count == COUNT_OF(odd) + 255);
-    CHECK(!clamp_policy_get_site(second, count, NULL));
+    CHECK(!clamp_policy_site_at(second, count, NULL));
     clamp_close(&first);
     clamp_close(&second);
 }
@@ -82,7 +82,7 @@ TEST(files_as_people_type_them)
         CHECKF(load_text(context, texts[i]), "%zu: %s", i, clamp_error_message(context));
         CHECK_EQ(clamp_policy_get_op(context, "exp", CLAMP_O1), CLAMP_RULE_LOW);
         CHECK(has_site(context, 0, "fc1/linear#0", CLAMP_RULE_FLOAT));
-        CHECK(!clamp_policy_get_site(context, 1, NULL));
+        CHECK(!clamp_policy_site_at(context, 1, NULL));
         clamp_close(&context);
     }
 }
@@ -108,7 +108,7 @@ TEST(a_failed_load_names_the_line_and_changes_nothing)
         CHECK(!load_text(context, text));
         CHECK_ERROR_IN(context, CLAMP_ERROR_FILE, "typed.policy: line 6: ", faults[i][1]);
         CHECK(has_site(context, 0, "own*", CLAMP_RULE_LOW));
-        CHECK(!clamp_policy_get_site(context, 1, NULL));
+        CHECK(!clamp_policy_site_at(context, 1, NULL));
         CHECK_EQ(clamp_policy_get_op(context, "exp", CLAMP_O1), CLAMP_RULE_FLOAT);
     }
     clamp_close(&context);

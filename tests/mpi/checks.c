@@ -47,7 +47,7 @@ static double mean_of(clamp_context *ctx, clamp_ranks *ranks, clamp_dtype wire, 
 
 static void check_sums(clamp_context *ctx, clamp_ranks *ranks)
 {
-    int rank = clamp_ranks_own(ranks);
+    int rank = clamp_ranks_index(ranks);
     CHECK(mean_of(ctx, ranks, CLAMP_F32, rank ? 1025 : 1, rank ? 1 : 6) == 257);
     CHECK(mean_of(ctx, ranks, CLAMP_BF16, rank ? 1025 : 1, rank ? 1 : 6) == 256);
     CHECK(fabs(mean_of(ctx, ranks, CLAMP_BF16, 1e30, 1) / 1e30 - 1) < 0x1p-7);
@@ -93,7 +93,7 @@ static void check_healing(clamp_context *ctx, clamp_ranks *ranks, clamp_dtype wi
     struct network net = {clamp_linear_new(model, "fc", WIDTH, WIDTH, NULL)};
     clamp_trainer *trainer = clamp_trainer_new(clamp_adam_new(model, NULL),
                                                CLAMP_TRAINER_OPTS(.ranks = ranks, .wire = wire));
-    bool is_culprit = clamp_ranks_own(ranks) == 1;
+    bool is_culprit = clamp_ranks_index(ranks) == 1;
     for (int i = 0; i < 3; i++) {
         net.x = clamp_mul_scalar(clamp_normal(ctx, CLAMP_F32, CLAMP_DIMS(4, WIDTH), 0, 1),
                                  is_culprit ? faults[i].input : 1);
@@ -106,7 +106,7 @@ static void check_healing(clamp_context *ctx, clamp_ranks *ranks, clamp_dtype wi
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
     clamp_tensor_read(clamp_model_get(model, "fc.weight"), CLAMP_F32, weights,
                       (int64_t)WIDTH * WIDTH);
-    CHECK(stats->applied == 2 && stats->skipped == 1 && clamp_policy_get_site(ctx, 0, NULL));
+    CHECK(stats->applied == 2 && stats->skipped == 1 && clamp_policy_site_at(ctx, 0, NULL));
     CHECK(is_as_on_rank_0(stats, sizeof *stats));
     CHECK(is_as_on_rank_0(weights, sizeof weights));
     clamp_policy_set_site(ctx, "fc/linear#0", CLAMP_RULE_DEFAULT);
@@ -134,7 +134,7 @@ int main(int argc, char **argv)
 
     clamp_ranks *ranks = clamp_mpi_ranks_new(ctx, reversed);
     MPI_Comm_free(&reversed);
-    CHECK(clamp_ranks_own(ranks) == 2 - rank && clamp_ranks_count(ranks) == 3);
+    CHECK(clamp_ranks_index(ranks) == 2 - rank && clamp_ranks_count(ranks) == 3);
     check_sums(ctx, ranks);
     check_healing(ctx, ranks, CLAMP_F32);
     check_healing(ctx, ranks, CLAMP_BF16);

@@ -29,12 +29,12 @@ TEST(parameters_start_as_in_pytorch)
         {"attn.out_proj.bias", 64, 0},
     };
     for (int i = 0; i < (int)COUNT_OF(expected); i++) {
-        clamp_tensor *parameter = clamp_model_parameter(model, i);
+        clamp_tensor *parameter = clamp_model_parameter_at(model, i);
         CHECK(strcmp(clamp_tensor_name(parameter), expected[i].name) == 0);
         CHECK_EQ(clamp_tensor_count(parameter), expected[i].count);
         CHECK_NEAR(largest_magnitude(parameter), expected[i].bound, expected[i].bound / 100);
     }
-    CHECK(clamp_model_parameter(model, 5) && !clamp_model_parameter(model, 6));
+    CHECK(clamp_model_parameter_at(model, 5) && !clamp_model_parameter_at(model, 6));
     clamp_model_free(&model);
 }
 
@@ -62,7 +62,7 @@ static clamp_layer *random_layer(clamp_model *model, const clamp_attention_layer
 {
     clamp_layer *layer = clamp_attention_new(model, "attn", WIDTH, HEADS, opts);
     clamp_tensor *parameter;
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         clamp_tensor_assign(parameter,
                             clamp_uniform(ctx, CLAMP_F32, clamp_tensor_shape(parameter), -1, 1));
     return layer;
@@ -79,10 +79,10 @@ static void check_values_and_gradients(clamp_model *model, clamp_tensor *actual,
     CHECK_ALIKE(actual, expected);
     clamp_tensor *upstream = sequences(clamp_tensor_size(actual, 1)), *parameter;
     clamp_backward_with(actual, CLAMP_BACKWARD_OPTS(.grad = upstream));
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         CHECK(largest_magnitude(clamp_grad(parameter)) > 0.1);
     clamp_backward_with(expected, CLAMP_BACKWARD_OPTS(.grad = clamp_neg(upstream)));
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         CHECK_NEAR(largest_magnitude(clamp_grad(parameter)), 0, 1e-5);
 }
 

@@ -28,9 +28,9 @@ TEST(parameters_start_as_pytorchs_do)
     CHECK(has_shape(clamp_model_get(model, "a.bias"), D(400)));
     CHECK(has_shape(clamp_model_get(model, "b.weight"), D(2, 1, 3, 3, 3)));
     CHECK(has_shape(clamp_model_get(model, "c.weight"), D(2, 3, 5)));
-    CHECK(!clamp_model_parameter(model, 5));
+    CHECK(!clamp_model_parameter_at(model, 5));
     for (int i = 0; i < 2; i++)
-        CHECK_NEAR(largest_magnitude(clamp_model_parameter(model, i)) * sqrt(6 * 2 * 3), 0.99,
+        CHECK_NEAR(largest_magnitude(clamp_model_parameter_at(model, i)) * sqrt(6 * 2 * 3), 0.99,
                    0.0101);
     clamp_model_free(&model);
 }
@@ -99,6 +99,6 @@ TEST(bad_settings_are_named)
     CHECK(!clamp_conv1d_new(model, "a", -3, 4, D(3), NULL));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "negative");
     CHECK(!clamp_conv3d_new(NULL, "a", 3, 4, D(3), NULL));
-    CHECK(!clamp_model_parameter(model, 0));
+    CHECK(!clamp_model_parameter_at(model, 0));
     clamp_model_free(&model);
 }

@@ -5,9 +5,9 @@ TEST(linear_layers_start_as_pytorchs_do)
     clamp_model *model = clamp_model_new(ctx);
     clamp_linear_new(model, "fc", 400, 50, NULL);
     clamp_linear_new(model, "head", 50, 2, CLAMP_LINEAR_OPTS(.bias = 0));
-    CHECK(strcmp(clamp_tensor_name(clamp_model_parameter(model, 1)), "fc.bias") == 0);
-    CHECK(clamp_model_parameter(model, 2) == clamp_model_get(model, "head.weight"));
-    CHECK(!clamp_model_parameter(model, 3));
+    CHECK(strcmp(clamp_tensor_name(clamp_model_parameter_at(model, 1)), "fc.bias") == 0);
+    CHECK(clamp_model_parameter_at(model, 2) == clamp_model_get(model, "head.weight"));
+    CHECK(!clamp_model_parameter_at(model, 3));
 
     clamp_tensor *weight = clamp_model_get(model, "fc.weight");
     CHECK(clamp_tensor_size(weight, 0) == 50 && clamp_tensor_size(weight, 1) == 400);

@@ -3,7 +3,7 @@
 static int parameter_count(const clamp_model *model)
 {
     int count = 0;
-    while (clamp_model_parameter(model, count))
+    while (clamp_model_parameter_at(model, count))
         count++;
     return count;
 }

@@ -146,8 +146,10 @@ TEST(names_and_arguments_are_checked)
         CLAMP_ELEMENTWISE_OPTS(.forward = "a", .derivatives = {"1"});
     clamp_tensor *x = VECTOR(CLAMP_F32, 1);
     snake();
-    clamp_elementwise_op_new(ctx, "relu", same);
-    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "already an op relu");
+    clamp_op *own_exp = clamp_elementwise_op_new(ctx, "exp", same);
+    CHECK_VALUES(clamp_op_apply(own_exp, CLAMP_OP_ARGS(.inputs = {x})), 0, 1);
+    CHECK_VALUES(clamp_exp(x), 1e-6, exp(1));
+    CHECK_EQ(clamp_policy_get_op(ctx, "exp", CLAMP_O1), CLAMP_RULE_WIDEST);
     clamp_elementwise_op_new(ctx, "snake", same);
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "already an op snake");
     clamp_elementwise_op_new(ctx, "a/b#0", same);

@@ -251,15 +251,15 @@ static uint64_t launches_for_step(int tensors)
     clamp_model_set_precision(model, CLAMP_F16, CLAMP_O1);
     for (int i = 0; i < tensors; i++)
         clamp_backward(clamp_scaler_scale(
-            scaler, loss_with_gradient(clamp_model_parameter(model, i), VECTOR(CLAMP_F32, 1))));
+            scaler, loss_with_gradient(clamp_model_parameter_at(model, i), VECTOR(CLAMP_F32, 1))));
 
     uint64_t before = clamp_context_counters(ctx)->launches;
     clamp_optim_clip_norm(adamw, 1);
     clamp_scaler_step(scaler, adamw);
     clamp_scaler_update(scaler);
     uint64_t launches = clamp_context_counters(ctx)->launches - before;
-    CHECK_VALUES(clamp_slice(clamp_model_parameter(model, tensors - 1), 0, -1, CLAMP_END, 1), 1e-7,
-                 -1e-3);
+    CHECK_VALUES(clamp_slice(clamp_model_parameter_at(model, tensors - 1), 0, -1, CLAMP_END, 1),
+                 1e-7, -1e-3);
     return launches;
 }
 

@@ -106,7 +106,7 @@ FIXTURE_TEST(initial)
     clamp_group_norm_new(model, "group_norm", 2, 4, NULL);
     clamp_batch_norm_new(model, "batch_norm", 4, NULL);
     const clamp_tensor *parameter;
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         check_distribution(parameter);
     check_distribution(clamp_model_get(model, "batch_norm.running_mean"));
     check_distribution(clamp_model_get(model, "batch_norm.running_var"));

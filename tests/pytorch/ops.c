@@ -178,7 +178,7 @@ FIXTURE_TEST(shapes)
     CASE("embedding-padding", clamp_embedding(X0, X1, CLAMP_EMBEDDING_OPTS(.padding_idx = -2)));
 }
 
-static clamp_tensor *linear_of(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *linear_of(void *user, clamp_tensor *const *inputs)
 {
     (void)user;
     return clamp_linear(inputs[0], inputs[1], NULL);

@@ -69,7 +69,7 @@ static void train_convnet(const struct trial *trial)
     train(&job, convnet_loss, CLAMP_SGD_OPTS(.lr = 0.05, .momentum = 0.9, .weight_decay = 0.01));
 }
 
-static clamp_tensor *block(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *block(void *user, clamp_tensor *const *inputs)
 {
     const struct job *job = user;
     return clamp_add(inputs[0],

@@ -29,7 +29,7 @@ void member_start(struct member *member)
     member->trainer = clamp_trainer_new(member->optim, &opts);
 }
 
-static clamp_tensor *last_layer(clamp_tensor *const *inputs, void *user)
+static clamp_tensor *last_layer(void *user, clamp_tensor *const *inputs)
 {
     return clamp_apply(((const struct member *)user)->fc2, inputs[0]);
 }
@@ -50,7 +50,7 @@ static clamp_tensor *member_loss(void *user)
     if (member->letter == 'R')
         h = clamp_add(h, clamp_sqrt(clamp_sub(h, clamp_detach(h))));
     h = member->plan->recomputes ? clamp_recompute(last_layer, member, &h, 1)
-                                 : last_layer(&h, member);
+                                 : last_layer(member, &h);
     return clamp_mul_scalar(clamp_cross_entropy(h, member->labels, NULL),
                             member->letter == 'G' ? 1024 : 1);
 }
@@ -117,7 +117,7 @@ double weights_distance(const clamp_model *a, const clamp_model *b)
 {
     const clamp_tensor *parameter;
     double most = 0;
-    for (int i = 0; (parameter = clamp_model_parameter(a, i)); i++) {
+    for (int i = 0; (parameter = clamp_model_parameter_at(a, i)); i++) {
         double *left = values_of(clamp_master(parameter));
         double *right = values_of(clamp_master(clamp_model_get(b, clamp_tensor_name(parameter))));
         for (int64_t k = 0; k < clamp_tensor_count(parameter); k++)

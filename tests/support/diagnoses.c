@@ -57,7 +57,7 @@ bool test_heard(const struct heard *heard, clamp_cause cause, const char *site,
 void take_pins_of(clamp_context *context, char *pins, size_t size)
 {
     pins[0] = '\0';
-    for (const char *site; clamp_ok(context) && (site = clamp_policy_get_site(context, 0, NULL));) {
+    for (const char *site; clamp_ok(context) && (site = clamp_policy_site_at(context, 0, NULL));) {
         size_t length = strlen(pins);
         snprintf(pins + length, size - length, "%s ", site);
         clamp_policy_set_site(context, site, CLAMP_RULE_DEFAULT);
@@ -84,7 +84,7 @@ bool is_finite(const clamp_tensor *tensor)
 bool has_finite_weights(const clamp_model *model)
 {
     const clamp_tensor *parameter;
-    for (int i = 0; (parameter = clamp_model_parameter(model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         if (!is_finite(clamp_master(parameter)))
             return false;
     return true;

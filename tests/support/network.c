@@ -23,7 +23,7 @@ bool same_weights(const clamp_model *a, const clamp_model *b)
 {
     const clamp_tensor *left, *right;
     int i = 0;
-    for (; (left = clamp_model_parameter(a, i)) && (right = clamp_model_parameter(b, i)); i++)
+    for (; (left = clamp_model_parameter_at(a, i)) && (right = clamp_model_parameter_at(b, i)); i++)
         if (!same_bits(left, right) || !same_bits(clamp_master(left), clamp_master(right)))
             return false;
     return i > 0;

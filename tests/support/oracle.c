@@ -208,7 +208,7 @@ void trial_end(struct trial *trial, clamp_tensor *out)
         compare_kind(trial, clamp_grad(trial->in[name[2] - '0']), "grad:", name);
     for (int index = 0; (name = next_entry(trial, "after:", "in", &index));)
         compare_kind(trial, trial->in[name[2] - '0'], "after:", name);
-    for (int i = 0; (parameter = clamp_model_parameter(trial->model, i)); i++)
+    for (int i = 0; (parameter = clamp_model_parameter_at(trial->model, i)); i++)
         compare_kind(trial, clamp_grad(parameter), "grad:", clamp_tensor_name(parameter));
     trial_compare_state(trial, trial->model, "layer.");
 }

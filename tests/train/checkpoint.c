@@ -351,7 +351,7 @@ TEST(a_long_site_pattern_comes_back_whole)
     clamp_policy_set_site(ctx, pattern, CLAMP_RULE_FLOAT);
     manual_resumed(&loop, NULL);
     clamp_policy_set_site(ctx, pattern, CLAMP_RULE_DEFAULT);
-    CHECK(!clamp_policy_get_site(ctx, 0, NULL));
+    CHECK(!clamp_policy_site_at(ctx, 0, NULL));
 }
 
 TEST(a_checkpoint_serves_as_weights_but_weights_are_no_checkpoint)

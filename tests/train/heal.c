@@ -172,9 +172,9 @@ TEST(heal_needs_no_replays_to_pin_or_to_keep_the_scale)
 static void check_close_gradients(const struct job *a, const struct job *b, double tolerance)
 {
     clamp_tensor *left;
-    for (int i = 0; (left = clamp_model_parameter(a->net.model, i)); i++) {
+    for (int i = 0; (left = clamp_model_parameter_at(a->net.model, i)); i++) {
         clamp_tensor *gap = clamp_abs(
-            clamp_sub(clamp_grad(left), clamp_grad(clamp_model_parameter(b->net.model, i))));
+            clamp_sub(clamp_grad(left), clamp_grad(clamp_model_parameter_at(b->net.model, i))));
         CHECK_NEAR(clamp_tensor_item(clamp_max(gap, CLAMP_ALL_AXES, false)), 0, tolerance);
     }
 }

@@ -45,9 +45,9 @@ static clamp_tensor *chain_loss(void *user)
     const struct member *member = user;
     clamp_tensor *h = member->x;
     if (member->plan->culprit)
-        h = clamp_mul(h, clamp_model_parameter(member->model, DEPTH - 1));
+        h = clamp_mul(h, clamp_model_parameter_at(member->model, DEPTH - 1));
     for (int i = 0; i < DEPTH; i++)
-        h = clamp_mul(h, clamp_model_parameter(member->model, i));
+        h = clamp_mul(h, clamp_model_parameter_at(member->model, i));
     return h;
 }
 

@@ -33,7 +33,7 @@ TEST(every_precision_and_level_learns_as_fp32_does)
             bool scaled = precision == CLAMP_F16 && (level == CLAMP_O1 || level == CLAMP_O2);
             CHECK_NEAR(stats->loss, reference, level == CLAMP_O0 ? 0 : 0.05 * reference);
             CHECK(stats->applied == 20 && stats->scale == (scaled ? 65536 : 1));
-            CHECK(clamp_tensor_dtype(clamp_model_parameter(net.model, 0)) ==
+            CHECK(clamp_tensor_dtype(clamp_model_parameter_at(net.model, 0)) ==
                   (level >= CLAMP_O2 ? precision : CLAMP_F32));
         }
     }
@@ -95,8 +95,8 @@ TEST(accumulation_averages_batches)
     const clamp_train_stats *stats = clamp_trainer_stats(trainers[1]);
     CHECK(stats->steps == 6 && stats->applied == 2);
     CHECK_NEAR(stats->loss, clamp_trainer_stats(trainers[0])->loss, 1e-6);
-    double *expected = values_of(clamp_model_parameter(whole.model, 0));
-    test_values(clamp_model_parameter(parts.model, 0), expected, 240, 1e-6, __FILE__, __LINE__);
+    double *expected = values_of(clamp_model_parameter_at(whole.model, 0));
+    test_values(clamp_model_parameter_at(parts.model, 0), expected, 240, 1e-6, __FILE__, __LINE__);
     free(expected);
 }
 

@@ -16,7 +16,7 @@ static void make_gradients(const struct update *update)
 {
     clamp_tensor *parameter, *loss = NULL;
     clamp_scope_begin(update->ctx, NULL);
-    for (int i = 0; (parameter = clamp_model_parameter(update->model, i)); i++) {
+    for (int i = 0; (parameter = clamp_model_parameter_at(update->model, i)); i++) {
         clamp_tensor *term =
             clamp_sum(clamp_mul(parameter, clamp_detach(parameter)), CLAMP_ALL_AXES, false);
         loss = loss ? clamp_add(loss, term) : term;

@@ -92,7 +92,7 @@ static json_t *list_devices(const char *wanted, bool json)
     clamp_device_list *list = clamp_device_list_new();
     const clamp_device_info *chosen = clamp_device_list_choose(list, wanted), *info;
     json_t *devices = json_array();
-    for (int i = 0; (info = clamp_device_list_get(list, i)); i++) {
+    for (int i = 0; (info = clamp_device_list_at(list, i)); i++) {
         json_t *report = device_report(info, info == chosen);
         if (!json)
             device_print(report);

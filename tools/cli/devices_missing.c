@@ -13,7 +13,7 @@
 static bool has_gpu(const clamp_device_list *list, const char *vendor)
 {
     const clamp_device_info *info;
-    for (int i = 0; (info = clamp_device_list_get(list, i)); i++)
+    for (int i = 0; (info = clamp_device_list_at(list, i)); i++)
         if (info->kind == CLAMP_DEVICE_GPU && strstr(info->vendor, vendor))
             return true;
     return false;

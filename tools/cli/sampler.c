@@ -87,7 +87,7 @@ bool dataset_next(struct dataset *data, struct sampler *sampler, struct batch *b
     struct position *position = &sampler->position;
     int64_t left = data->count - position->example;
     int64_t whole = left < sampler->batch ? left : sampler->batch;
-    int64_t rank = clamp_ranks_own(sampler->ranks), ranks = clamp_ranks_count(sampler->ranks);
+    int64_t rank = clamp_ranks_index(sampler->ranks), ranks = clamp_ranks_count(sampler->ranks);
     int64_t before = whole * rank / ranks;
     *batch = (struct batch){.first = position->example + before,
                             .size = whole * (rank + 1) / ranks - before};

@@ -125,7 +125,7 @@ static json_t *pinned_sites(clamp_context *ctx)
     json_t *sites = json_array();
     const char *site;
     clamp_rule rule;
-    for (int i = 0; (site = clamp_policy_get_site(ctx, i, &rule)); i++)
+    for (int i = 0; (site = clamp_policy_site_at(ctx, i, &rule)); i++)
         if (rule == CLAMP_RULE_FLOAT)
             json_array_append_new(sites, json_text(site));
     return sites;

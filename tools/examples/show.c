@@ -21,7 +21,7 @@ static bool show(train_fn *train, clamp_overflow_mode mode)
            (long long)stats->applied, (long long)stats->skipped, (long long)stats->replayed,
            stats->loss, stats->scale);
     const char *site;
-    for (int i = 0; (site = clamp_policy_get_site(ctx, i, NULL)); i++)
+    for (int i = 0; (site = clamp_policy_site_at(ctx, i, NULL)); i++)
         printf("pinned: %s\n", site);
     clamp_close(&ctx);
     return ok;
