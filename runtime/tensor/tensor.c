@@ -80,9 +80,10 @@ clamp_tensor *tensor_outline(const clamp_tensor *tensor)
 {
     clamp_context *ctx = tensor->ctx;
     clamp_tensor *outline = clamp_ok(ctx) ? object_new(ctx, sizeof *outline, destroy_tensor) : NULL;
+    if (outline)
+        outline->ctx = ctx;
     if (!outline || !scope_own(ctx, outline))
         return tensor_placeholder(ctx);
-    outline->ctx = ctx;
     outline->dtype = tensor->dtype;
     outline->shape = tensor->shape;
     tensor_set_contiguous_strides(outline);
