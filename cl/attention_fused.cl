@@ -24,6 +24,7 @@ OUT_OF_LINE void widen(global float *to, int rows, int pitch, global uchar *data
         for (int i = 0; i < pitch; i += WIDTH) {
             const int n = first + r < layout->rows ? min(layout->columns - i, WIDTH) : 0;
             vec v = 0.0f;
+            prefetch_element(from, (first + r + 8L) * layout->row_stride + (long)i * step);
             if (n > 0)
                 v = load_strided(from, (first + r) * layout->row_stride + i * step, step, n);
             *(global vec *)(to + r * pitch + i) = first_n(v * factor, n, 0.0f);

@@ -144,6 +144,27 @@ INLINE tensor advance(tensor t, int offset)
     return open_tensor(t.data, offset, t.dtype);
 }
 
+/* Repeats a statement for each float type, with `type` a constant, and runs the one for `dtype`. A
+ * hot loop on as_type(t, type) then has no branch on the type. It takes longer to compile. */
+#define WITH_FLOAT_TYPE(type, dtype, statement)                                                    \
+    do {                                                                                           \
+        if ((dtype) == F32) {                                                                      \
+            const int type = F32;                                                                  \
+            statement;                                                                             \
+        } else if ((dtype) == F16) {                                                               \
+            const int type = F16;                                                                  \
+            statement;                                                                             \
+        } else if ((dtype) == BF16) {                                                              \
+            const int type = BF16;                                                                 \
+            statement;                                                                             \
+        }                                                                                          \
+    } while (0)
+
+INLINE tensor as_type(tensor t, int dtype)
+{
+    return open_tensor(t.data, 0, dtype);
+}
+
 INLINE bool present(tensor t)
 {
     return t.dtype != ABSENT;
@@ -212,33 +233,38 @@ OUT_OF_LINE void scatter(global uchar *data, int dtype, int i, int step, int n, 
         store1(t, i + k * step, values[k]);
 }
 
-/* n elements from index i, `step` apart. The rest of the vector is zero, unless step is 0. */
+/* n elements from index i, `step` apart. The rest of the vector is zero, unless step is 0.
+ *
+ * All types share one address. With one each, the compiler keeps a dozen pointers moving on the
+ * stack in every loop round this. */
 INLINE vec load_strided(tensor t, int i, int step, int n)
 {
+    const tensor at = advance(t, i);
     if (step == 1 && n == WIDTH) {
         if (t.dtype == F32)
-            return LOAD_VECTOR(float, WIDTH, ELEMENTS(t, float) + i);
+            return LOAD_VECTOR(float, WIDTH, ELEMENTS(at, float));
         if (t.dtype == F16 || t.dtype == BF16)
-            return widen16(LOAD_VECTOR(ushort, WIDTH, ELEMENTS(t, ushort) + i), t.dtype);
+            return widen16(LOAD_VECTOR(ushort, WIDTH, ELEMENTS(at, ushort)), t.dtype);
         if (t.dtype == U8)
-            return convert_vec(LOAD_VECTOR(uchar, WIDTH, t.data + i));
+            return convert_vec(LOAD_VECTOR(uchar, WIDTH, at.data));
     }
     if (step == 0)
-        return load1(t, i);
+        return load1(at, 0);
     vec values;
-    gather(t.data, t.dtype, i, step, n, (float *)&values);
+    gather(at.data, t.dtype, 0, step, n, (float *)&values);
     return values;
 }
 
 INLINE void store_strided(tensor t, int i, int step, int n, vec v)
 {
+    const tensor at = advance(t, i);
     if (step == 1 && n == WIDTH && t.dtype == F32) {
-        STORE_VECTOR(float, WIDTH, ELEMENTS(t, float) + i, v);
+        STORE_VECTOR(float, WIDTH, ELEMENTS(at, float), v);
     } else if (step == 1 && n == WIDTH && (t.dtype == F16 || t.dtype == BF16)) {
-        STORE_VECTOR(ushort, WIDTH, ELEMENTS(t, ushort) + i, narrow16(v, t.dtype));
+        STORE_VECTOR(ushort, WIDTH, ELEMENTS(at, ushort), narrow16(v, t.dtype));
     } else {
         vec values = v;
-        scatter(t.data, t.dtype, i, step, n, (const float *)&values);
+        scatter(at.data, t.dtype, 0, step, n, (const float *)&values);
     }
 }
 

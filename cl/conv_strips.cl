@@ -1,21 +1,22 @@
 /* conv.cl's kernels for the usual case on a CPU: a stride of 1 along rows that are a vector long or
- * more. A work-item takes one channel of `span` images. A row's last vector overlaps the one
- * before.
- */
+ * more. A work-item takes one channel of `span` images. */
 #include "strips.h"
-
-#define FOR_ROW_VECTORS(x, length)                                                                 \
-    for (int next = 0, x; x = min(next, (length)-WIDTH), next < (length); next += WIDTH)
 
 /* Declares the work-item's `channel` and `images`. */
 #define BEGIN_PLANES                                                                               \
     const int channel = item_index() / w.spans, first_image = item_index() % w.spans * w.span;     \
     const range images = {first_image, min(first_image + w.span, w.image.size[0])}
 
-INLINE tensor channel_of(tensor t, const struct windows *w, const struct side *side, int channel)
+/* Straight to fp32 columns, for a constant type of the image. */
+INLINE void copy_strip(global float *to, int to_step, int rows, range touched, tensor from,
+                       long from_step, ivec inside)
 {
-    return advance(t, channel / w->channels_per_group * side->group_stride +
-                          channel % w->channels_per_group * side->channel_stride);
+    for (int r = 0; r < rows; r++, to += to_step) {
+        uvec bits = 0;
+        if (r >= touched.first && r < touched.end)
+            bits = as_uvec(load(from, (r - touched.first) * from_step, WIDTH)) & as_uvec(inside);
+        STORE_VECTOR(float, WIDTH, to, as_vec(bits));
+    }
 }
 
 kernel void conv_unfold_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
@@ -30,15 +31,24 @@ kernel void conv_unfold_strips(struct windows w, TENSOR(image), TENSOR(columns),
             FOR_STRIP_ROWS (w.places) {
                 const long row =
                     row_at(&w.places, n * w.places.stride[0], z, top) + tap * tap_stride;
+                range touched;
+                const long source =
+                    find_touched(&touched, &w, n * w.image.stride[0], z, top, rows, dz, dy);
+                const long step = touched_row_step(&w);
+                const int count = touched.end - touched.first;
                 FOR_ROW_VECTORS (x, w.places.size[3]) {
+                    if (to.dtype == F32 && within_reach(&w.image, source + x + dx, step, count)) {
+                        WITH_FLOAT_TYPE(type, from.dtype,
+                                        copy_strip(ELEMENTS(to, float) + row + x,
+                                                   w.places.stride[2], rows, touched,
+                                                   advance(as_type(from, type), source + x + dx),
+                                                   step, inside_row(&w.image, x + dx, 1)));
+                        continue;
+                    }
                     vec strip[STRIP_ROWS];
-                    range touched;
-                    load_touched(strip, &touched, from, &w, n * w.image.stride[0], z, top, rows,
-                                 x + dx, dz, dy);
-                    for (int r = 0; r < touched.first; r++)
-                        strip[r] = 0.0f;
-                    for (int r = touched.end; r < rows; r++)
-                        strip[r] = 0.0f;
+                    load_strip(strip + touched.first, from.data, from.dtype, &w.image, source, step,
+                               count, x + dx);
+                    zero_untouched(strip, touched, rows);
                     store_strip(strip, to.data, to.dtype, row + x, w.places.stride[2], rows,
                                 INT_MAX);
                 }

@@ -10,6 +10,10 @@
 #define WINDOW_CPU_WIDTH 8
 #define WINDOW_GPU_WIDTH 4
 
+/* conv_shallow_strips.cl takes this many rows at a time, and at most this many inputs * taps. */
+#define SHALLOW_ROWS 16
+#define SHALLOW_TERMS 32
+
 /* How a tensor lies in memory. */
 struct side {
     int size[WINDOW_AXES], stride[WINDOW_AXES];

@@ -5,6 +5,12 @@
 #include "layout.h"
 #include "transpose.h"
 
+/* A store waits for its cache line, which another core often has. */
+INLINE void prefetch_packed(global float8 *packed, long index)
+{
+    prefetch_element(open_tensor((global uchar *)packed, 0, F32), index * PACK_TILE);
+}
+
 INLINE void load_tile(float8 *tile, tensor t, const struct matrices *from, int row, int i)
 {
     const int step = from->column_stride, at = row * from->row_stride + i * step;
@@ -23,6 +29,17 @@ INLINE void load_tile(float8 *tile, tensor t, const struct matrices *from, int r
     }
 }
 
+/* Whole tiles of one contiguous row, for a constant type. Gives the first column that is left. */
+INLINE int widen_plainly(global float8 *to, tensor line, int row_stride, int i, int end)
+{
+    for (; i < end; i += PACK_TILE) {
+        prefetch_packed(to, i / PACK_TILE + 64);
+        prefetch_element(line, i + 2L * row_stride);
+        to[i / PACK_TILE] = load(line, i, PACK_TILE);
+    }
+    return i;
+}
+
 /* Row by row, so that a CPU reads and writes in order. */
 INLINE void pack_straight(global float8 *packed, tensor source, const struct pack_source *from,
                           int top, int bottom, int begin, int end)
@@ -35,12 +52,8 @@ INLINE void pack_straight(global float8 *packed, tensor source, const struct pac
         const int filled = row < layout->rows ? min(layout->columns, end) : 0;
         const int whole = step == 1 ? filled - (PACK_TILE - 1) : 0;
         int i = begin;
-        if (source.dtype == F16)
-            for (; i < whole; i += PACK_TILE)
-                to[i / PACK_TILE] =
-                    widen16(LOAD_VECTOR(ushort, 8, ELEMENTS(line, ushort) + i), F16);
-        for (; i < whole; i += PACK_TILE)
-            to[i / PACK_TILE] = load(line, i, PACK_TILE);
+        WITH_FLOAT_TYPE(type, source.dtype,
+                        i = widen_plainly(to, as_type(line, type), layout->row_stride, i, whole));
         for (; i < end; i += PACK_TILE) {
             const int n = min(filled - i, PACK_TILE);
             to[i / PACK_TILE] =
@@ -49,11 +62,39 @@ INLINE void pack_straight(global float8 *packed, tensor source, const struct pac
     }
 }
 
+/* A whole band of contiguous rows, for a constant type. Gives the first column that is left. */
+INLINE int transpose_plainly(global float8 *packed, int pitch, tensor source, int row_stride, int i,
+                             int end)
+{
+    for (; i + PACK_TILE <= end; i += PACK_TILE) {
+#pragma unroll
+        for (int k = 0; k < PACK_TILE; k++)
+            prefetch_packed(packed, (long)(i + 2 * PACK_TILE + k) * pitch);
+        for (int half_band = 0; half_band < 2; half_band++) {
+            float8 tile[PACK_TILE];
+#pragma unroll
+            for (int k = 0; k < PACK_TILE; k++)
+                tile[k] = load(source, (half_band * PACK_TILE + k) * row_stride + i, PACK_TILE);
+            transpose_8x8(tile);
+#pragma unroll
+            for (int k = 0; k < PACK_TILE; k++)
+                packed[(i + k) * pitch + half_band] = tile[k];
+        }
+    }
+    return i;
+}
+
 /* Down the band first, so that a CPU writes whole cache lines. */
 INLINE void pack_transposed(global float8 *packed, tensor source, const struct pack_source *from,
                             int top, int bottom, int begin, int end)
 {
     const int pitch = from->padded_rows / PACK_TILE;
+    if (top + 2 * PACK_TILE <= from->layout.rows && from->layout.column_stride == 1)
+        WITH_FLOAT_TYPE(type, source.dtype,
+                        begin = transpose_plainly(
+                            packed + top / PACK_TILE, pitch,
+                            advance(as_type(source, type), top * from->layout.row_stride),
+                            from->layout.row_stride, begin, min(end, from->layout.columns)));
     for (int i = begin; i < end; i += PACK_TILE) {
         for (int row = top; row < bottom; row += PACK_TILE) {
             float8 tile[PACK_TILE];
@@ -166,6 +207,22 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
         pack_transposed(packed, source, &from, top, bottom, begin, end);
 }
 
+/* The usual case on a CPU, for a constant type of `out`: rows that are contiguous, and a bias that
+ * is absent, one number for the row, or fp32. Gives the first element that is left. */
+INLINE int finish_plainly(tensor out, const global float *product, tensor bias, int bias_step,
+                          float factor, int accumulate, int i, int end)
+{
+    const float shared_bias = present(bias) ? load1(bias, 0) : -0.0f;
+    for (; i + WIDTH <= end; i += WIDTH) {
+        vec v = LOAD_VECTOR(float, WIDTH, product + i) * factor;
+        v += bias_step ? LOAD_VECTOR(float, WIDTH, ELEMENTS(bias, float) + i) : (vec)shared_bias;
+        if (accumulate)
+            v += load(out, i, WIDTH);
+        store(out, i, WIDTH, v);
+    }
+    return i;
+}
+
 /* out = product * factor + bias, plus out if accumulating, rounded once. */
 kernel void gemm_finish(struct layout layout, TENSOR(out), TENSOR(product), TENSOR(bias),
                         float factor, int accumulate)
@@ -174,7 +231,15 @@ kernel void gemm_finish(struct layout layout, TENSOR(out), TENSOR(product), TENS
     OPEN(product);
     OPEN(bias);
     const stretch at = locate_stretch(&layout, item_index());
-    FOR_VECTORS (i, n, at.begin, at.end) {
+    int begin = at.begin;
+    if (FOR_CPU && layout.step[0] == 1 && layout.step[1] == 1 && begin < at.end &&
+        (layout.step[2] == 0 || (layout.step[2] == 1 && bias.dtype == F32)))
+        WITH_FLOAT_TYPE(type, out.dtype,
+                        begin = finish_plainly(advance(as_type(out, type), at.row[0]),
+                                               ELEMENTS(product, float) + at.row[1],
+                                               advance(bias, at.row[2]), layout.step[2], factor,
+                                               accumulate, begin, at.end));
+    FOR_VECTORS (i, n, begin, at.end) {
         vec v = LOAD_OPERAND(1, product) * factor;
         if (present(bias))
             v += LOAD_OPERAND(2, bias);

@@ -13,6 +13,7 @@ kernel_files = files(
   'compare.cl',
   'conv.cl',
   'conv_depthwise.cl',
+  'conv_shallow_strips.cl',
   'conv_strips.cl',
   'conv_types.h',
   'conv_window.h',

@@ -93,3 +93,96 @@ kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), 
         }
     }
 }
+
+/* ---- The commonest case: 2 x 2 windows that tile the planes ----
+ *
+ * A work-item's planes are then one tall image. Here vectors go from left to right, and what one
+ * writes past the end of its row is overwritten with the next row. `chosen` is fp16. */
+
+/* Rows of places, and where the tensors that are laid out like the image and the places end. */
+typedef struct {
+    range rows;
+    int width, image_end, places_end;
+    bool near_end;
+} pairs;
+
+INLINE int room(const pairs *p, int at, int end)
+{
+    return p->near_end ? clamp(end - at, 0, WIDTH) : WIDTH;
+}
+
+/* Calls `function` for the work-item's rows. Most need no look at the end, nor at the types. */
+#define RUN_ON_PAIRS(function, large, small)                                                       \
+    BEGIN_PLANES(w.places);                                                                        \
+    const int width = w.places.size[3], first = planes.first * plane_size(&w.places) / width;      \
+    const int last = end / width;                                                                  \
+    const int plain = large.dtype == small.dtype ? max(first, last - WIDTH / width - 1) : first;   \
+    const pairs most = {{first, plain}, width, 4 * end, end, false};                               \
+    const pairs rest = {{plain, last}, width, 4 * end, end, true};                                 \
+    WITH_FLOAT_TYPE(type, large.dtype,                                                             \
+                    function(&most, as_type(large, type), as_type(small, type), chosen));          \
+    function(&rest, large, small, chosen)
+
+INLINE void compete(vec *best, vec *winner, vec v, float tap)
+{
+    const ivec wins = (v > *best) | (v != v);
+    *best = wins ? v : *best;
+    *winner = wins ? (vec)tap : *winner;
+}
+
+INLINE void halve(const pairs *p, tensor image, tensor out, tensor chosen)
+{
+    FOR_RANGE (row, p->rows) {
+        for (int x = 0; x < p->width; x += WIDTH) {
+            vec best = -INFINITY, winner = 0.0f;
+#pragma unroll
+            for (int down = 0; down < 2; down++) {
+                const int at = 2 * ((2 * row + down) * p->width + x);
+                const vec low = load(image, at, room(p, at, p->image_end));
+                const vec high = load(image, at + WIDTH, room(p, at + WIDTH, p->image_end));
+                compete(&best, &winner, (vec)(low.even, high.even), 2 * down);
+                compete(&best, &winner, (vec)(low.odd, high.odd), 2 * down + 1);
+            }
+            const int place = row * p->width + x, n = room(p, place, p->places_end);
+            store(out, place, n, best);
+            if (present(chosen))
+                store(as_type(chosen, F16), place, n, winner);
+        }
+    }
+}
+
+kernel void pool_forward_halving(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen))
+{
+    OPEN(image);
+    OPEN(out);
+    OPEN(chosen);
+    RUN_ON_PAIRS(halve, image, out);
+}
+
+INLINE void spread(const pairs *p, tensor total, tensor grad, tensor chosen)
+{
+    FOR_RANGE (row, p->rows) {
+#pragma unroll
+        for (int down = 0; down < 2; down++) {
+            for (int x = 0; x < p->width; x += WIDTH) {
+                const int place = row * p->width + x, n = room(p, place, p->places_end);
+                const vec term = load(grad, place, n);
+                /* By its bits, or LLVM compares in fp16, an element at a time. */
+                const uvec winner = as_uvec(load(as_type(chosen, F16), place, n));
+                const vec even = winner == as_uint(2.0f * down) ? term : (vec)0.0f;
+                const vec odd = winner == as_uint(2.0f * down + 1.0f) ? term : (vec)0.0f;
+                const int at = 2 * ((2 * row + down) * p->width + x);
+                store(total, at, room(p, at, p->image_end), ZIP(even.lo, odd.lo));
+                store(total, at + WIDTH, room(p, at + WIDTH, p->image_end), ZIP(even.hi, odd.hi));
+            }
+        }
+    }
+}
+
+kernel void pool_backward_halving(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen))
+{
+    OPEN(total);
+    OPEN(grad);
+    OPEN(chosen);
+    RUN_ON_PAIRS(spread, total, grad);
+}

@@ -98,6 +98,7 @@ runtime_sources = files(
   'ops/conv.c',
   'ops/conv_depthwise.c',
   'ops/conv_products.c',
+  'ops/conv_shallow.c',
   'ops/conv_tiles.c',
   'ops/convert.c',
   'ops/cross_entropy.c',

@@ -52,6 +52,9 @@ struct cut {
 /* Along the outermost batch axis, into parts of about `most` matrices. There must be several. */
 struct cut cut_batches(const struct gemm *gemm, int64_t most);
 
+/* The product for a stretch of one of out's axes. */
+struct gemm gemm_part(const struct gemm *gemm, int axis, int64_t start, int64_t length);
+
 /* Cuts a product until `find_cut` leaves its axis whole, and runs each part. */
 void gemm_in_parts(const struct gemm *gemm, struct cut (*find_cut)(const struct gemm *part),
                    gemm_fn *run);

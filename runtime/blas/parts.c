@@ -17,12 +17,25 @@ struct cut cut_batches(const struct gemm *gemm, int64_t most)
     return cut;
 }
 
+struct gemm gemm_part(const struct gemm *gemm, int axis, int64_t start, int64_t length)
+{
+    int rank = gemm->out->shape.rank;
+    struct gemm part = *gemm;
+    part.out = tensor_slice(gemm->out, axis, start, length, 1);
+    if (gemm->bias)
+        part.bias = tensor_slice(gemm->bias, axis, start, length, 1);
+    if (axis != rank - 1)
+        part.a = tensor_slice(gemm->a, axis, start, length, 1);
+    if (axis != rank - 2)
+        part.b = tensor_slice(gemm->b, axis, start, length, 1);
+    return part;
+}
+
 void gemm_in_parts(const struct gemm *gemm, struct cut (*find_cut)(const struct gemm *part),
                    gemm_fn *run)
 {
     clamp_context *ctx = gemm->out->ctx;
     struct cut cut = find_cut(gemm);
-    int rank = gemm->out->shape.rank;
     int64_t total = gemm->out->shape.dims[cut.axis];
     if (cut.length >= total) {
         run(gemm);
@@ -31,15 +44,7 @@ void gemm_in_parts(const struct gemm *gemm, struct cut (*find_cut)(const struct 
 
     for (int64_t start = 0; start < total && clamp_ok(ctx); start += cut.length) {
         struct scope_mark mark = scope_mark(ctx);
-        int64_t length = min64(cut.length, total - start);
-        struct gemm part = *gemm;
-        part.out = tensor_slice(gemm->out, cut.axis, start, length, 1);
-        if (gemm->bias)
-            part.bias = tensor_slice(gemm->bias, cut.axis, start, length, 1);
-        if (cut.axis != rank - 1)
-            part.a = tensor_slice(gemm->a, cut.axis, start, length, 1);
-        if (cut.axis != rank - 2)
-            part.b = tensor_slice(gemm->b, cut.axis, start, length, 1);
+        struct gemm part = gemm_part(gemm, cut.axis, start, min64(cut.length, total - start));
         if (clamp_ok(ctx))
             gemm_in_parts(&part, find_cut, run);
         scope_unwind(ctx, mark);

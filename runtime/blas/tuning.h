@@ -7,9 +7,9 @@
 /* The parameters of CLBlast's Xgemm kernel, whose M runs along our columns and N along our rows.
  * With GEMMK 0 it reads the left operand as [depth][rows], and with GEMMK 1 as [rows][depth].
  *
- * Then ours: one call takes about SIDE rows and columns, and DEPTH terms of each sum. The kernel
- * does no blocking of its own, and on a CPU larger operands halve its speed. MMA 1 sends
- * 16-bit products to the tensor cores instead. */
+ * Then ours: one call takes about SIDE rows and DEPTH terms of each sum, and gives a product of
+ * about SIDE * DEPTH elements. The kernel does no blocking of its own, and on a CPU larger operands
+ * halve its speed. MMA 1 sends 16-bit products to the tensor cores instead. */
 /* clang-format off */
 #define TUNING_FIELDS(FIELD) \
     FIELD(GEMMK) FIELD(KREG) FIELD(KWG) FIELD(KWI) FIELD(MDIMA) FIELD(MDIMC) FIELD(MWG) \

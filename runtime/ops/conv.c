@@ -28,10 +28,18 @@ static clamp_tensor *as_matrices(const struct conv_plan *plan, clamp_tensor *wei
         weight, SHAPE(plan->groups, plan->outputs, plan->in.dims[CHANNEL_AXIS] * plan->taps));
 }
 
-static const struct conv_method *method_for(const struct conv_plan *plan)
+static const struct conv_method *general_method(const struct conv_plan *plan)
 {
     bool depthwise = plan->outputs == 1 && plan->in.dims[CHANNEL_AXIS] == 1;
     return depthwise ? &conv_depthwise : &conv_by_products;
+}
+
+static const struct conv_method *method_for(const struct conv_plan *plan, const clamp_tensor *in,
+                                            const clamp_tensor *places)
+{
+    const struct conv_method *general = general_method(plan);
+    return general == &conv_by_products && conv_is_shallow(plan, in, places) ? &conv_shallow
+                                                                             : general;
 }
 
 /* The bias's shape, with axes that broadcast it over an image. */
@@ -83,7 +91,8 @@ static void conv_forward(struct op_call *call)
     if (tensor_count(in) > 0) {
         struct window window = window_of(call);
         struct conv_plan plan = conv_plan(&window, in, out);
-        method_for(&plan)->forward(&plan, out, in, as_matrices(&plan, call->in[WEIGHT]), bias);
+        method_for(&plan, in, out)
+            ->forward(&plan, out, in, as_matrices(&plan, call->in[WEIGHT]), bias);
     } else if (bias) {
         tensor_copy(call->out, tensor_reshape(bias, per_channel(call)));
     } else {
@@ -94,7 +103,7 @@ static void conv_forward(struct op_call *call)
 static void add_input_grad(struct op_call *call, const struct conv_plan *plan,
                            const clamp_tensor *grad)
 {
-    const struct conv_method *method = method_for(plan);
+    const struct conv_method *method = general_method(plan);
 
     /* Overlapping tiles add up in fp32, so that a 16-bit gradient is still rounded once. */
     bool accumulate = true, direct = method == &conv_depthwise || plan->axis == IMAGE_AXIS;
@@ -133,7 +142,7 @@ static void conv_backward(struct op_call *call)
     if (grad_wanted(call, WEIGHT)) {
         bool accumulate;
         clamp_tensor *total = as_matrices(&plan, grad_total(call, WEIGHT, &accumulate));
-        method_for(&plan)->weight_grad(&plan, total, grad, in, accumulate);
+        method_for(&plan, in, grad)->weight_grad(&plan, total, grad, in, accumulate);
     }
 }
 

@@ -26,6 +26,12 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
     gather(plan, TO_IMAGE, total, grad, weight, NULL, accumulate);
 }
 
+void conv_add_weight_parts(clamp_tensor *total, clamp_tensor *parts, bool accumulate)
+{
+    clamp_tensor *sums = tensor_reshape(fold(parts, 1, FOLD_SUM, 1, CLAMP_F32), total->shape);
+    (accumulate ? tensor_accumulate : tensor_copy)(total, sums);
+}
+
 static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
                         const clamp_tensor *in, bool accumulate)
 {
@@ -35,8 +41,7 @@ static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const
         tensor_new(total->ctx, CLAMP_F32, SHAPE(windows.spans, plan->groups, 1, plan->taps));
     LAUNCH(total->ctx, KERNEL("conv_depthwise.cl", "depthwise_weight_parts"), grid,
            ARG_STRUCT(windows), arg_whole(parts), arg_tensor(in), arg_tensor(grad));
-    clamp_tensor *sums = tensor_reshape(fold(parts, 1, FOLD_SUM, 1, CLAMP_F32), total->shape);
-    (accumulate ? tensor_accumulate : tensor_copy)(total, sums);
+    conv_add_weight_parts(total, parts, accumulate);
 }
 
 const struct conv_method conv_depthwise = {forward, input_grad, weight_grad};

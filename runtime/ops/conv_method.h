@@ -21,4 +21,13 @@ extern const struct conv_method conv_by_products;
 /* Direct kernels, for one input and one output channel per group. They need no tiles. */
 extern const struct conv_method conv_depthwise;
 
+/* Direct kernels for a CPU, where each output has only a few terms. There is no input_grad, as such
+ * a layer usually comes first. */
+extern const struct conv_method conv_shallow;
+bool conv_is_shallow(const struct conv_plan *plan, const clamp_tensor *in,
+                     const clamp_tensor *places);
+
+/* For both: sums the shares along the first axis of `parts` into the weights' gradient. */
+void conv_add_weight_parts(clamp_tensor *total, clamp_tensor *parts, bool accumulate);
+
 #endif

@@ -55,6 +55,18 @@ static bool divide_by_planes(const struct op_call *call, const clamp_tensor *ima
     return true;
 }
 
+/* Whether the windows are 2 x 2 and cover each plane exactly. */
+static bool halves_planes(const struct windows *w)
+{
+    for (int axis = 1; axis < WINDOW_AXES; axis++) {
+        int size = axis == 1 ? 1 : 2;
+        if (w->taps[axis] != size || w->stride[axis] != size || w->padding[axis] != 0 ||
+            w->dilation[axis] != 1 || w->image.size[axis] != size * w->places.size[axis])
+            return false;
+    }
+    return true;
+}
+
 static void pool_forward(struct op_call *call)
 {
     clamp_context *ctx = call->ctx;
@@ -71,8 +83,11 @@ static void pool_forward(struct op_call *call)
     clamp_tensor *image = planes_of(call, call->in[0]), *out = planes_of(call, call->out);
     struct grid grid = window_grid(&attrs->window, image, out, TO_PLACES, &windows);
     if (divide_by_planes(call, image, out, &windows, &grid))
-        LAUNCH(ctx, KERNEL("pool_strips.cl", "pool_forward_strips"), grid, ARG_STRUCT(windows),
-               arg_tensor(image), arg_tensor(out), arg_tensor(call->saved[CHOSEN]));
+        LAUNCH(ctx,
+               KERNEL("pool_strips.cl",
+                      halves_planes(&windows) ? "pool_forward_halving" : "pool_forward_strips"),
+               grid, ARG_STRUCT(windows), arg_tensor(image), arg_tensor(out),
+               arg_tensor(call->saved[CHOSEN]));
     else
         LAUNCH(ctx, KERNEL("pool.cl", "pool_forward"), grid, ARG_STRUCT(windows), arg_tensor(image),
                arg_tensor(out), arg_tensor(call->saved[CHOSEN]), arg_int(attrs->kind));
@@ -89,8 +104,10 @@ static void pool_backward(struct op_call *call)
     clamp_tensor *grad = planes_of(call, tensor_contiguous(call->grad));
     struct grid grid = window_grid(&attrs->window, total, grad, TO_IMAGE, &windows);
     if (!accumulate && divide_by_planes(call, total, grad, &windows, &grid))
-        LAUNCH(call->ctx, KERNEL("pool_strips.cl", "pool_backward_strips"), grid,
-               ARG_STRUCT(windows), arg_tensor(total), arg_tensor(grad),
+        LAUNCH(call->ctx,
+               KERNEL("pool_strips.cl",
+                      halves_planes(&windows) ? "pool_backward_halving" : "pool_backward_strips"),
+               grid, ARG_STRUCT(windows), arg_tensor(total), arg_tensor(grad),
                arg_tensor(call->saved[CHOSEN]));
     else
         LAUNCH(call->ctx, KERNEL("pool.cl", "pool_backward"), grid, ARG_STRUCT(windows),

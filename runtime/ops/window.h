@@ -59,6 +59,11 @@ void window_fold(const struct window *window, clamp_tensor *image, struct column
 /* With fewer rows in a plane, the kernels that build on cl/strips.h gain nothing. */
 enum { MIN_STRIP_ROWS = 4 };
 
+/* Whether the convolutions among them apply: on a CPU, with a stride of 1 along contiguous rows
+ * that are a vector long or more. */
+bool window_suits_strips(const struct window *window, const clamp_tensor *image,
+                         const clamp_tensor *places);
+
 /* What a kernel writes. */
 enum window_direction {
     TO_PLACES,

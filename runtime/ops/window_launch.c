@@ -77,22 +77,27 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
     return grid_items(phases * w->spans * ceil_div(w->channels, width));
 }
 
-/* If cl/conv_strips.cl can do the work, divides it anew and returns true. */
-static bool divide_into_strips(const clamp_context *ctx, struct windows *w, struct grid *grid)
+bool window_suits_strips(const struct window *window, const clamp_tensor *image,
+                         const clamp_tensor *places)
+{
+    enum { ROW_AXIS = FIRST_SPATIAL_AXIS + SPATIAL_AXES - 1 };
+    return clamp_ok(image->ctx) && image->ctx->device->shape.for_cpu && tensor_count(image) > 0 &&
+           window->stride[SPATIAL_AXES - 1] == 1 && image->strides[ROW_AXIS] == 1 &&
+           places->strides[ROW_AXIS] == 1 &&
+           min64(tensor_dim(image, -1), tensor_dim(places, -1)) >= WINDOW_CPU_WIDTH &&
+           tensor_dim(places, -2) >= MIN_STRIP_ROWS;
+}
+
+/* Divides the work anew, for cl/conv_strips.cl. */
+static struct grid divide_into_strips(struct windows *w)
 {
     enum { ELEMENTS_PER_ITEM = 1 << 13 };
     const struct side *image = &w->image, *places = &w->places;
-    if (grid->count == 0 || !ctx->device->shape.for_cpu || w->stride[3] != 1 ||
-        image->stride[3] != 1 || places->stride[3] != 1 ||
-        min64(image->size[3], places->size[3]) < WINDOW_CPU_WIDTH ||
-        places->size[2] < MIN_STRIP_ROWS)
-        return false;
     int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
     int64_t each = taps * places->size[1] * places->size[2] * places->size[3];
     w->span = (int)min64(max64(ELEMENTS_PER_ITEM / each, 1), image->size[0]);
     w->spans = (int)ceil_div(image->size[0], w->span);
-    *grid = grid_items((int64_t)w->channels * w->spans);
-    return true;
+    return grid_items((int64_t)w->channels * w->spans);
 }
 
 /* A window of one element that takes in the whole image is a copy, unless it transposes. */
@@ -112,13 +117,13 @@ void window_unfold(const struct window *window, const clamp_tensor *image, struc
         tensor_copy(columns.places, image);
         return;
     }
-    struct windows windows;
+    struct windows windows = {0};
     struct grid grid = window_grid(window, image, columns.places, TO_PLACES, &windows);
-    struct kernel_id kernel = divide_into_strips(image->ctx, &windows, &grid)
-                                  ? KERNEL("conv_strips.cl", "conv_unfold_strips")
-                                  : KERNEL("conv.cl", "conv_unfold");
-    LAUNCH(image->ctx, kernel, grid, ARG_STRUCT(windows), arg_tensor(image),
-           arg_tensor(columns.places), arg_int(columns.tap_stride));
+    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct kernel_id kernel = in_strips ? KERNEL("conv_strips.cl", "conv_unfold_strips")
+                                        : KERNEL("conv.cl", "conv_unfold");
+    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
+           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride));
 }
 
 void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
@@ -128,11 +133,12 @@ void window_fold(const struct window *window, clamp_tensor *image, struct column
         (accumulate ? tensor_accumulate : tensor_copy)(image, columns.places);
         return;
     }
-    struct windows windows;
+    struct windows windows = {0};
     struct grid grid = window_grid(window, image, columns.places, TO_IMAGE, &windows);
-    struct kernel_id kernel = divide_into_strips(image->ctx, &windows, &grid)
-                                  ? KERNEL("conv_strips.cl", "conv_fold_strips")
-                                  : KERNEL("conv.cl", "conv_fold");
-    LAUNCH(image->ctx, kernel, grid, ARG_STRUCT(windows), arg_tensor(image),
-           arg_tensor(columns.places), arg_int(columns.tap_stride), arg_int(accumulate));
+    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct kernel_id kernel =
+        in_strips ? KERNEL("conv_strips.cl", "conv_fold_strips") : KERNEL("conv.cl", "conv_fold");
+    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
+           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride),
+           arg_int(accumulate));
 }

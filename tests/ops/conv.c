@@ -85,10 +85,11 @@ LARGE_TEST(odd_shapes_and_settings)
     CHECK_CONV("fixed_weight", OPTS(.groups = 1), VAR(2, 2, 9), FIXED_IN(-1, 1, 3, 2, 3));
 }
 
-/* On a CPU, planes of 4 x 8 or more with a stride of 1 along rows have kernels of their own. */
+/* On a CPU, planes of 4 x 8 or more with a stride of 1 along rows have kernels of their own: direct
+ * ones for up to 32 terms in each sum, and others for the columns of products. */
 TEST(conv2d_in_strips)
 {
-    CHECK_CONV("strips", OPTS(.padding = D(1)), VAR(1, 2, 4, 11), VAR(2, 2, 3, 3));
+    CHECK_CONV("shallow", OPTS(.padding = D(1)), VAR(1, 2, 4, 11), VAR(3, 2, 3, 3), VAR(3));
 }
 
 static clamp_tensor *run_conv_twice(clamp_tensor **in, const void *args)
@@ -101,12 +102,15 @@ LARGE_TEST(strips_of_any_geometry)
     uint64_t random = 0;
 #define BELOW(limit) ((int64_t)random_between(&random, 0, limit))
     for (int i = 0; i < 12; i++)
-        CHECK_CONV("strips",
+        CHECK_CONV("shallow",
                    OPTS(.stride = D(1 + BELOW(3), 1), .padding = D(BELOW(4), BELOW(10)),
                         .dilation = D(1 + BELOW(2), 1 + BELOW(2)), .groups = 1 + i % 2),
                    VAR(1 + BELOW(2), 1 + i % 2, i ? 14 + BELOW(3) : 101, 12 + BELOW(6)),
                    VAR(4, 1, 1 + BELOW(3), 1 + BELOW(3)), VAR(4));
-    CHECK_CONV("volume_strips", OPTS(.stride = D(2, 1, 1), .padding = D(1)), VAR(1, 1, 4, 4, 9),
+    CHECK_CONV("strips", OPTS(.stride = D(2, 1), .padding = D(2, 3), .dilation = D(1, 2)),
+               VAR(1, 4, 8, 10), VAR(2, 4, 3, 3), VAR(2));
+    CHECK_CONV("volume_strips", OPTS(.padding = D(1)), VAR(1, 2, 2, 4, 9), VAR(1, 2, 3, 3, 3));
+    CHECK_CONV("shallow_volume", OPTS(.stride = D(2, 1, 1), .padding = D(1)), VAR(1, 1, 4, 4, 9),
                VAR(2, 1, 3, 2, 3));
     CHECK_OP("accumulating_strips", run_conv_twice, conv_reference, OPTS(.padding = D(1)),
              {VAR(1, 2, 4, 11), VAR(2, 2, 3, 3)}, .inner_roundings = 1);
@@ -173,6 +177,12 @@ LARGE_TEST(tiles_and_slices_are_exact)
     check_exact("long_kernel", CLAMP_F32, D(2, 3, 3000), D(2, 3, 1100), OPTS(.groups = 1));
     check_exact("depthwise", CLAMP_F16, D(3, 19, 61, 50), D(19, 1, 5, 5),
                 OPTS(.padding = D(2), .groups = 19));
+    check_exact("deepest_shallow", CLAMP_F16, D(3, 4, 37, 29), D(10, 2, 4, 4),
+                OPTS(.padding = D(2, 9), .groups = 2));
+    for (int i = 0; i < 6; i++)
+        check_exact(
+            "strips", CLAMP_F16, D(2, 11, 14 + 11 * i, 12 + i), D(3, 11, 1 + i % 3, 3),
+            OPTS(.stride = D(1 + i % 3, 1), .padding = D(i, 2 * i), .dilation = D(2, 1 + i % 2)));
     check_exact("many_outputs", CLAMP_BF16, D(9, 3, 20, 20), D(300, 3, 1, 1), OPTS(.groups = 1));
 }
 
@@ -212,6 +222,15 @@ LARGE_TEST(a_nan_reaches_only_its_own_windows)
         clamp_tensor *y = clamp_conv2d(x, w, NULL, OPTS(.padding = D(0, 1)));
         CHECK_VALUES(clamp_slice(y, 0, 0, 1, 1), 0, 2, 3, 3, 2, 2, 3, NAN, NAN, 2, 3, 3, 2);
     }
+
+    /* Shallow, where the vectors of a row overlap: an infinity there is counted once. */
+    x = clamp_full(ctx, CLAMP_F32, D(1, 4, 11), 1);
+    clamp_tensor_assign(clamp_select(clamp_select(x, 1, 3), 1, 5), VECTOR(CLAMP_F32, INFINITY));
+    clamp_tensor *w = clamp_set_requires_grad(clamp_full(ctx, CLAMP_F32, D(2, 1, 1, 1), 1), true);
+    clamp_tensor *y = clamp_conv2d(x, w, NULL, NULL);
+    clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false));
+    CHECK_VALUES(clamp_sum(y, D(0, 2), false), 0, 22, 22, 22, INFINITY);
+    CHECK_VALUES(clamp_grad(w), 0, INFINITY, INFINITY);
 }
 
 static clamp_tensor *run_unfold(clamp_tensor **in, const void *args)

@@ -110,14 +110,10 @@ static clamp_tensor *integers(clamp_dtype dtype, int64_t batches, int64_t rows, 
     return view;
 }
 
-/* The sizes cross every cut: rows, columns, depth and batches, with and without padding. */
-LARGE_TEST(large_products_are_exact_in_every_transposition)
+/* Each size is batches, rows, depth and columns. */
+static void check_every_transposition(const int64_t (*sizes)[4], size_t count)
 {
-    static const int64_t sizes[][4] = {
-        {1, 192, 64, 192},  {1, 2500, 300, 21}, {1, 19, 300, 2500}, {1, 20, 20000, 9},
-        {1, 1300, 9, 1250}, {5, 192, 64, 192},  {70, 100, 40, 100}, {2, 1200, 5, 1000},
-    };
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+    for (size_t i = 0; i < count; i++) {
         for (int variant = 0; variant < 4; variant++) {
             const int64_t *size = sizes[i];
             clamp_dtype dtype = (clamp_dtype)((i + variant) % 3);
@@ -139,6 +135,25 @@ LARGE_TEST(large_products_are_exact_in_every_transposition)
             free(in[1].data);
         }
     }
+}
+
+/* The sizes cross every cut: rows, columns, depth and batches, with and without padding. */
+LARGE_TEST(large_products_are_exact_in_every_transposition)
+{
+    static const int64_t sizes[][4] = {
+        {1, 192, 64, 192},  {1, 2500, 300, 21}, {1, 19, 300, 2500}, {1, 20, 20000, 9},
+        {1, 1300, 9, 1250}, {5, 192, 64, 192},  {70, 100, 40, 100}, {2, 1200, 5, 1000},
+    };
+    check_every_transposition(sizes, COUNT_OF(sizes));
+}
+
+LARGE_TEST(panels_share_the_slices_that_are_kept_and_pack_the_rest_again)
+{
+    static const int64_t sizes[][4] = {{1, 150, 200, 170}, {1, 70, 900, 170}};
+    const char *usual = clamp_tuning_get(ctx);
+    clamp_tuning_set(ctx, "SIDE=64 DEPTH=64");
+    check_every_transposition(sizes, COUNT_OF(sizes));
+    clamp_tuning_set(ctx, usual);
 }
 
 LARGE_TEST(sums_accumulate_in_fp32)

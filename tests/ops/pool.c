@@ -67,6 +67,7 @@ TEST(max_pool)
 TEST(max_pool_in_strips)
 {
     CHECK_POOL("strips", MAX, VAR(1, 2, 8, 19), 2, D(3), D(2), D(1));
+    CHECK_POOL("halving", MAX, VAR(1, 2, 8, 18), 2, D(2));
 }
 
 LARGE_TEST(max_pool_in_strips_of_any_geometry)
@@ -82,6 +83,9 @@ LARGE_TEST(max_pool_in_strips_of_any_geometry)
     }
     CHECK_POOL("volume_strips", MAX, VAR(1, 2, 5, 8, 9), 3, D(3, 2, 2), D(2), D(1, 0, 1));
     CHECK_POOL("narrow_strips", MAX, VAR(3, 1, 9, 2), 2, D(2));
+    for (int width = 2; width <= 34; width += 4)
+        CHECK_POOL("halving", MAX, VAR(2, 1, 8, width), 2, D(2));
+    CHECK_POOL("halving_layers", MAX, VAR(1, 2, 3, 8, 6), 3, D(1, 2, 2));
 }
 
 TEST(avg_pool)
@@ -145,6 +149,29 @@ TEST(ties_go_to_the_first_and_nan_always_wins)
         CHECK_VALUES(clamp_global_max_pool(clamp_reshape(x, D(1, 4, 3))), 0, 5, NAN, NAN,
                      -INFINITY);
     }
+}
+
+/* A second use of the input makes backward accumulate, and a transposed one is not contiguous: both
+ * take the general kernels. */
+LARGE_TEST(halving_agrees_with_the_general_kernels_on_ties_and_nan)
+{
+    enum { PLANES = 300, HIGH = 8, WIDE = 14 }; /* for several work-items */
+    clamp_tensor *noise = clamp_uniform(ctx, CLAMP_F32, D(PLANES, WIDE, HIGH), -2, 3);
+    clamp_tensor *values = clamp_log(clamp_cast(clamp_cast(noise, CLAMP_I32), CLAMP_F16));
+    clamp_tensor *across = variable(clamp_detach(values));
+    clamp_tensor *plain = variable(clamp_contiguous(clamp_transpose(values, 1, 2)));
+    clamp_tensor *grad = clamp_uniform(ctx, CLAMP_F16, D(PLANES, HIGH / 2, WIDE / 2), 1, 2);
+
+    clamp_tensor *view = clamp_transpose(across, 1, 2);
+    clamp_tensor *general = clamp_max_pool2d(view, D(2), NULL);
+    clamp_tensor *halved = clamp_max_pool2d(plain, D(2), NULL);
+    clamp_backward_with(halved, CLAMP_BACKWARD_OPTS(.grad = grad));
+    clamp_tensor *no_gradient = clamp_mul_scalar(clamp_sum(view, CLAMP_ALL_AXES, false), 0);
+    clamp_backward_with(clamp_add(general, no_gradient), CLAMP_BACKWARD_OPTS(.grad = grad));
+    double *expected = values_of(general);
+    test_values(halved, expected, (size_t)clamp_tensor_count(general), 0, __FILE__, __LINE__);
+    free(expected);
+    CHECK(same_bits(clamp_transpose(clamp_grad(across), 1, 2), clamp_grad(plain)));
 }
 
 TEST(averages_count_padding_by_default_and_sum_in_fp32)

@@ -124,8 +124,9 @@ static void check_large_product(clamp_context *ctx)
     }
 }
 
-/* 3 by 3 windows over padded images. CPUs have kernels of their own for some strides. */
-enum { IMAGES = 2, PLANES = 3, HEIGHT = 17, WIDTH = 21, FILTERS = 4, TAPS = 9 };
+/* 3 by 3 windows over padded images. CPUs have kernels of their own for some strides, and for
+ * few planes. */
+enum { IMAGES = 2, PLANES = 4, HEIGHT = 17, WIDTH = 21, FILTERS = PLANES, TAPS = 9 };
 #define IMAGE_SHAPE                                                                                \
     {                                                                                              \
         IMAGES, PLANES, HEIGHT, WIDTH                                                              \
@@ -154,13 +155,13 @@ static clamp_tensor *convolve(clamp_tensor **in, int stride, int groups)
         CLAMP_CONV_OPTS(.stride = CLAMP_DIMS(stride), .padding = CLAMP_DIMS(1), .groups = groups));
 }
 
-static void exact_convolve(real **in, int stride, bool depthwise)
+static void exact_convolve(real **in, int stride, int groups)
 {
-    int filters = depthwise ? PLANES : FILTERS, seen = depthwise ? 1 : PLANES;
+    int filters = FILTERS, seen = PLANES / groups;
     int places = places_in_plane(stride);
     for (int i = 0; i < IMAGES * filters * places; i++) {
         int filter = i / places % filters;
-        int first = i / places / filters * PLANES + (depthwise ? filter : 0);
+        int first = i / places / filters * PLANES + filter / (filters / groups) * seen;
         real windows[PLANES * TAPS];
         for (int plane = 0; plane < seen; plane++)
             fill_window(windows + (int64_t)plane * TAPS, in[0], first + plane, i % places, stride,
@@ -177,7 +178,7 @@ static clamp_tensor *conv(clamp_tensor **in)
 
 static void exact_conv(real **in)
 {
-    exact_convolve(in, 1, false);
+    exact_convolve(in, 1, 1);
 }
 
 static clamp_tensor *strided(clamp_tensor **in)
@@ -187,7 +188,17 @@ static clamp_tensor *strided(clamp_tensor **in)
 
 static void exact_strided(real **in)
 {
-    exact_convolve(in, 2, false);
+    exact_convolve(in, 2, 1);
+}
+
+static clamp_tensor *grouped(clamp_tensor **in)
+{
+    return convolve(in, 1, 2);
+}
+
+static void exact_grouped(real **in)
+{
+    exact_convolve(in, 1, 2);
 }
 
 static clamp_tensor *depthwise(clamp_tensor **in)
@@ -197,12 +208,16 @@ static clamp_tensor *depthwise(clamp_tensor **in)
 
 static void exact_depthwise(real **in)
 {
-    exact_convolve(in, 1, true);
+    exact_convolve(in, 1, PLANES);
 }
 
 static const struct op_case convolutions[] = {
     {"conv2d", {IMAGE_SHAPE, {FILTERS, PLANES, 3, 3}, {FILTERS}}, conv, exact_conv},
     {"strided conv2d", {IMAGE_SHAPE, {FILTERS, PLANES, 3, 3}, {FILTERS}}, strided, exact_strided},
+    {"grouped conv2d",
+     {IMAGE_SHAPE, {FILTERS, PLANES / 2, 3, 3}, {FILTERS}},
+     grouped,
+     exact_grouped},
     {"depthwise conv2d", {IMAGE_SHAPE, {PLANES, 1, 3, 3}, {PLANES}}, depthwise, exact_depthwise},
     {0},
 };
@@ -225,6 +240,27 @@ static void exact_max_pool(real **in)
     }
 }
 
+/* Of a part of the images that such windows cover exactly. */
+static clamp_tensor *halve(clamp_tensor **in)
+{
+    clamp_tensor *even = clamp_slice(clamp_slice(in[0], 2, 1, HEIGHT, 1), 3, 1, WIDTH, 1);
+    return clamp_max_pool2d(clamp_contiguous(even), CLAMP_DIMS(2), NULL);
+}
+
+static void exact_halve(real **in)
+{
+    for (int row = 0; row < IMAGES * PLANES * HEIGHT; row++) {
+        for (int x = 1; x < WIDTH && row % HEIGHT % 2 == 1; x += 2) {
+            real best = in[0][row * WIDTH + x];
+            for (int tap = 1; tap < 4; tap++) {
+                real other = in[0][(row + tap / 2) * WIDTH + x + tap % 2];
+                best = other.value > best.value ? other : best;
+            }
+            emit(best);
+        }
+    }
+}
+
 static clamp_tensor *avg_pool(clamp_tensor **in)
 {
     return clamp_avg_pool2d(in[0], CLAMP_DIMS(3), CLAMP_AVG_POOL_OPTS(.padding = CLAMP_DIMS(1)));
@@ -241,6 +277,7 @@ static void exact_avg_pool(real **in)
 
 static const struct op_case pooling[] = {
     {"max_pool2d", {IMAGE_SHAPE}, max_pool, exact_max_pool},
+    {"2 x 2 max_pool2d", {IMAGE_SHAPE}, halve, exact_halve},
     {"avg_pool2d", {IMAGE_SHAPE}, avg_pool, exact_avg_pool},
     {0},
 };
