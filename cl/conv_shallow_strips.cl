@@ -3,7 +3,7 @@
  * one image and group, for all outputs. Weights are fp32 [groups][outputs][inputs, taps]. */
 #include "strips.h"
 
-#define UNROLLED(r) _Pragma("unroll") for (int r = 0; r < 4; r++)
+#define FOR_FOUR(r) _Pragma("unroll") for (int r = 0; r < 4; r++)
 
 typedef struct {
     int image, group, z, top, rows, terms;
@@ -66,15 +66,15 @@ kernel void conv_shallow_forward(struct windows w, TENSOR(out), TENSOR(image), i
             const float second_bias = present(bias) ? load1(bias, first + pair - 1) : 0.0f;
             for (int top = 0; top < mine.rows; top += 4) {
                 vec sums[2][4];
-                UNROLLED (r)
+                FOR_FOUR (r)
                     sums[0][r] = sums[1][r] = 0.0f;
                 for (int term = 0; term < mine.terms; term++) {
-                    UNROLLED (r) {
+                    FOR_FOUR (r) {
                         sums[0][r] += terms[term * SHALLOW_ROWS + top + r] * of_first[term];
                         sums[1][r] += terms[term * SHALLOW_ROWS + top + r] * of_second[term];
                     }
                 }
-                UNROLLED (r) {
+                FOR_FOUR (r) {
                     results[0][top + r] = sums[0][r] + first_bias;
                     results[1][top + r] = sums[1][r] + second_bias;
                 }

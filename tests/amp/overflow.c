@@ -27,7 +27,7 @@ static bool is_skipped(clamp_optim *optim, clamp_scaler *scaler)
         leaf->scale = scaler->id;
     }
     CHECK(optim_check(optim, scaler, "the test") && tensor_download(optim->verdict, &verdict));
-    return verdict.skip;
+    return verdict.skip != 0;
 }
 
 static void check_every_position(const int64_t *sizes, size_t count)

@@ -179,7 +179,7 @@ LARGE_TEST(tiles_and_slices_are_exact)
                 OPTS(.padding = D(2), .groups = 19));
     check_exact("deepest_shallow", CLAMP_F16, D(3, 4, 37, 29), D(10, 2, 4, 4),
                 OPTS(.padding = D(2, 9), .groups = 2));
-    for (int i = 0; i < 6; i++)
+    for (int64_t i = 0; i < 6; i++)
         check_exact(
             "strips", CLAMP_F16, D(2, 11, 14 + 11 * i, 12 + i), D(3, 11, 1 + i % 3, 3),
             OPTS(.stride = D(1 + i % 3, 1), .padding = D(i, 2 * i), .dilation = D(2, 1 + i % 2)));
