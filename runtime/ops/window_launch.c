@@ -95,7 +95,7 @@ static struct grid divide_into_strips(struct windows *w)
     const struct side *image = &w->image, *places = &w->places;
     int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
     int64_t each = taps * places->size[1] * places->size[2] * places->size[3];
-    w->span = (int)min64(max64(ELEMENTS_PER_ITEM / max64(each, 1), 1), image->size[0]);
+    w->span = (int)max64(min64(ELEMENTS_PER_ITEM / max64(each, 1), image->size[0]), 1);
     w->spans = (int)ceil_div(image->size[0], w->span);
     return grid_items((int64_t)w->channels * w->spans);
 }
