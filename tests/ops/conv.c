@@ -228,7 +228,7 @@ LARGE_TEST(a_nan_reaches_only_its_own_windows)
     clamp_tensor_assign(clamp_select(clamp_select(x, 1, 3), 1, 5), VECTOR(CLAMP_F32, INFINITY));
     clamp_tensor *w = clamp_set_requires_grad(clamp_full(ctx, CLAMP_F32, D(2, 1, 1, 1), 1), true);
     clamp_tensor *y = clamp_conv2d(x, w, NULL, NULL);
-    clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false));
+    clamp_backward_with(y, CLAMP_BACKWARD_OPTS(.grad = clamp_full(ctx, CLAMP_F32, D(2, 4, 11), 1)));
     CHECK_VALUES(clamp_sum(y, D(0, 2), false), 0, 22, 22, 22, INFINITY);
     CHECK_VALUES(clamp_grad(w), 0, INFINITY, INFINITY);
 }
