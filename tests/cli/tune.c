@@ -1,6 +1,6 @@
 #include "support/program.h"
 
-#include "../../tools/cli/tune_verdict.h"
+#include "../../tools/cli/tune/verdict.h"
 
 #include <signal.h>
 #include <sys/wait.h>

@@ -1,6 +1,6 @@
 #include "job_flags.h"
 
-#include "models.h"
+#include "models/models.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "gpt_sizes.h"
+#include "gpt_config.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 #include "bench.h"
 
+#include "baselines.h"
 #include "commands.h"
 #include "flags.h"
-#include "models.h"
-#include "yardsticks.h"
+#include "models/models.h"
 
 #include <math.h>
 #include <stdio.h>

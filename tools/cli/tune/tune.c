@@ -4,8 +4,8 @@
 #include "commands.h"
 #include "flags.h"
 #include "timing.h"
-#include "tune_trial.h"
-#include "tune_verdict.h"
+#include "trial.h"
+#include "verdict.h"
 
 #include <math.h>
 #include <stdio.h>

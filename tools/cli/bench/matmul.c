@@ -1,6 +1,6 @@
 /* Matmul in each type, conversions included, beside CLBlast as it comes. */
+#include "baselines.h"
 #include "bench.h"
-#include "yardsticks.h"
 
 #include <math.h>
 #include <stdio.h>

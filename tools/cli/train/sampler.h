@@ -2,7 +2,7 @@
 #ifndef CLI_SAMPLER_H
 #define CLI_SAMPLER_H
 
-#include "data.h"
+#include "dataset.h"
 
 /* Where a run is in its data. With the seed, this fixes all later batches. */
 struct position {

@@ -3,7 +3,7 @@
 #define CLI_JOB_H
 
 #include "job_flags.h"
-#include "models.h"
+#include "models/models.h"
 #include "sampler.h"
 
 struct job {
@@ -31,7 +31,7 @@ struct evaluation {
     double loss, accuracy; /* accuracy is NaN for tokens */
 };
 
-/* job_evaluate.c: over a whole data set, at the job's precision, or in fp32 for a batch that
+/* evaluate.c: over a whole data set, at the job's precision, or in fp32 for a batch that
  * overflows. NaN on failure. */
 struct evaluation job_evaluate(struct job *job, struct dataset *data);
 

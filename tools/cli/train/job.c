@@ -1,7 +1,7 @@
 #include "job.h"
 
 #include "outputs.h"
-#include "stop.h"
+#include "signals.h"
 #include "world.h"
 
 static bool load_data(struct job *job)

@@ -1,7 +1,7 @@
-#include "tune_trial.h"
+#include "trial.h"
 
 #include "timing.h"
-#include "tune_verdict.h"
+#include "verdict.h"
 
 #include <math.h>
 #include <stdlib.h>

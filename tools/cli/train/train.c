@@ -3,7 +3,7 @@
 #include "outputs.h"
 #include "progress.h"
 #include "resume.h"
-#include "stop.h"
+#include "signals.h"
 #include "world.h"
 
 #include <math.h>

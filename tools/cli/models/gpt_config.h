@@ -1,6 +1,6 @@
 /* The sizes of a GPT-2, and how its file names things. */
-#ifndef CLI_GPT_SIZES_H
-#define CLI_GPT_SIZES_H
+#ifndef CLI_GPT_CONFIG_H
+#define CLI_GPT_CONFIG_H
 
 #include "console.h"
 

@@ -1,4 +1,4 @@
-#include "data.h"
+#include "dataset.h"
 
 #include "element.h"
 

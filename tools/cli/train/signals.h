@@ -1,6 +1,6 @@
 /* Stopping a run between steps, when a signal asks for it. */
-#ifndef CLI_STOP_H
-#define CLI_STOP_H
+#ifndef CLI_SIGNALS_H
+#define CLI_SIGNALS_H
 
 #include "console.h"
 

@@ -1,6 +1,6 @@
 /* A whole training step of a reference model: upload, forward, backward and AdamW. */
 #include "bench.h"
-#include "models.h"
+#include "models/models.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "stop.h"
+#include "signals.h"
 
 #include <signal.h>
 

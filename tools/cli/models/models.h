@@ -2,7 +2,7 @@
 #ifndef CLI_MODELS_H
 #define CLI_MODELS_H
 
-#include "data.h"
+#include "train/dataset.h"
 
 #define MODEL_NAMES "mlp|cnn|gpt"
 enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT };

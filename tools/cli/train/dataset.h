@@ -1,6 +1,6 @@
 /* Data sets on the host. */
-#ifndef CLI_DATA_H
-#define CLI_DATA_H
+#ifndef CLI_DATASET_H
+#define CLI_DATASET_H
 
 #include "console.h"
 

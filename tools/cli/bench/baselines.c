@@ -1,4 +1,4 @@
-#include "yardsticks.h"
+#include "baselines.h"
 
 #include <clamp/opencl.h>
 #include <clblast_c.h>

@@ -1,7 +1,7 @@
 /* What the benchmarks are set beside: the device's ceilings, and CLBlast as it comes. Each gives
  * NaN after a failure, which it has reported. */
-#ifndef CLI_YARDSTICKS_H
-#define CLI_YARDSTICKS_H
+#ifndef CLI_BASELINES_H
+#define CLI_BASELINES_H
 
 #include "timing.h"
 

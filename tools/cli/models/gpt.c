@@ -1,5 +1,5 @@
 /* GPT-2, with Hugging Face's names, layouts and initialisation. */
-#include "gpt_sizes.h"
+#include "gpt_config.h"
 #include "models.h"
 
 #include <math.h>
