@@ -2,7 +2,7 @@
 #ifndef CLI_SELFTEST_H
 #define CLI_SELFTEST_H
 
-#include "selftest_exact.h"
+#include "exact.h"
 
 enum { MAX_INPUTS = 4 };
 

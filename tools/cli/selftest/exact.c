@@ -1,4 +1,4 @@
-#include "selftest_exact.h"
+#include "exact.h"
 
 #include <math.h>
 #include <stdlib.h>
