@@ -1,10 +1,12 @@
-/* Build-time helper: `embed OUT.c FILE...` writes the table that device/sources.h declares. */
+/* Build-time helper: `embed OUT.c FOLDER FILE...` writes the table that device/sources.h declares.
+ * Each file is named by its path within the folder. */
 #include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 
-static bool write_array(FILE *out, int index, const char *path)
+static bool write_array(FILE *out, int index, const char *folder, const char *name)
 {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *in = fopen(path, "rb");
     if (!in)
         return false;
@@ -19,23 +21,21 @@ static bool write_array(FILE *out, int index, const char *path)
 
 int main(int argc, char **argv)
 {
-    FILE *out = argc > 1 ? fopen(argv[1], "w") : NULL;
+    FILE *out = argc > 2 ? fopen(argv[1], "w") : NULL;
     if (!out) {
-        fputs("usage: embed OUT.c FILE...\n", stderr);
+        fputs("usage: embed OUT.c FOLDER FILE...\n", stderr);
         return 1;
     }
     bool ok = true;
     fputs("#include \"device/sources.h\"\n", out);
-    for (int i = 2; i < argc && ok; i++) {
-        ok = write_array(out, i, argv[i]);
+    for (int i = 3; i < argc && ok; i++) {
+        ok = write_array(out, i, argv[2], argv[i]);
         if (!ok)
             perror(argv[i]);
     }
     fputs("const struct embedded_file embedded_files[] = {\n", out);
-    for (int i = 2; i < argc; i++) {
-        const char *slash = strrchr(argv[i], '/');
-        fprintf(out, "{\"%s\", file%d},\n", slash ? slash + 1 : argv[i], i);
-    }
+    for (int i = 3; i < argc; i++)
+        fprintf(out, "{\"%s\", file%d},\n", argv[i], i);
     fputs("{NULL, NULL}};\n", out);
     return fclose(out) == 0 && ok ? 0 : 1;
 }

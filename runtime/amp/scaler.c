@@ -104,7 +104,7 @@ static void scale_forward(struct op_call *call)
     }
     call->out = tensor_new(call->ctx, CLAMP_F32, call->in[0]->shape);
     call->saved[0] = attrs->scaler->scale;
-    LAUNCH(call->ctx, KERNEL("amp.cl", "amp_scale_loss"), grid_items(1), arg_tensor(call->out),
+    LAUNCH(call->ctx, KERNEL("step/amp.cl", "amp_scale_loss"), grid_items(1), arg_tensor(call->out),
            arg_tensor(call->in[0]), arg_whole(attrs->scaler->state));
 }
 
@@ -146,7 +146,7 @@ clamp_tensor *clamp_scaler_scale(clamp_scaler *scaler, clamp_tensor *loss)
 
 bool scaler_update(clamp_scaler *scaler, int64_t number)
 {
-    if (!LAUNCH(scaler->ctx, KERNEL("amp.cl", "amp_update_scale"), grid_items(1),
+    if (!LAUNCH(scaler->ctx, KERNEL("step/amp.cl", "amp_update_scale"), grid_items(1),
                 arg_whole(scaler->state), ARG_STRUCT(scaler->rules)))
         return false;
     scaler->stepped = false;

@@ -7,7 +7,7 @@
 #include "device/fault.h"
 #include "tensor/device_struct.h"
 
-#include "step_types.h"
+#include "step/types.h"
 
 #include <clamp/scaler.h>
 

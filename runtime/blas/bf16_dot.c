@@ -1,7 +1,7 @@
-/* bf16 products with x86's dot-product instruction, vdpbf16ps: see cl/gemm_bf16.cl. */
+/* bf16 products with x86's dot-product instruction, vdpbf16ps: see cl/gemm/bf16.cl. */
 #include "blas/engine.h"
 
-#include "gemm_bf16_types.h"
+#include "gemm/bf16_types.h"
 #include "tensor/walk.h"
 
 #include <string.h>
@@ -31,7 +31,7 @@ static clamp_tensor *pack(const clamp_tensor *source, int64_t batches, int width
     int64_t lines = round_up(from.rows, width), depth = round_up(from.columns, DOT_PACK_DEPTH);
     clamp_tensor *panels =
         tensor_new_for(ctx, CLAMP_I32, SHAPE(batches, lines, depth / 2), LIFETIME_SCRATCH);
-    LAUNCH(ctx, ((struct kernel_id){"gemm_bf16.cl", "dot_pack", prelude}),
+    LAUNCH(ctx, ((struct kernel_id){"gemm/bf16.cl", "dot_pack", prelude}),
            grid_items(batches * lines / width), arg_whole(panels), arg_tensor(source),
            ARG_STRUCT(from), arg_int(width), arg_int(batches));
     return panels;
@@ -47,7 +47,7 @@ static void multiply(const struct gemm *gemm, const char *prelude)
     struct matrices out = matrices_of(gemm->out), bias = matrices_of(gemm->bias);
     int64_t blocks =
         ceil_div(size.rows, DOT_BLOCK_ROWS) * ceil_div(size.columns, DOT_BLOCK_COLUMNS);
-    LAUNCH(gemm->out->ctx, ((struct kernel_id){"gemm_bf16.cl", "dot_multiply", prelude}),
+    LAUNCH(gemm->out->ctx, ((struct kernel_id){"gemm/bf16.cl", "dot_multiply", prelude}),
            grid_items(batches * blocks), arg_tensor(gemm->out), ARG_STRUCT(out),
            arg_tensor(gemm->bias), ARG_STRUCT(bias), arg_whole(left), arg_whole(right),
            arg_int(tensor_dim(left, -1)), arg_int(batches), arg_float(gemm->factor),

@@ -1,8 +1,8 @@
-/* fp16 and bf16 products on NVIDIA's tensor cores: see cl/gemm_mma.cl. */
+/* fp16 and bf16 products on NVIDIA's tensor cores: see cl/gemm/mma.cl. */
 #include "blas/engine.h"
 #include "blas/state.h"
 
-#include "gemm_mma_types.h"
+#include "gemm/mma_types.h"
 #include "tensor/walk.h"
 
 #include <stdio.h>
@@ -84,7 +84,7 @@ static void multiply(const struct gemm *gemm, bool emulated)
                                            LIFETIME_SCRATCH));
     struct matrices out = matrices_of(gemm->out), bias = matrices_of(gemm->bias);
     struct matrices left = matrices_of(a.stored), right = matrices_of(b.stored);
-    LAUNCH(ctx, ((struct kernel_id){"gemm_mma.cl", "mma_multiply", emulated ? NULL : prelude}),
+    LAUNCH(ctx, ((struct kernel_id){"gemm/mma.cl", "mma_multiply", emulated ? NULL : prelude}),
            grid_teams(teams), arg_tensor(gemm->out), ARG_STRUCT(out), arg_tensor(gemm->bias),
            ARG_STRUCT(bias), arg_tensor(a.stored), ARG_STRUCT(left), arg_tensor(b.stored),
            ARG_STRUCT(right), arg_int(size.depth), arg_float(gemm->factor),

@@ -3,7 +3,7 @@
 #include "blas/state.h"
 #include "tensor/walk.h"
 
-#include "gemm_types.h"
+#include "gemm/pack_types.h"
 
 static int64_t common_multiple(int64_t a, int64_t b)
 {
@@ -92,7 +92,7 @@ void packed_fill_both(clamp_tensor *first, const clamp_tensor *first_source, cla
 {
     struct pack_source a = plan_packing(first, first_source);
     struct pack_source b = second ? plan_packing(second, second_source) : (struct pack_source){0};
-    LAUNCH(first->ctx, KERNEL("gemm.cl", "gemm_pack"), grid_items((int64_t)a.items + b.items),
+    LAUNCH(first->ctx, KERNEL("gemm/pack.cl", "gemm_pack"), grid_items((int64_t)a.items + b.items),
            arg_whole(first), arg_tensor(first_source), ARG_STRUCT(a),
            second ? arg_whole(second) : arg_buffer(NULL), arg_tensor(second_source), ARG_STRUCT(b));
 }
@@ -107,7 +107,7 @@ void packed_finish(clamp_tensor *out, const clamp_tensor *product, const clamp_t
 {
     clamp_context *ctx = out->ctx;
     struct layout layout = LAYOUT_OF(ctx, out->shape, out, product, bias);
-    LAUNCH(ctx, KERNEL("gemm.cl", "gemm_finish"), grid_for(&layout), ARG_STRUCT(layout),
+    LAUNCH(ctx, KERNEL("gemm/pack.cl", "gemm_finish"), grid_for(&layout), ARG_STRUCT(layout),
            arg_tensor(out), arg_tensor(product), arg_tensor(bias), arg_float(factor),
            arg_int(accumulate));
 }

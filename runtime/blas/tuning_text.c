@@ -3,7 +3,7 @@
 #include "blas/tuning.h"
 
 #include "device/card.h"
-#include "gemm_mma_types.h"
+#include "gemm/mma_types.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,12 +1,12 @@
-/* Indices that a kernel finds out of range. The kernel asks index_in_range (cl/fault.h), and for
- * a bad one leaves memory alone and gives NaN, so that the step is skipped. The host reports the
- * first such fault when it next hears from the device. */
+/* Indices that a kernel finds out of range. The kernel asks index_in_range (cl/lib/fault.h), and
+ * for a bad one leaves memory alone and gives NaN, so that the step is skipped. The host reports
+ * the first such fault when it next hears from the device. */
 #ifndef DEVICE_FAULT_H
 #define DEVICE_FAULT_H
 
 #include "device/launch.h"
 
-#include "fault_record.h"
+#include "lib/fault_record.h"
 
 bool faults_open(clamp_context *ctx);
 void faults_close(clamp_context *ctx);

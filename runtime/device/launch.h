@@ -57,7 +57,7 @@ static inline struct grid grid_items(int64_t count)
     return (struct grid){count, false};
 }
 
-/* Work-groups whose lanes share one job: see team_index() in cl/common.h. */
+/* Work-groups whose lanes share one job: see team_index() in cl/lib/common.h. */
 static inline struct grid grid_teams(int64_t count)
 {
     return (struct grid){count, true};

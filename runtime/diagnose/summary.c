@@ -19,7 +19,7 @@ struct summary summarise(clamp_tensor *tensor)
     struct scope_mark mark = scope_mark(ctx);
     clamp_tensor *total = tensor_new(ctx, CLAMP_I32, SHAPE(sizeof tally / sizeof(unsigned)));
     tensor_upload(total, &tally);
-    LAUNCH(ctx, KERNEL("probe.cl", "probe_tally"), grid_items(ceil_div(count, TALLY_STRETCH)),
+    LAUNCH(ctx, KERNEL("probe/stats.cl", "probe_tally"), grid_items(ceil_div(count, TALLY_STRETCH)),
            arg_whole(total), arg_tensor(tensor_contiguous(tensor)), arg_int(count));
     bool ok = tensor_download(total, &tally);
     scope_unwind(ctx, mark);

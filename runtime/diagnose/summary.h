@@ -4,7 +4,7 @@
 
 #include "tensor/tensor.h"
 
-#include "tally.h"
+#include "probe/stats_types.h"
 
 struct summary {
     int64_t count, zeros, nans, plus_infinities, minus_infinities;

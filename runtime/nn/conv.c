@@ -1,4 +1,4 @@
-#include "ops/conv.h"
+#include "ops/conv/conv.h"
 #include "nn/model.h"
 
 #include <clamp/layers/conv.h>

@@ -1,5 +1,5 @@
 #include "nn/model.h"
-#include "ops/index.h"
+#include "ops/shape/index.h"
 
 #include <clamp/layers/embedding.h>
 

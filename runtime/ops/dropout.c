@@ -26,8 +26,9 @@ static clamp_tensor *masked(const struct op_call *call, clamp_tensor *x, clamp_d
         return tensor_as(x, dtype);
     clamp_tensor *out = tensor_new(call->ctx, dtype, x->shape);
     int64_t count = tensor_count(x);
-    LAUNCH(call->ctx, KERNEL("dropout.cl", "dropout_apply"), grid_items(spans_in(call->ctx, count)),
-           arg_tensor(out), arg_tensor(tensor_contiguous(x)), arg_int(count), ARG_STRUCT(*mask));
+    LAUNCH(call->ctx, KERNEL("elementwise/dropout.cl", "dropout_apply"),
+           grid_items(spans_in(call->ctx, count)), arg_tensor(out),
+           arg_tensor(tensor_contiguous(x)), arg_int(count), ARG_STRUCT(*mask));
     return out;
 }
 

@@ -4,7 +4,7 @@
 
 #include "tensor/generate.h"
 
-#include "dropout_mask.h"
+#include "lib/dropout_mask.h"
 
 /* Fails, naming `function`, unless p is from 0 to 1. */
 bool dropout_check(clamp_context *ctx, const char *function, double p);

@@ -1,7 +1,7 @@
 #include "ops/families.h"
 
 #include "autograd/state.h"
-#include "ops/user.h"
+#include "ops/user/user.h"
 
 #include <string.h>
 

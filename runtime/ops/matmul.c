@@ -1,6 +1,6 @@
 #include "blas/gemm.h"
 #include "ops/families.h"
-#include "ops/fold.h"
+#include "ops/reduce/reduce.h"
 
 #include <clamp/ops/matmul.h>
 

@@ -2,7 +2,7 @@
 #include "amp/check.h"
 #include "optim/optim.h"
 
-#include "random.h"
+#include "lib/random.h"
 
 #include <math.h>
 
@@ -119,10 +119,10 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
     clamp_context *ctx = optim->ctx;
     const clamp_model *model = optim->model;
     int64_t owners = (int64_t)model->parameters.count;
-    LAUNCH(ctx, KERNEL("optim.cl", "optim_count_step"), grid_items(owners), arg_whole(optim->state),
-           arg_whole(optim->owners), arg_whole(optim->device_settings), arg_int(owners),
-           arg_whole(optim->verdict), arg_whole(scaler->state), arg_float(optim->lr),
-           ARG_STRUCT(optim->schedule), ARG_STRUCT(optim->rule));
+    LAUNCH(ctx, KERNEL("step/optim.cl", "optim_count_step"), grid_items(owners),
+           arg_whole(optim->state), arg_whole(optim->owners), arg_whole(optim->device_settings),
+           arg_int(owners), arg_whole(optim->verdict), arg_whole(scaler->state),
+           arg_float(optim->lr), ARG_STRUCT(optim->schedule), ARG_STRUCT(optim->rule));
 
     for (size_t i = 0; i < model->slab_count; i++) {
         const struct slab *slab = &model->slabs[i];
@@ -130,7 +130,7 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
         /* The kernel numbers this draw by the applied steps, under a key that no op uses. */
         struct draw rounding = {
             {(unsigned)ctx->random.seed, ~(unsigned)(ctx->random.seed >> 32) - (unsigned)i}};
-        LAUNCH(ctx, KERNEL("optim.cl", "optim_update"), grid_teams(own->block_count),
+        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"), grid_teams(own->block_count),
                arg_tensor(slab->weights), arg_tensor(slab->low), arg_tensor(slab->grads),
                arg_tensor(own->first), arg_tensor(own->second), arg_tensor(own->ema),
                arg_whole(own->blocks), arg_whole(optim->device_settings), arg_whole(optim->owners),
@@ -140,9 +140,9 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
 
     if (model->statistics) {
         int64_t count = tensor_count(model->statistics);
-        LAUNCH(ctx, KERNEL("optim.cl", "optim_settle_statistics"), grid_items(spans_in(ctx, count)),
-               arg_whole(model->statistics), arg_whole(model->committed), arg_int(count),
-               arg_whole(optim->verdict));
+        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_settle_statistics"),
+               grid_items(spans_in(ctx, count)), arg_whole(model->statistics),
+               arg_whole(model->committed), arg_int(count), arg_whole(optim->verdict));
     }
 }
 

@@ -6,9 +6,9 @@ static void convert(clamp_tensor *to, const clamp_tensor *from, const clamp_tens
                     double limit, bool accumulate)
 {
     struct layout layout = LAYOUT_OF(to->ctx, to->shape, to, from);
-    LAUNCH(to->ctx, KERNEL("tensor.cl", "tensor_convert"), grid_for(&layout), ARG_STRUCT(layout),
-           arg_tensor(to), arg_tensor(from), arg_tensor(factor), arg_float(limit),
-           arg_int(accumulate));
+    LAUNCH(to->ctx, KERNEL("tensor/tensor.cl", "tensor_convert"), grid_for(&layout),
+           ARG_STRUCT(layout), arg_tensor(to), arg_tensor(from), arg_tensor(factor),
+           arg_float(limit), arg_int(accumulate));
 }
 
 void tensor_copy(clamp_tensor *to, const clamp_tensor *from)
@@ -18,8 +18,8 @@ void tensor_copy(clamp_tensor *to, const clamp_tensor *from)
         return;
     }
     struct layout layout = LAYOUT_OF(to->ctx, to->shape, to, from);
-    LAUNCH(to->ctx, KERNEL("tensor.cl", "tensor_move"), grid_for(&layout), ARG_STRUCT(layout),
-           arg_tensor(to), arg_tensor(from));
+    LAUNCH(to->ctx, KERNEL("tensor/tensor.cl", "tensor_move"), grid_for(&layout),
+           ARG_STRUCT(layout), arg_tensor(to), arg_tensor(from));
 }
 
 void tensor_accumulate(clamp_tensor *to, const clamp_tensor *from)
@@ -36,8 +36,8 @@ void tensor_copy_scaled(clamp_tensor *to, const clamp_tensor *from, const clamp_
 void tensor_fill(clamp_tensor *tensor, double value)
 {
     struct layout layout = LAYOUT_OF(tensor->ctx, tensor->shape, tensor);
-    LAUNCH(tensor->ctx, KERNEL("tensor.cl", "tensor_fill"), grid_for(&layout), ARG_STRUCT(layout),
-           arg_tensor(tensor), arg_float(value),
+    LAUNCH(tensor->ctx, KERNEL("tensor/tensor.cl", "tensor_fill"), grid_for(&layout),
+           ARG_STRUCT(layout), arg_tensor(tensor), arg_float(value),
            arg_int(tensor->dtype == CLAMP_I32 ? (int64_t)value : 0));
 }
 

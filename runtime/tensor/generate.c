@@ -60,7 +60,7 @@ static clamp_tensor *new_random(clamp_context *ctx, clamp_dtype dtype, clamp_dim
 
     struct draw draw = random_draw(ctx);
     int64_t count = tensor_count(tensor);
-    LAUNCH(ctx, KERNEL("tensor.cl", "tensor_random"), grid_items(spans_in(ctx, count)),
+    LAUNCH(ctx, KERNEL("tensor/tensor.cl", "tensor_random"), grid_items(spans_in(ctx, count)),
            arg_tensor(tensor), arg_int(count), ARG_STRUCT(draw), arg_int(normal), arg_float(offset),
            arg_float(spread));
     return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);

@@ -4,7 +4,7 @@
 
 #include "tensor/tensor.h"
 
-#include "random.h"
+#include "lib/random.h"
 
 /* The context's next array of random numbers. Keep it to make the same numbers again. */
 struct draw random_draw(clamp_context *ctx);

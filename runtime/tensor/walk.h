@@ -1,12 +1,12 @@
-/* Walking several tensors of any strides in step: the host's side of cl/layout.h and
- * cl/matrices.h. */
+/* Walking several tensors of any strides in step: the host's side of cl/lib/layout.h and
+ * cl/lib/matrices.h. */
 #ifndef TENSOR_WALK_H
 #define TENSOR_WALK_H
 
 #include "tensor/tensor.h"
 
-#include "layout.h"
-#include "matrices.h"
+#include "lib/layout.h"
+#include "lib/matrices.h"
 
 /* Operands broadcast to `shape`; NULL ones are skipped. */
 struct layout layout_of(const clamp_context *ctx, struct shape shape,

@@ -5,7 +5,7 @@
 #include "blas/engine.h"
 #include "blas/state.h"
 #include "device/sources.h"
-#include "gemm_mma_types.h"
+#include "gemm/mma_types.h"
 
 /* The engine exists only in this shape. */
 __attribute__((constructor)) static void prefer_the_gpu_shape(void)
@@ -89,14 +89,14 @@ static struct arg bytes(const void *data, size_t size)
 static void run_probe(struct probe *probe, bool real, clamp_dtype dtype)
 {
     /* A prelude comes before its file, so the headers are assembled into it. */
-    char *common = source_assemble(ctx, "", "common.h");
-    char *types = source_assemble(ctx, common, "gemm_mma_types.h");
-    char *headers = source_assemble(ctx, types, real ? "gemm_mma_ptx.h" : "gemm_mma_emulated.h");
+    char *common = source_assemble(ctx, "", "lib/common.h");
+    char *types = source_assemble(ctx, common, "gemm/mma_types.h");
+    char *headers = source_assemble(ctx, types, real ? "gemm/mma_ptx.h" : "gemm/mma_emulated.h");
     size_t size = strlen(headers) + sizeof PROBE;
     char *prelude = malloc(size);
     snprintf(prelude, size, "%s%s", headers, PROBE);
     clamp_tensor *out = tensor_new(ctx, CLAMP_U8, SHAPE(sizeof probe->out));
-    LAUNCH(ctx, ((struct kernel_id){"gemm_mma_types.h", "probe", prelude}), grid_teams(1),
+    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude}), grid_teams(1),
            BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows), BYTES(probe->a),
            BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait), arg_int(dtype),
            arg_whole(out),

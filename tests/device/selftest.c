@@ -26,11 +26,11 @@ static bool starts_with(const char *text, const char *start)
 /* A matmul engine of our own runs only where it is the chosen path. */
 static bool is_used_here(const char *file)
 {
-    if (strcmp(file, "gemm_bf16.cl") == 0)
+    if (strcmp(file, "gemm/bf16.cl") == 0)
         return strstr(clamp_matmul_path(ctx, CLAMP_BF16), "dot");
-    if (starts_with(file, "gemm_mma"))
+    if (starts_with(file, "gemm/mma"))
         return strcmp(clamp_matmul_path(ctx, CLAMP_F16), "CLBlast") != 0;
-    bool only_for_cpu = strstr(file, "_strips.cl") || strstr(file, "_fused.cl");
+    bool only_for_cpu = strstr(file, "_strips.cl") || strstr(file, "/fused.cl");
     return !only_for_cpu || strcmp(clamp_kernel_shape(ctx), "cpu") == 0;
 }
 

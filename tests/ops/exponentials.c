@@ -1,4 +1,4 @@
-/* The error bounds of cl/exponentials.h. */
+/* The error bounds of cl/lib/exponentials.h. */
 #include "support/test.h"
 
 #include <float.h>

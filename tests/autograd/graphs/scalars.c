@@ -168,7 +168,7 @@ static double normal_cdf(double x)
     return erfc(-x * M_SQRT1_2) / 2;
 }
 
-/* With the error that cl/exponentials.h states for it. */
+/* With the error that cl/lib/exponentials.h states for it. */
 scalar s_normal_cdf(scalar x)
 {
     struct bounded v = tape[x].value, y = through(normal_cdf, v);

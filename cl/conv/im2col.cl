@@ -1,0 +1,75 @@
+/* Either side of a convolution's products: images to columns, and columns back to images. The
+ * columns have an element for each channel, tap and place; their taps lie `tap_stride` apart. */
+#include "conv/window.h"
+
+/* Stores each point's channels as one vector. Dealing a block's elements into evens and odds once
+ * for each bit of an index transposes it. */
+INLINE void store_across(const vec *values, global float *to, const spots *s)
+{
+    vec rows[WIDTH], dealt[WIDTH];
+    FOR_ELEMENTS (k)
+        rows[k] = values[k];
+#pragma unroll
+    for (int bit = 1; bit < WIDTH; bit *= 2) {
+        FOR_ELEMENTS (k) {
+            const vec a = rows[2 * k % WIDTH], b = rows[2 * k % WIDTH + 1];
+            dealt[k] = k < WIDTH / 2 ? (vec)(a.even, b.even) : (vec)(a.odd, b.odd);
+        }
+        FOR_ELEMENTS (k)
+            rows[k] = dealt[k];
+    }
+    int offsets[WIDTH];
+    WIDE(vstore)(as_ivec(s->offset) | ~s->inside, 0, offsets);
+    FOR_ELEMENTS (k)
+        if (offsets[k] >= 0)
+            STORE_VECTOR(float, WIDTH, to + offsets[k], rows[k]);
+}
+
+kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
+{
+    OPEN(image);
+    OPEN(columns);
+    BEGIN_SHARE(false);
+
+    FOR_POINTS (mine, w) {
+        const anchor corner = anchor_on(&w.image, &mine, w.stride);
+        const spots places = own_places(&w, &mine);
+        FOR_TAPS (taps) {
+            const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
+            const tensor row = advance(columns, TAP_NUMBER(w, taps) * tap_stride);
+            vec values[WIDTH];
+            if (x == 0)
+                fetch_ahead(image, &w.image, &from, &touched);
+            load_block(values, image, &from, &touched);
+            if (to.adjacent && row.dtype == F32)
+                store_across(values, ELEMENTS(row, float) + to.at[0], &places);
+            else
+                store_block(values, row, &to, &places);
+        }
+    }
+}
+
+/* Each element of the image is the sum of the columns' elements that touch it, plus
+ * what it held if accumulating, rounded once. */
+kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride,
+                      int accumulate)
+{
+    OPEN(image);
+    OPEN(columns);
+    BEGIN_SHARE(true);
+
+    FOR_POINTS (mine, w) {
+        const anchor nearest = anchor_on(&w.places, &mine, 0);
+        const spots elements = own_elements(&w, &mine);
+        vec sums[WIDTH], terms[WIDTH];
+        fetch_ahead(image, &w.image, &to, &elements);
+        start_sums(sums, image, &to, &elements, accumulate);
+        FOR_TAPS (taps) {
+            const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));
+            load_block(terms, advance(columns, TAP_NUMBER(w, taps) * tap_stride), &from, &places);
+            FOR_COUNT (c, mine.channels)
+                sums[c] += terms[c];
+        }
+        store_block(sums, image, &to, &elements);
+    }
+}

@@ -1,0 +1,225 @@
+/* fp16 and bf16 products on NVIDIA's tensor cores, with fp32 sums. Only for the GPU shape.
+ *
+ * A team makes 128 x 128 results, and each of its 2 x 4 warps 64 x 32 of them, as 4 x 4 fragments.
+ * Local memory holds two stages, each a tile of a and a tile of b: one is multiplied while the next
+ * is on its way. A tile lies as its operand does, and ldmatrix transposes it where it must.
+ *
+ * The host defines FORM to get the real instructions. Without it they are emulated, and the form is
+ * an argument, so that one program serves all. */
+#include "gemm/mma_types.h"
+#include "lib/common.h"
+#include "lib/matrices.h"
+
+#ifdef FORM
+#include "gemm/mma_ptx.h"
+#else
+#include "gemm/mma_emulated.h"
+#endif
+
+#define TILE_CHUNKS (MMA_SIDE * MMA_STEP / MMA_CHUNK)
+#define STAGE_CHUNKS (2 * TILE_CHUNKS)
+#define WARP_ROWS 64
+#define WARP_COLUMNS 32
+#define BAND 8
+
+/* One matrix as it lies in memory, and the team's first line of it. */
+typedef struct {
+    const global ushort *data;
+    int rows, columns, pitch, first_line;
+    bool across;
+} operand;
+
+INLINE operand open_operand(tensor t, const struct matrices *layout, int batch, int first_line,
+                            bool across)
+{
+    const operand x = {ELEMENTS(t, ushort) + matrix_offset(layout, batch),
+                       layout->rows,
+                       layout->columns,
+                       layout->row_stride,
+                       first_line,
+                       across};
+    return x;
+}
+
+INLINE uint chunks_per_row(bool across)
+{
+    return (across ? MMA_SIDE : MMA_STEP) / MMA_CHUNK;
+}
+
+/* Where a tile keeps a chunk. Each row is permuted, so that no bank is used twice by eight chunks
+ * in order, which is how they are written, or by eight above each other, which is how they are
+ * read. */
+INLINE int place(uint row, uint chunk, bool across)
+{
+    return row * chunks_per_row(across) + (chunk ^ (across ? row % 8 : row / 2 % 4));
+}
+
+/* Starts to copy the tile from term k on to chunks[tile], with zeros past the operand's edges. */
+INLINE void fetch_tile(machine *m, local uint4 *chunks, int tile, operand x, int k)
+{
+#pragma unroll
+    for (int first = 0; first < TILE_CHUNKS; first += MMA_LANES) {
+        const uint index = first + lane_index() % (uint)MMA_LANES;
+        const int row = index / chunks_per_row(x.across), chunk = index % chunks_per_row(x.across);
+        const int from_row = (x.across ? k : x.first_line) + row;
+        const int from_column = (x.across ? x.first_line : k) + chunk * MMA_CHUNK;
+        const int count = from_row < x.rows ? clamp(x.columns - from_column, 0, MMA_CHUNK) : 0;
+        copy_async(m, chunks, tile + place(row, chunk, x.across),
+                   x.data + (count > 0 ? from_row * x.pitch + from_column : 0), count);
+    }
+}
+
+INLINE void fetch_stage(machine *m, local uint4 *chunks, int step, operand a, operand b)
+{
+    fetch_tile(m, chunks, step % 2 * STAGE_CHUNKS, a, step * MMA_STEP);
+    fetch_tile(m, chunks, step % 2 * STAGE_CHUNKS + TILE_CHUNKS, b, step * MMA_STEP);
+}
+
+/* The 8 x 8 matrix at (line, k) of a tile. Each eight lanes name a matrix of their own. */
+INLINE uint4 load_fragments(machine *m, const local uint4 *tile, uint line, uint k, bool across)
+{
+    const uint row = (across ? k : line) + lane_index() % 8u;
+    return load_matrices(m, tile, place(row, (across ? line : k) / MMA_CHUNK, across), across);
+}
+
+INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, int form)
+{
+    const uint lane = lane_index(), warp = lane / 32;
+    const uint top = warp / 4 * WARP_ROWS, left = warp % 4 * WARP_COLUMNS;
+    const uint odd = lane / 8 % 2 * 8, late = lane / 16 % 2 * 8; /* for this lane's matrix */
+    OVER_FRAGMENTS
+    for (int k = 0; k < MMA_STEP; k += 16) {
+        uint2 b[4];
+        OVER_FRAGMENTS
+        for (int j = 0; j < 4; j += 2) {
+            const uint4 two = load_fragments(m, stage + TILE_CHUNKS, left + 8 * j + late, k + odd,
+                                             form & MMA_B_ACROSS);
+            b[j] = two.lo;
+            b[j + 1] = two.hi;
+        }
+        OVER_FRAGMENTS
+        for (int i = 0; i < 4; i++) {
+            const uint4 a =
+                load_fragments(m, stage, top + 16 * i + odd, k + late, form & MMA_A_ACROSS);
+            OVER_FRAGMENTS
+            for (int j = 0; j < 4; j++)
+                sums[4 * i + j] =
+                    multiply_add(m, a, b[j], sums[4 * i + j], form & MMA_BF16 ? BF16 : F16);
+        }
+    }
+}
+
+/* Results pass through local memory, so that they leave in whole rows: 16 rows from each warp at a
+ * time. The padding puts four rows of a fragment in different banks. */
+#define RESULT_PITCH (MMA_SIDE + 8)
+
+INLINE void lay_out_results(local float *results, const float4 *fragments)
+{
+    const uint lane = lane_index(), warp = lane / 32;
+    results +=
+        (warp / 4 * 16 + lane % 32 / 4) * RESULT_PITCH + warp % 4 * WARP_COLUMNS + lane % 4 * 2;
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        *(local float2 *)(results + 8 * j) = fragments[j].lo;
+        *(local float2 *)(results + 8 * j + 8 * RESULT_PITCH) = fragments[j].hi;
+    }
+}
+
+/* A matrix of the result or of the bias. */
+typedef struct {
+    tensor values;
+    int rows, columns, row_stride, column_stride;
+} plane;
+
+INLINE plane open_plane(tensor t, const struct matrices *layout, int batch)
+{
+    const plane p = {advance(t, present(t) ? matrix_offset(layout, batch) : 0), layout->rows,
+                     layout->columns, layout->row_stride, layout->column_stride};
+    return p;
+}
+
+INLINE vec load_at(plane p, int row, int column, int n)
+{
+    return load_strided(p.values, row * p.row_stride + column * p.column_stride, p.column_stride,
+                        n);
+}
+
+INLINE void store_results(const local float *results, plane out, plane bias, int top, int left,
+                          float factor, int accumulate)
+{
+    const int across = lane_index() % 32 * WIDTH, column = left + across;
+    const int n = min(WIDTH, out.columns - column);
+#pragma unroll 1
+    for (int down = lane_index() / 32; down < 32; down += MMA_LANES / 32) {
+        const int row = top + down / 16 * WARP_ROWS + down % 16;
+        if (row >= out.rows || n <= 0)
+            continue;
+        vec v = *(const local vec *)(results + down * RESULT_PITCH + across) * factor;
+        if (present(bias.values))
+            v += load_at(bias, row, column, n);
+        if (accumulate)
+            v += load_at(out, row, column, n);
+        store_strided(out.values, row * out.row_stride + column * out.column_stride,
+                      out.column_stride, n, v);
+    }
+}
+
+/* The team's (top, left, batch). Teams go down a band of rows before they go right, so that those
+ * that run together share their operands in the cache. */
+INLINE int3 find_square(int rows, int columns)
+{
+    const int down = (rows + MMA_SIDE - 1) / MMA_SIDE, wide = (columns + MMA_SIDE - 1) / MMA_SIDE;
+    const int square = team_index() % (down * wide), band = square / wide / BAND * BAND;
+    const int height = min(BAND, down - band), within = square - band * wide;
+    return (int3)((band + within % height) * MMA_SIDE, within / height * MMA_SIDE,
+                  team_index() / (down * wide));
+}
+
+/* out = a @ b * factor + bias, plus out if accumulating, rounded once. `lefts` and `rights` give
+ * the operands as they lie in memory; every row of them starts at a multiple of MMA_CHUNK. */
+/* clang-format off */
+__attribute__((reqd_work_group_size(MMA_LANES, 1, 1)))
+kernel void mma_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struct matrices added,
+                         TENSOR(left), struct matrices lefts, TENSOR(right), struct matrices rights,
+                         int depth, float factor, int accumulate, int form, global uint *scratch)
+/* clang-format on */
+{
+    local uint4 chunks[2 * STAGE_CHUNKS];
+    OPEN(outs);
+    OPEN(biases);
+    OPEN(left);
+    OPEN(right);
+#ifdef FORM
+    form = FORM;
+#endif
+    machine m;
+    machine_start(&m, scratch);
+    const int3 square = find_square(to.rows, to.columns);
+    const operand a = open_operand(left, &lefts, square.z, square.x, form & MMA_A_ACROSS);
+    const operand b = open_operand(right, &rights, square.z, square.y, form & MMA_B_ACROSS);
+    float4 sums[16];
+#pragma unroll
+    for (int i = 0; i < 16; i++)
+        sums[i] = 0.0f;
+
+    const int steps = (depth + MMA_STEP - 1) / MMA_STEP;
+    fetch_stage(&m, chunks, 0, a, b);
+#pragma unroll 1
+    for (int step = 0; step < steps; step++) {
+        wait_for_copies(&m, chunks);
+        barrier(CLK_LOCAL_MEM_FENCE); /* this stage is whole, and nobody still reads the other */
+        if (step + 1 < steps)
+            fetch_stage(&m, chunks, step + 1, a, b);
+        multiply_stage(&m, sums, chunks + step % 2 * STAGE_CHUNKS, form);
+    }
+
+    const plane out = open_plane(outs, &to, square.z), bias = open_plane(biases, &added, square.z);
+    OVER_FRAGMENTS
+    for (int i = 0; i < 4; i++) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        lay_out_results((local float *)chunks, sums + 4 * i);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        store_results((const local float *)chunks, out, bias, square.x + 16 * i, square.y, factor,
+                      accumulate);
+    }
+}

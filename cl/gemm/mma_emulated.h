@@ -1,0 +1,115 @@
+/* The instructions of mma_ptx.h in plain OpenCL C, with the PTX manual's fragment layouts.
+ * What hardware would punish only sometimes, or only with time, gives NaN here.
+ *
+ * A warp is 32 lanes in eight quads. Lanes show each other their registers through global memory,
+ * behind barriers that do not fence local memory, so Oclgrind still sees a barrier that the kernel
+ * itself lacks. Every lane of the team must reach each load_matrices and multiply_add. */
+#ifndef CL_GEMM_MMA_EMULATED_H
+#define CL_GEMM_MMA_EMULATED_H
+
+/* Each barrier that is unrolled adds to PoCL's time to compile. */
+#define OVER_FRAGMENTS _Pragma("unroll 1")
+
+#define POISON 0x7fff7fffu /* two NaNs, in either type */
+#define MAX_COPIES 4
+
+typedef struct {
+    global uint *shown; /* the warp's: [lane][MMA_SHOWN_WORDS] */
+    int copies, to[MAX_COPIES];
+    uint4 copied[MAX_COPIES];
+} machine;
+
+INLINE void machine_start(machine *m, global uint *scratch)
+{
+    m->shown = scratch + get_global_id(0) / 32 * 32 * MMA_SHOWN_WORDS;
+    m->copies = 0;
+}
+
+INLINE global uint *shown_by(const machine *m, int lane)
+{
+    return m->shown + lane * MMA_SHOWN_WORDS;
+}
+
+/* cp.async: `count` elements, then zeros, to chunks[to]. The old value is lost at once and the new
+ * one comes only with the wait, which is the worst that hardware may do. */
+INLINE void copy_async(machine *m, local uint4 *chunks, int to, const global ushort *from,
+                       int count)
+{
+    chunks[to] = POISON;
+    if ((size_t)from % sizeof(uint4) != 0 || m->copies == MAX_COPIES)
+        return;
+    ushort elements[MMA_CHUNK];
+    for (int i = 0; i < MMA_CHUNK; i++)
+        elements[i] = i < count ? from[i] : 0;
+    m->to[m->copies] = to;
+    m->copied[m->copies++] = as_uint4(vload8(0, elements));
+}
+
+/* cp.async.wait_all: for this lane's copies only. Other lanes' need a barrier too. */
+INLINE void wait_for_copies(machine *m, local uint4 *chunks)
+{
+    for (int i = 0; i < m->copies; i++)
+        chunks[m->to[i]] = m->copied[i];
+    m->copies = 0;
+}
+
+/* The 32 banks of local memory are eight chunks wide, so a matrix is read in one go only if its
+ * rows all differ modulo 8. */
+INLINE uint matrix_fragment(const global uint *shown, const local uint4 *chunks, bool transpose)
+{
+    const int quad = lane_index() % 32 / 4, pair = lane_index() % 4 * 2;
+    uint banks = 0, fragment = 0;
+    for (int row = 0; row < 8; row++)
+        banks |= 1u << shown[row * MMA_SHOWN_WORDS] % 8;
+    for (int i = 0; i < 2; i++) {
+        const int row = transpose ? pair + i : quad, column = transpose ? quad : pair + i;
+        const local uint *words = (const local uint *)(chunks + shown[row * MMA_SHOWN_WORDS]);
+        fragment |= (words[column / 2] >> column % 2 * 16 & 0xffffu) << 16 * i;
+    }
+    return banks == 0xffu ? fragment : POISON;
+}
+
+/* ldmatrix.x4: lanes 8i to 8i + 7 name the rows of an 8 x 8 matrix. Word i of the result is two
+ * neighbours from it: lane j of quad q has columns 2j and 2j + 1 of row q. */
+INLINE uint4 load_matrices(machine *m, const local uint4 *chunks, int row, bool transpose)
+{
+    *shown_by(m, lane_index() % 32) = row;
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    const uint4 fragments = (uint4)(matrix_fragment(shown_by(m, 0), chunks, transpose),
+                                    matrix_fragment(shown_by(m, 8), chunks, transpose),
+                                    matrix_fragment(shown_by(m, 16), chunks, transpose),
+                                    matrix_fragment(shown_by(m, 24), chunks, transpose));
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    return fragments;
+}
+
+INLINE vec widen_words(uint low, uint high, int dtype)
+{
+    return widen16(as_ushort4((uint2)(low, high)), dtype);
+}
+
+/* mma.m16n8k16: c + a @ b, for a of 16 x 16 and b of 16 x 8. Lane j of quad q has terms 2j and
+ * 2j + 1 in its first words, and 2j + 8 and 2j + 9 in its last: of rows q and q + 8 of a in turn,
+ * and of column q of b. Of c it has columns 2j and 2j + 1, in row q and then in row q + 8. */
+INLINE float4 multiply_add(machine *m, uint4 a, uint2 b, float4 c, int dtype)
+{
+    const int lane = lane_index() % 32, quad = lane / 4, column = lane % 4 * 2;
+    vstore4(a, 0, shown_by(m, lane));
+    vstore2(b, 2, shown_by(m, lane));
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    for (int j = 0; j < 4; j++) {
+        const global uint *rows = shown_by(m, 4 * quad + j);
+        const global uint *even = shown_by(m, 4 * column + j),
+                          *odd = shown_by(m, 4 * column + 4 + j);
+        const vec upper = widen_words(rows[0], rows[2], dtype);
+        const vec lower = widen_words(rows[1], rows[3], dtype);
+        const vec left = widen_words(even[4], even[5], dtype);
+        const vec right = widen_words(odd[4], odd[5], dtype);
+        c += (float4)(vec_sum(upper * left), vec_sum(upper * right), vec_sum(lower * left),
+                      vec_sum(lower * right));
+    }
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    return c;
+}
+
+#endif

@@ -1,0 +1,56 @@
+/* One element of a tensor of any type. Users' kernels see this file (user_op.h), so each name here
+ * has our prefix. */
+#ifndef CL_LIB_ELEMENT_H
+#define CL_LIB_ELEMENT_H
+
+#define CLAMP_INLINE static inline __attribute__((always_inline))
+
+enum { CLAMP_F32, CLAMP_F16, CLAMP_BF16, CLAMP_I32, CLAMP_U8, CLAMP_ABSENT = -1 }; /* clamp_dtype */
+
+/* The parameters that arg_tensor() fills: a buffer, and the first element's index and the type. */
+#define CLAMP_TENSOR(name) global uchar *name##_buffer, int2 name##_view
+
+CLAMP_INLINE int clamp_element_size(int dtype)
+{
+    return dtype == CLAMP_U8 ? 1 : dtype == CLAMP_F16 || dtype == CLAMP_BF16 ? 2 : 4;
+}
+
+CLAMP_INLINE global uchar *clamp_element_at(global uchar *data, int dtype, int i)
+{
+    return data + (size_t)i * clamp_element_size(dtype);
+}
+
+CLAMP_INLINE float clamp_load(global uchar *data, int dtype, int i)
+{
+    switch (dtype) {
+    case CLAMP_F32:
+        return ((global float *)data)[i];
+    case CLAMP_F16:
+        return vload_half(i, (global half *)data);
+    case CLAMP_BF16:
+        return as_float((uint)((global ushort *)data)[i] << 16);
+    case CLAMP_I32:
+        return ((global int *)data)[i];
+    default:
+        return data[i];
+    }
+}
+
+/* Integers are truncated towards zero and saturate; NaN gives 0. */
+CLAMP_INLINE void clamp_store(global uchar *data, int dtype, int i, float x)
+{
+    const uint u = as_uint(x);
+    if (dtype == CLAMP_F32)
+        ((global float *)data)[i] = x;
+    else if (dtype == CLAMP_F16)
+        vstore_half_rte(x, i, (global half *)data);
+    else if (dtype == CLAMP_BF16)
+        ((global ushort *)data)[i] =
+            x != x ? (u >> 16) | 0x40u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
+    else if (dtype == CLAMP_I32)
+        ((global int *)data)[i] = x != x ? 0 : x >= 0x1p31f ? INT_MAX : (int)max(x, -0x1p31f);
+    else
+        data[i] = x > 0.0f ? (uchar)min(x, 255.0f) : 0;
+}
+
+#endif

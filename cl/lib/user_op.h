@@ -1,0 +1,18 @@
+/* What comes before the source of a user's op. With CLAMP_TENSOR and the types' names, these macros
+ * are public (docs/user-ops.md), and must keep their meaning. */
+#include "lib/element.h"
+
+/* The build options' names and the guard's are the user's to use. */
+#undef CL_LIB_ELEMENT_H
+#undef DEVICE_WIDTH
+#undef FOR_CPU
+#undef LANES
+#undef SPAN
+
+#define CLAMP_PASS(t) t##_buffer, t##_view
+#define CLAMP_DTYPE(t) (t##_view.y)
+#define CLAMP_PRESENT(t) (t##_view.y != CLAMP_ABSENT)
+#define CLAMP_ELEMENTS(t, type)                                                                    \
+    ((global type *)clamp_element_at(t##_buffer, t##_view.y, t##_view.x))
+#define CLAMP_LOAD(t, i) clamp_load(t##_buffer, t##_view.y, t##_view.x + (i))
+#define CLAMP_STORE(t, i, value) clamp_store(t##_buffer, t##_view.y, t##_view.x + (i), value)

@@ -1,0 +1,179 @@
+/* Batch norm and group norm. Forward and backward each take sums along lines, pool them over each
+ * set of lines, and then write the result. Arrays between these steps have a float for each line.
+ *
+ * With r = 1 / sqrt(variance + eps), z = (x - mean) * r and h = g * weight, and means over a set:
+ *   y = z * weight + bias
+ *   dx = r * (h - mean(h) - z * mean(h * z)), or r * h if the statistics were given */
+#include "lib/common.h"
+#include "norm/batch_types.h"
+#include "norm/lines.h"
+
+INLINE tensor floats(global const float *data)
+{
+    const tensor t = {(global uchar *)data, F32};
+    return t;
+}
+
+INLINE vec of_line(global const float *values, line at)
+{
+    return load_per_line(floats(values), at.index, at);
+}
+
+INLINE vec of_channel(tensor t, line at, int channels, float otherwise)
+{
+    return present(t) ? load_per_line(t, at.index % channels, at) : (vec)otherwise;
+}
+
+/* This lane's lines of the team's set. */
+#define FOR_MEMBERS(l, sets)                                                                       \
+    for (int k = lane_index(), l;                                                                  \
+         k < sets.members && (l = team_index() * sets.set_step + k * sets.member_step, true);      \
+         k += LANES)
+
+kernel void batch_norm_measure(global float *means, global float *spreads, TENSOR(x),
+                               struct lines lines)
+{
+    OPEN(x);
+    TEAM_MEMORY;
+    const line at = locate_line(lines);
+    const moments measured = line_moments(TEAM, at, x, true);
+    store_per_line(floats(means), at, measured.mean);
+    store_per_line(floats(spreads), at, measured.spread);
+}
+
+/* Gives each line its set's mean and r. With no line_means, those are the running statistics;
+ * otherwise the running statistics that are present move towards them. */
+kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_means),
+                            TENSOR(line_spreads), TENSOR(running_mean), int mean_step,
+                            TENSOR(running_var), int var_step, struct line_sets sets, float eps,
+                            float momentum, float unbias)
+{
+    OPEN(line_means);
+    OPEN(line_spreads);
+    OPEN(running_mean);
+    OPEN(running_var);
+    TEAM_MEMORY;
+    const int set = team_index();
+    const bool measured = present(line_means);
+
+    /* From the first line's mean, so that equal means pool to exactly that. */
+    const float origin = measured ? load1(line_means, set * sets.set_step) : 0.0f;
+    float offsets = 0.0f, squares = 0.0f;
+    if (measured)
+        FOR_MEMBERS (l, sets)
+            offsets += load1(line_means, l) - origin;
+    float mean = origin + team_sum(TEAM, offsets) / sets.members;
+    if (measured) {
+        FOR_MEMBERS (l, sets) {
+            const float offset = load1(line_means, l) - mean, spread = load1(line_spreads, l);
+            squares += spread * spread + offset * offset;
+        }
+    }
+    float variance = team_sum(TEAM, squares) / sets.members;
+
+    if (!measured) {
+        mean = load1(running_mean, set * mean_step);
+        variance = load1(running_var, set * var_step);
+    }
+
+    /* An r of 0 would turn an overflow into a plausible result. */
+    const float r = is_non_finite(variance) ? NAN : 1.0f / sqrt(variance + eps);
+    FOR_MEMBERS (l, sets) {
+        means[l] = mean;
+        rs[l] = r;
+    }
+
+    /* This comes last, because PoCL 7.1 runs it twice if a loop follows. */
+    if (measured && lane_index() == 0) {
+        float new_mean = momentum * mean, new_var = momentum * unbias * variance;
+        if (present(running_mean))
+            new_mean += (1.0f - momentum) * load1(running_mean, set * mean_step);
+        if (present(running_var))
+            new_var += (1.0f - momentum) * load1(running_var, set * var_step);
+        const bool finite = !is_non_finite(new_mean) && !is_non_finite(new_var);
+        if (finite && present(running_mean))
+            store1(running_mean, set * mean_step, new_mean);
+        if (finite && present(running_var))
+            store1(running_var, set * var_step, new_var);
+    }
+}
+
+kernel void batch_norm_apply(TENSOR(out), TENSOR(x), global const float *means,
+                             global const float *rs, TENSOR(weight), TENSOR(bias),
+                             struct lines lines, int channels)
+{
+    OPEN(out);
+    OPEN(x);
+    OPEN(weight);
+    OPEN(bias);
+    const line at = locate_line(lines);
+    const vec mean = of_line(means, at), shift = of_channel(bias, at, channels, 0.0f);
+    const vec factor = of_line(rs, at) * of_channel(weight, at, channels, 1.0f);
+    FOR_LINE (i, n, at)
+        store(out, i, n, (load(x, i, n) - mean) * factor + shift);
+}
+
+/* The sums of g and of g * z, which are the lines' shares of the bias's and the weight's gradient.
+ * x is absent if only the first is wanted. */
+kernel void batch_norm_sum_grads(global float *g_sums, global float *gz_sums, TENSOR(grad),
+                                 TENSOR(x), global const float *means, global const float *rs,
+                                 struct lines lines)
+{
+    OPEN(grad);
+    OPEN(x);
+    TEAM_MEMORY;
+    const line at = locate_line(lines);
+    const vec mean = of_line(means, at), r = of_line(rs, at);
+    tally gs = {0}, products = {0};
+    FOR_LINE (i, n, at) {
+        const vec g = load(grad, i, n);
+        tally_add(&gs, g);
+        if (present(x))
+            tally_add(&products, first_n((load(x, i, n) - mean) * r, n, 0.0f) * g);
+    }
+    const vec g_sum = line_sum(TEAM, at, gs), gz_sum = line_sum(TEAM, at, products);
+    store_per_line(floats(g_sums), at, g_sum);
+    store_per_line(floats(gz_sums), at, gz_sum);
+}
+
+/* Replaces those sums with the set's mean(h) and mean(h * z). A set has `count` elements. */
+kernel void batch_norm_pool_grads(global float *g_sums, global float *gz_sums, TENSOR(weight),
+                                  struct line_sets sets, float count)
+{
+    OPEN(weight);
+    TEAM_MEMORY;
+    float h = 0.0f, hz = 0.0f;
+    FOR_MEMBERS (l, sets) {
+        const float w = present(weight) ? load1(weight, l % sets.channels) : 1.0f;
+        h += w * g_sums[l];
+        hz += w * gz_sums[l];
+    }
+    h = team_sum(TEAM, h) / count;
+    hz = team_sum(TEAM, hz) / count;
+    FOR_MEMBERS (l, sets) {
+        g_sums[l] = h;
+        gz_sums[l] = hz;
+    }
+}
+
+/* x is absent if the statistics were given. */
+kernel void batch_norm_backward(TENSOR(out), TENSOR(grad), TENSOR(x), global const float *means,
+                                global const float *rs, global const float *h_means,
+                                global const float *hz_means, TENSOR(weight), struct lines lines,
+                                int channels)
+{
+    OPEN(out);
+    OPEN(grad);
+    OPEN(x);
+    OPEN(weight);
+    const line at = locate_line(lines);
+    const vec mean = of_line(means, at), r = of_line(rs, at);
+    const vec h_mean = of_line(h_means, at), hz_mean = of_line(hz_means, at);
+    const vec w = of_channel(weight, at, channels, 1.0f);
+    FOR_LINE (i, n, at) {
+        vec h = load(grad, i, n) * w;
+        if (present(x))
+            h = h - h_mean - (load(x, i, n) - mean) * r * hz_mean;
+        store(out, i, n, r * h);
+    }
+}

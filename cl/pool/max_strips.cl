@@ -1,0 +1,188 @@
+/* pool.cl's max pooling for the usual case on a CPU: contiguous tensors, and a stride of 2 along
+ * rows. A work-item takes `span` whole planes. A row's last vector may run on into the next row, so
+ * strips go from right to left, and the leftmost overwrites that. */
+#include "conv/strips.h"
+
+#define FOR_VECTORS_LEFTWARDS(x, length, width)                                                    \
+    for (int x = ((length)-1) / (width) * (width); x >= 0; x -= (width))
+
+INLINE int plane_size(const struct side *side)
+{
+    return side->size[1] * side->size[2] * side->size[3];
+}
+
+/* Declares the work-item's `planes`, and the `end` of what it writes on one side. */
+#define BEGIN_PLANES(side)                                                                         \
+    const range planes = {item_index() * w.span,                                                   \
+                          min((item_index() + 1) * w.span, w.channels * w.image.size[0])};         \
+    const int end = planes.end * plane_size(&side)
+
+#define STORE_STRIP(strip, t, side, x)                                                             \
+    store_strip(strip, t.data, t.dtype, row_at(&side, plane *plane_size(&side), z, top) + (x),     \
+                side.size[3], rows, end)
+
+kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen))
+{
+    OPEN(image);
+    OPEN(out);
+    OPEN(chosen);
+    BEGIN_PLANES(w.places);
+    FOR_RANGE (plane, planes) {
+        const int start = plane * plane_size(&w.image);
+        FOR_STRIP_ROWS (w.places) {
+            FOR_VECTORS_LEFTWARDS (x, w.places.size[3], WIDTH) {
+                vec best[STRIP_ROWS], winners[STRIP_ROWS], low[STRIP_ROWS], high[STRIP_ROWS];
+                for (int r = 0; r < rows; r++) {
+                    best[r] = -INFINITY;
+                    winners[r] = -1.0f;
+                }
+                FOR_SHIFTS (w) {
+                    range touched;
+                    load_touched(low, &touched, image, &w, start, z, top, rows, 2 * x + dx, dz, dy);
+                    load_touched(high, &touched, image, &w, start, z, top, rows, 2 * x + dx + WIDTH,
+                                 dz, dy);
+                    const ivec inside = inside_row(&w.image, 2 * x + dx, 2);
+                    FOR_RANGE (r, touched) {
+                        const vec v = (vec)(low[r].even, high[r].even);
+                        const ivec wins = inside & ((winners[r] < 0.0f) | (v > best[r]) | (v != v));
+                        best[r] = wins ? v : best[r];
+                        winners[r] = wins ? (vec)tap : winners[r];
+                    }
+                }
+                STORE_STRIP(best, out, w.places, x);
+                if (present(chosen))
+                    STORE_STRIP(winners, chosen, w.places, x);
+            }
+        }
+    }
+}
+
+#define ZIP(a, b) ((vec)(a.s0, b.s0, a.s1, b.s1, a.s2, b.s2, a.s3, b.s3))
+
+kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen))
+{
+    OPEN(total);
+    OPEN(grad);
+    OPEN(chosen);
+    BEGIN_PLANES(w.image);
+    FOR_RANGE (plane, planes) {
+        FOR_STRIP_ROWS (w.image) {
+            FOR_VECTORS_LEFTWARDS (x, w.image.size[3], 2 * WIDTH) {
+                vec sums[2][STRIP_ROWS], terms[STRIP_ROWS],
+                    winners[STRIP_ROWS]; /* even, then odd */
+                for (int r = 0; r < rows; r++)
+                    sums[0][r] = sums[1][r] = 0.0f;
+                FOR_SHIFTS (w) {
+                    sources found;
+                    find_sources(&found, &w, plane * plane_size(&w.places), z, top, rows, dz, dy);
+                    LOAD_SOURCES(terms, grad, found, (x - dx + 1) >> 1);
+                    LOAD_SOURCES(winners, chosen, found, (x - dx + 1) >> 1);
+                    for (int r = 0; r < found.count; r++)
+                        sums[dx & 1][found.first + r * w.stride[2]] +=
+                            winners[r] == (float)tap ? terms[r] : (vec)0.0f;
+                }
+                for (int r = 0; r < rows; r++) {
+                    const vec even = sums[0][r], odd = sums[1][r];
+                    sums[0][r] = ZIP(even.lo, odd.lo);
+                    sums[1][r] = ZIP(even.hi, odd.hi);
+                }
+                if (x + WIDTH < w.image.size[3])
+                    STORE_STRIP(sums[1], total, w.image, x + WIDTH);
+                STORE_STRIP(sums[0], total, w.image, x);
+            }
+        }
+    }
+}
+
+/* ---- The commonest case: 2 x 2 windows that tile the planes ----
+ *
+ * A work-item's planes are then one tall image. Here vectors go from left to right, and what one
+ * writes past the end of its row is overwritten with the next row. `chosen` is fp16. */
+
+/* Rows of places, and where the tensors that are laid out like the image and the places end. */
+typedef struct {
+    range rows;
+    int width, image_end, places_end;
+    bool near_end;
+} pairs;
+
+INLINE int room(const pairs *p, int at, int end)
+{
+    return p->near_end ? clamp(end - at, 0, WIDTH) : WIDTH;
+}
+
+/* Calls `function` for the work-item's rows. Most need no look at the end, nor at the types. */
+#define RUN_ON_PAIRS(function, large, small)                                                       \
+    BEGIN_PLANES(w.places);                                                                        \
+    const int width = w.places.size[3], first = planes.first * plane_size(&w.places) / width;      \
+    const int last = end / width;                                                                  \
+    const int plain = large.dtype == small.dtype ? max(first, last - WIDTH / width - 1) : first;   \
+    const pairs most = {{first, plain}, width, 4 * end, end, false};                               \
+    const pairs rest = {{plain, last}, width, 4 * end, end, true};                                 \
+    WITH_FLOAT_TYPE(type, large.dtype,                                                             \
+                    function(&most, as_type(large, type), as_type(small, type), chosen));          \
+    function(&rest, large, small, chosen)
+
+INLINE void compete(vec *best, vec *winner, vec v, float tap)
+{
+    const ivec wins = (v > *best) | (v != v);
+    *best = wins ? v : *best;
+    *winner = wins ? (vec)tap : *winner;
+}
+
+INLINE void halve(const pairs *p, tensor image, tensor out, tensor chosen)
+{
+    FOR_RANGE (row, p->rows) {
+        for (int x = 0; x < p->width; x += WIDTH) {
+            vec best = -INFINITY, winner = 0.0f;
+#pragma unroll
+            for (int down = 0; down < 2; down++) {
+                const int at = 2 * ((2 * row + down) * p->width + x);
+                const vec low = load(image, at, room(p, at, p->image_end));
+                const vec high = load(image, at + WIDTH, room(p, at + WIDTH, p->image_end));
+                compete(&best, &winner, (vec)(low.even, high.even), 2 * down);
+                compete(&best, &winner, (vec)(low.odd, high.odd), 2 * down + 1);
+            }
+            const int place = row * p->width + x, n = room(p, place, p->places_end);
+            store(out, place, n, best);
+            if (present(chosen))
+                store(as_type(chosen, F16), place, n, winner);
+        }
+    }
+}
+
+kernel void pool_forward_halving(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen))
+{
+    OPEN(image);
+    OPEN(out);
+    OPEN(chosen);
+    RUN_ON_PAIRS(halve, image, out);
+}
+
+INLINE void spread(const pairs *p, tensor total, tensor grad, tensor chosen)
+{
+    FOR_RANGE (row, p->rows) {
+#pragma unroll
+        for (int down = 0; down < 2; down++) {
+            for (int x = 0; x < p->width; x += WIDTH) {
+                const int place = row * p->width + x, n = room(p, place, p->places_end);
+                const vec term = load(grad, place, n);
+                /* By its bits, or LLVM compares in fp16, an element at a time. */
+                const uvec winner = as_uvec(load(as_type(chosen, F16), place, n));
+                const vec even = winner == as_uint(2.0f * down) ? term : (vec)0.0f;
+                const vec odd = winner == as_uint(2.0f * down + 1.0f) ? term : (vec)0.0f;
+                const int at = 2 * ((2 * row + down) * p->width + x);
+                store(total, at, room(p, at, p->image_end), ZIP(even.lo, odd.lo));
+                store(total, at + WIDTH, room(p, at + WIDTH, p->image_end), ZIP(even.hi, odd.hi));
+            }
+        }
+    }
+}
+
+kernel void pool_backward_halving(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen))
+{
+    OPEN(total);
+    OPEN(grad);
+    OPEN(chosen);
+    RUN_ON_PAIRS(spread, total, grad);
+}

@@ -1,0 +1,17 @@
+/* Shared by the host and the kernels: what is in a tensor. */
+#ifndef CL_PROBE_STATS_TYPES_H
+#define CL_PROBE_STATS_TYPES_H
+
+#define TALLY_STRETCH 8192 /* elements for each work-item */
+#define EXPONENTS 255      /* fp32's biased exponents of finite numbers */
+
+/* Every field is a count or a maximum of integers, so it starts at 0 and atomics in any order give
+ * the same result. A maximum that is still 0 saw nothing. */
+struct tally {
+    unsigned zeros, nans, plus_infinities, minus_infinities;
+    unsigned highest, lowest; /* of the finite values, as order keys; `lowest` is inverted */
+    unsigned first_nan_or_plus, first_minus; /* inverted indices */
+    unsigned exponents[EXPONENTS];           /* of the finite values other than zero */
+};
+
+#endif

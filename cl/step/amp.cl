@@ -1,0 +1,109 @@
+/* The loss scaler, and the first pass over the gradients. One reduction finds both the norm and any
+ * overflow: an infinity or NaN anywhere makes the norm non-finite, and nothing else does. */
+#include "lib/common.h"
+#include "step/types.h"
+
+/* The L2 norm of t[begin..end). If the squares leave fp32's range they are summed again, in a
+ * unit that brings them back. */
+INLINE float team_norm(local float *memory, tensor t, int begin, int end)
+{
+    vec squares = 0.0f, most = 0.0f;
+    FOR_TEAM_VECTORS (i, n, begin, end) {
+        const vec v = fabs(load(t, i, n));
+        squares += v * v;
+        most = v > most ? v : most;
+    }
+    const float sum = team_sum(memory, vec_sum(squares)), largest = team_max(memory, vec_max(most));
+
+    const bool again = largest > 0x1p50f || (largest > 0.0f && largest < 0x1p-50f);
+    const float unit = largest > 1.0f ? 0x1p90f : 0x1p-90f;
+    squares = 0.0f;
+    FOR_TEAM_VECTORS (i, n, begin, again ? end : begin) {
+        const vec v = load(t, i, n) * (1.0f / unit);
+        squares += v * v;
+    }
+    const float scaled_sum = team_sum(memory, vec_sum(squares));
+    return again ? sqrt(scaled_sum) * unit : sqrt(sum);
+}
+
+/* A team for each block. With no table of blocks, they cover all `total` elements in order. */
+kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), int total,
+                            global const struct block *blocks,
+                            global const struct owner_settings *owners)
+{
+    OPEN(norms);
+    OPEN(grads);
+    TEAM_MEMORY;
+    int start, count;
+    if (blocks) {
+        const struct block block = blocks[team_index()];
+        start = block.start;
+        count = owners[block.owner].active ? block.count : 0;
+    } else {
+        start = team_index() * BLOCK_ELEMENTS;
+        count = min(BLOCK_ELEMENTS, total - start);
+    }
+    const float norm = team_norm(TEAM, grads, start, start + count);
+    if (lane_index() == 0)
+        ELEMENTS(norms, float)[team_index()] = norm;
+}
+
+/* One team. The gradients are to be divided by the scale, if there is a scaler, and by `batches`.
+ */
+kernel void amp_judge(global struct verdict *verdict, global struct scaler_state *scaler,
+                      TENSOR(norms), int count, float batches, float max_norm)
+{
+    OPEN(norms);
+    TEAM_MEMORY;
+    const float scaled_norm = team_norm(TEAM, norms, 0, count);
+    if (lane_index() != 0)
+        return;
+
+    const float unscale = 1.0f / (scaler ? scaler->scale : 1.0f) / batches;
+    const float norm = scaled_norm * unscale;
+    const bool overflow = is_non_finite(norm);
+    const bool clips = !overflow && norm + 1e-6f > max_norm; /* PyTorch's 1e-6 */
+    verdict->factor = clips ? max_norm / (norm + 1e-6f) * unscale : unscale;
+    verdict->norm = norm;
+    verdict->skip = overflow || (scaler && scaler->notes.bad_loss) ? 1.0f : 0.0f;
+    if (scaler) {
+        scaler->notes.overflow |= overflow;
+        scaler->notes.grad_norm = norm;
+    }
+}
+
+kernel void amp_scale_loss(TENSOR(out), TENSOR(loss), global struct scaler_state *scaler)
+{
+    OPEN(out);
+    OPEN(loss);
+    if (item_index() != 0)
+        return;
+    const float value = load1(loss, 0);
+    store1(out, 0, value * scaler->scale);
+    scaler->notes.bad_loss |= is_non_finite(value);
+    scaler->notes.loss_sum += value;
+    scaler->notes.losses++;
+}
+
+kernel void amp_update_scale(global struct scaler_state *scaler, struct scaler_rules rules)
+{
+    if (item_index() != 0)
+        return;
+    const struct step_notes notes = scaler->notes, none = {0};
+    scaler->last_scale = scaler->scale;
+    scaler->last_notes = notes;
+    scaler->notes = none;
+
+    if (notes.bad_loss)
+        return; /* no scale can cure that */
+    if (notes.overflow) {
+        scaler->clean_steps = 0;
+        scaler->tolerance = max(scaler->tolerance - 1, 0);
+        if (scaler->tolerance == 0)
+            scaler->scale = fmax(scaler->scale * rules.backoff, rules.floor);
+    } else if (++scaler->clean_steps >= rules.interval) {
+        scaler->clean_steps = 0;
+        scaler->tolerance = rules.hysteresis;
+        scaler->scale = fmin(scaler->scale * rules.growth, rules.ceiling);
+    }
+}

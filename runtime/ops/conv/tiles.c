@@ -1,0 +1,108 @@
+#include "ops/conv/tiles.h"
+
+#include "blas/packed.h"
+#include "blas/state.h"
+
+/* With fewer places than this, a product is not worth its launch. */
+enum { MIN_TILE_PLACES = 256 };
+
+/* The length of the fewest even parts that are no longer than `limit`, or 1. */
+static int64_t part_length(int64_t total, int64_t limit)
+{
+    return ceil_div(total, ceil_div(total, max64(limit, 1)));
+}
+
+static int next_place_axis(int axis)
+{
+    return axis == IMAGE_AXIS ? FIRST_SPATIAL_AXIS : axis + 1;
+}
+
+static void plan_tiles(struct conv_plan *plan, int64_t most_places)
+{
+    plan->tiles = 1;
+    for (plan->axis = IMAGE_AXIS;; plan->axis = next_place_axis(plan->axis)) {
+        int64_t size = plan->out.dims[plan->axis];
+        int64_t each = shape_product(plan->out, next_place_axis(plan->axis), plan->out.rank);
+        plan->length = part_length(size, most_places / each);
+        plan->tiles *= ceil_div(size, plan->length);
+        if (each <= most_places)
+            return;
+    }
+}
+
+struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
+                           const clamp_tensor *out)
+{
+    const int64_t *tuning = tuning_for(in->ctx)->of;
+    struct conv_plan plan = {*window,
+                             in->shape,
+                             out->shape,
+                             .groups = in->shape.dims[GROUP_AXIS],
+                             .taps = window_taps(window),
+                             .outputs = out->shape.dims[CHANNEL_AXIS]};
+
+    /* Slices are whole blocks of channels, unless one channel alone fills a product's depth. */
+    int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = tuning[DEPTH] / plan.taps;
+    int64_t block = most_inputs > 0 ? WINDOW_CPU_WIDTH : 1;
+    plan.slice_inputs =
+        min64(inputs, round_up(part_length(inputs, round_up(most_inputs, block)), block));
+    plan.slices = ceil_div(inputs, plan.slice_inputs);
+
+    struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};
+    size = packed_size(in->ctx, size);
+    int64_t budget = (in->ctx->device->shape.for_cpu ? 2 : 1) * tuning[SIDE] * tuning[DEPTH];
+    plan_tiles(&plan, max64(MIN_TILE_PLACES, budget / plan.groups / max64(size.rows, size.depth)));
+    return plan;
+}
+
+/* Narrows the tile's input to what its windows touch, or to one element if they touch none. */
+static void narrow_input(struct tile *tile, int axis)
+{
+    struct window *window = &tile->window;
+    int along = axis - FIRST_SPATIAL_AXIS;
+    int64_t size = tile->in.shape.dims[axis], stride = window->stride[along];
+    int64_t first = tile->out.start[axis] * stride - window->padding[along];
+    int64_t last = first + (tile->out.shape.dims[axis] - 1) * stride +
+                   (window->kernel[along] - 1) * window->dilation[along];
+    int64_t start = tile->in.start[axis] = min64(max64(first, 0), size - 1);
+    tile->in.shape.dims[axis] = min64(max64(last, start), size - 1) - start + 1;
+    window->padding[along] = start - first;
+}
+
+struct tile tile_at(const struct conv_plan *plan, int64_t index)
+{
+    struct tile tile = {plan->window, .in.shape = plan->in, .out.shape = plan->out};
+    for (int axis = plan->axis; axis >= 0; axis--) {
+        if (axis == GROUP_AXIS || axis == CHANNEL_AXIS)
+            continue;
+        int64_t size = plan->out.dims[axis], length = axis == plan->axis ? plan->length : 1;
+        int64_t parts = ceil_div(size, length);
+        tile.out.start[axis] = index % parts * length;
+        tile.out.shape.dims[axis] = min64(length, size - tile.out.start[axis]);
+        index /= parts;
+        if (axis != IMAGE_AXIS)
+            narrow_input(&tile, axis);
+    }
+    tile.in.start[IMAGE_AXIS] = tile.out.start[IMAGE_AXIS];
+    tile.in.shape.dims[IMAGE_AXIS] = tile.out.shape.dims[IMAGE_AXIS];
+    tile.places = shape_count(tile.out.shape) / (plan->groups * plan->outputs);
+    return tile;
+}
+
+struct box box_of_slice(const struct conv_plan *plan, struct box box, int64_t slice)
+{
+    int64_t start = box.start[CHANNEL_AXIS] = slice * plan->slice_inputs;
+    box.shape.dims[CHANNEL_AXIS] = min64(plan->slice_inputs, plan->in.dims[CHANNEL_AXIS] - start);
+    return box;
+}
+
+clamp_tensor *box_view(const clamp_tensor *tensor, struct box box)
+{
+    clamp_tensor *view = tensor_alias(tensor);
+    if (!clamp_ok(tensor->ctx))
+        return view;
+    view->shape = box.shape;
+    for (int axis = 0; axis < box.shape.rank; axis++)
+        view->offset += box.start[axis] * view->strides[axis];
+    return view;
+}

@@ -1,0 +1,44 @@
+/* Cuts a convolution into tiles of places and slices of input channels, so that scratch memory is
+ * bounded and, on a CPU, stays in cache. Tensors and shapes here have as_planes's axes. */
+#ifndef OPS_CONV_TILES_H
+#define OPS_CONV_TILES_H
+
+#include "ops/conv/window.h"
+
+struct conv_plan {
+    struct window window;
+    struct shape in, out;
+    int64_t groups, taps;
+    int64_t outputs;              /* channels per group */
+    int64_t slices, slice_inputs; /* channels per group; the last slice may have fewer */
+
+    /* A tile is `length` along `axis`, one along earlier axes, and all of later ones. */
+    int axis;
+    int64_t length, tiles;
+};
+
+/* Neither tensor may be empty. */
+struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
+                           const clamp_tensor *out);
+
+struct box {
+    int64_t start[CLAMP_MAX_RANK];
+    struct shape shape;
+};
+
+/* A convolution of its own, from a part of the input to a part of the result. Tiles that are not
+ * whole images overlap in the input, and may leave parts of it out. */
+struct tile {
+    struct window window;
+    struct box in, out;
+    int64_t places;
+};
+
+struct tile tile_at(const struct conv_plan *plan, int64_t index);
+
+/* Narrows a box of the input to one slice of its channels. */
+struct box box_of_slice(const struct conv_plan *plan, struct box box, int64_t slice);
+
+clamp_tensor *box_view(const clamp_tensor *tensor, struct box box);
+
+#endif

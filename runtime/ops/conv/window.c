@@ -1,0 +1,88 @@
+/* Checking a window's settings, and fitting it to an input. */
+#include "ops/conv/window.h"
+
+/* Keeps the kernels' coordinates within 32 bits. */
+enum { MAX_SETTING = 1000000000 };
+
+const struct window POINT_WINDOW = {SPATIAL_AXES, .kernel = {1, 1, 1}, .stride = {1, 1, 1},
+                                    .dilation = {1, 1, 1}};
+
+static bool read_setting(clamp_context *ctx, const char *name, int rank, const char *setting,
+                         clamp_dims given, int least, int64_t *values)
+{
+    if (given.count == 0)
+        return true;
+    if (!given.values)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "%.200s: the %s has a count but no values. Write it as CLAMP_DIMS(%lld)", name,
+                    setting, (long long)given.count);
+    if (given.count != 1 && given.count != rank)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "%.200s: the %s has %lld numbers. Give one, or one for each of %d spatial axes",
+                    name, setting, (long long)given.count, rank);
+    for (int i = 0; i < rank; i++) {
+        int64_t value = given.values[given.count == 1 ? 0 : i];
+        if (value < least || value > MAX_SETTING)
+            return fail(ctx, CLAMP_ERROR_ARGUMENT, "%.200s: the %s must be from %d to %d, not %lld",
+                        name, setting, least, MAX_SETTING, (long long)value);
+        values[SPATIAL_AXES - rank + i] = value;
+    }
+    return true;
+}
+
+bool window_read(clamp_context *ctx, const char *name, int rank, struct window_settings settings,
+                 struct window *window)
+{
+    *window = POINT_WINDOW;
+    window->rank = rank;
+    if (settings.kernel.count == 0)
+        return fail(ctx, CLAMP_ERROR_ARGUMENT,
+                    "%.200s: the kernel needs a size, such as CLAMP_DIMS(3)", name);
+    return read_setting(ctx, name, rank, "kernel", settings.kernel, 1, window->kernel) &&
+           read_setting(ctx, name, rank, "stride", settings.stride, 1, window->stride) &&
+           read_setting(ctx, name, rank, "padding", settings.padding, 0, window->padding) &&
+           read_setting(ctx, name, rank, "dilation", settings.dilation, 1, window->dilation);
+}
+
+int64_t window_taps(const struct window *window)
+{
+    return shape_count(SHAPE(window->kernel[0], window->kernel[1], window->kernel[2]));
+}
+
+static bool fit_axis(const struct op_call *call, const struct window *window, int axis,
+                     int64_t *size)
+{
+    int input_axis = call->in[0]->shape.rank - SPATIAL_AXES + axis;
+    int64_t stride = window->stride[axis], padding = window->padding[axis];
+    int64_t padded = *size + 2 * padding;
+    int64_t extent = window->dilation[axis] * (window->kernel[axis] - 1) + 1;
+    int64_t room = padded - extent + (window->ceil_mode ? stride - 1 : 0);
+    if (*size == 0)
+        return op_fail(call, "the input's axis %d is empty", input_axis);
+    if (padded > CLAMP_MAX_ELEMENTS || extent > CLAMP_MAX_ELEMENTS)
+        return op_fail(call, "the padding or dilation takes axis %d past the limit of %d elements",
+                       input_axis, CLAMP_MAX_ELEMENTS);
+    if (room < 0)
+        return op_fail(call,
+                       "the kernel spans %lld elements of axis %d, which has only %lld with its "
+                       "padding. Use a smaller kernel or more padding",
+                       (long long)extent, input_axis, (long long)padded);
+
+    int64_t last = room / stride;
+    bool starts_past_the_input = last * stride >= *size + padding;
+    *size = window->ceil_mode && starts_past_the_input ? last : last + 1;
+    return true;
+}
+
+bool window_places(const struct op_call *call, const struct window *window, struct shape *places)
+{
+    static const char *const sizes[] = {"length", "height, width", "depth, height, width"};
+    *places = call->in[0]->shape;
+    if (places->rank != window->rank + 1 && places->rank != window->rank + 2)
+        return op_fail(call, "the input must be [batch, channels, %s], with or without the batch",
+                       sizes[window->rank - 1]);
+    for (int back = 1; back <= window->rank; back++)
+        if (!fit_axis(call, window, SPATIAL_AXES - back, &places->dims[places->rank - back]))
+            return false;
+    return true;
+}

@@ -1,0 +1,144 @@
+/* The host's side of cl/conv/window.h. */
+#include "ops/conv/window.h"
+
+clamp_tensor *as_planes(const clamp_tensor *tensor, int rank, int64_t groups)
+{
+    clamp_tensor *planes = tensor_alias(tensor);
+    if (!clamp_ok(tensor->ctx))
+        return planes;
+    int channel_axis = tensor->shape.rank - rank - 1;
+    int64_t channels = tensor->shape.dims[channel_axis] / groups;
+    planes->shape = SHAPE(channel_axis > 0 ? tensor->shape.dims[0] : 1, groups, channels, 1, 1, 1);
+    planes->strides[IMAGE_AXIS] = tensor->strides[0];
+    planes->strides[CHANNEL_AXIS] = tensor->strides[channel_axis];
+    planes->strides[GROUP_AXIS] = groups > 1 ? channels * tensor->strides[channel_axis] : 0;
+    for (int back = 1; back <= SPATIAL_AXES; back++) {
+        int from = tensor->shape.rank - back, to = planes->shape.rank - back;
+        planes->shape.dims[to] = back <= rank ? tensor->shape.dims[from] : 1;
+        planes->strides[to] = back <= rank ? tensor->strides[from] : 0;
+    }
+    return planes;
+}
+
+static struct side side_of(const clamp_tensor *planes)
+{
+    struct side side = {.group_stride = (int)planes->strides[GROUP_AXIS],
+                        .channel_stride = (int)planes->strides[CHANNEL_AXIS],
+                        .reach = 1};
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        int from = axis == 0 ? IMAGE_AXIS : FIRST_SPATIAL_AXIS + axis - 1;
+        side.size[axis] = (int)planes->shape.dims[from];
+        side.stride[axis] = (int)planes->strides[from];
+        side.reach += (side.size[axis] - 1) * side.stride[axis];
+    }
+    return side;
+}
+
+/* Spans that leave a sum for each tap grow with the taps, so that those sums take little room. */
+static int64_t vectors_per_span(const struct kernel_shape *shape, enum window_direction direction,
+                                int64_t taps)
+{
+    enum { FEWEST_SUMMED = 32, MOST_SUMMED = 1024 };
+    return direction == TO_TAPS ? min64(max64(taps, FEWEST_SUMMED), MOST_SUMMED)
+                                : max64(1, shape->span / taps);
+}
+
+struct grid window_grid(const struct window *window, const clamp_tensor *image,
+                        const clamp_tensor *places, enum window_direction direction,
+                        struct windows *w)
+{
+    if (!clamp_ok(image->ctx) || tensor_count(image) == 0)
+        return grid_items(0);
+    *w = (struct windows){
+        .image = side_of(image),
+        .places = side_of(places),
+        .channels = (int)shape_product(image->shape, GROUP_AXIS, FIRST_SPATIAL_AXIS),
+        .channels_per_group = (int)image->shape.dims[CHANNEL_AXIS],
+        .points = 1,
+    };
+    int64_t phases = 1;
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        const struct window *along = axis == 0 ? &POINT_WINDOW : window;
+        int from = axis == 0 ? 0 : axis - 1, size = w->image.size[axis];
+        int stride = w->stride[axis] = (int)along->stride[from];
+        w->taps[axis] = (int)along->kernel[from];
+        w->padding[axis] = (int)along->padding[from];
+        w->dilation[axis] = (int)along->dilation[from];
+        w->grid[axis] = direction == TO_IMAGE ? (int)ceil_div(size, stride) : w->places.size[axis];
+        w->phases[axis] = direction == TO_IMAGE ? (int)min64(size, stride) : 1;
+        w->points *= w->grid[axis];
+        phases *= w->phases[axis];
+    }
+
+    const struct kernel_shape *shape = &image->ctx->device->shape;
+    int width = shape->for_cpu ? WINDOW_CPU_WIDTH : WINDOW_GPU_WIDTH;
+    w->span = width * (int)vectors_per_span(shape, direction, window_taps(window));
+    w->spans = (int)ceil_div(w->points, w->span);
+    return grid_items(phases * w->spans * ceil_div(w->channels, width));
+}
+
+bool window_suits_strips(const struct window *window, const clamp_tensor *image,
+                         const clamp_tensor *places)
+{
+    enum { ROW_AXIS = FIRST_SPATIAL_AXIS + SPATIAL_AXES - 1 };
+    return clamp_ok(image->ctx) && image->ctx->device->shape.for_cpu && tensor_count(image) > 0 &&
+           window->stride[SPATIAL_AXES - 1] == 1 && image->strides[ROW_AXIS] == 1 &&
+           places->strides[ROW_AXIS] == 1 &&
+           min64(tensor_dim(image, -1), tensor_dim(places, -1)) >= WINDOW_CPU_WIDTH &&
+           tensor_dim(places, -2) >= MIN_STRIP_ROWS;
+}
+
+/* Divides the work anew, for cl/conv/im2col_strips.cl. */
+static struct grid divide_into_strips(struct windows *w)
+{
+    enum { ELEMENTS_PER_ITEM = 1 << 13 };
+    const struct side *image = &w->image, *places = &w->places;
+    int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
+    int64_t each = taps * places->size[1] * places->size[2] * places->size[3];
+    w->span = (int)max64(min64(ELEMENTS_PER_ITEM / max64(each, 1), image->size[0]), 1);
+    w->spans = (int)ceil_div(image->size[0], w->span);
+    return grid_items((int64_t)w->channels * w->spans);
+}
+
+/* A window of one element that takes in the whole image is a copy, unless it transposes. */
+static bool only_copies(const struct window *window, const clamp_tensor *image,
+                        const clamp_tensor *places)
+{
+    bool copies = clamp_ok(image->ctx) && shape_equal(image->shape, places->shape) &&
+                  places->strides[CHANNEL_AXIS] != 1;
+    for (int axis = 0; axis < SPATIAL_AXES; axis++)
+        copies &= window->kernel[axis] == 1 && window->stride[axis] == 1 && !window->padding[axis];
+    return copies;
+}
+
+void window_unfold(const struct window *window, const clamp_tensor *image, struct columns columns)
+{
+    if (only_copies(window, image, columns.places)) {
+        tensor_copy(columns.places, image);
+        return;
+    }
+    struct windows windows = {0};
+    struct grid grid = window_grid(window, image, columns.places, TO_PLACES, &windows);
+    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "conv_unfold_strips")
+                                        : KERNEL("conv/im2col.cl", "conv_unfold");
+    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
+           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride));
+}
+
+void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
+                 bool accumulate)
+{
+    if (only_copies(window, image, columns.places)) {
+        (accumulate ? tensor_accumulate : tensor_copy)(image, columns.places);
+        return;
+    }
+    struct windows windows = {0};
+    struct grid grid = window_grid(window, image, columns.places, TO_IMAGE, &windows);
+    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "conv_fold_strips")
+                                        : KERNEL("conv/im2col.cl", "conv_fold");
+    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
+           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride),
+           arg_int(accumulate));
+}

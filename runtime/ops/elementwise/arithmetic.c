@@ -1,0 +1,121 @@
+/* The table of elementwise ops. */
+#include "ops/elementwise/elementwise.h"
+#include "ops/families.h"
+
+#include <clamp/ops/elementwise.h>
+
+#define NEVER 0
+#define FOR_A GRAD_OF(0)
+#define FOR_B GRAD_OF(1)
+#define FOR_BOTH (FOR_A | FOR_B)
+
+/* Which gradients read each operand, and whether they read the result. */
+#define READS_X .inputs = {{"input", IN_FLOAT, FOR_A}, {"constant"}, {"constant"}}
+#define READS_Y .inputs = {{"input", IN_FLOAT}}, .reads_output = true
+#define READS(a, b) .inputs = {{"a", IN_FLOAT, a}, {"b", IN_FLOAT, b}}
+#define SELECTS(a, b)                                                                              \
+    .inputs = {{a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD, ANY_GRAD}}
+
+/* clang-format off */
+#define TABLE(ROW) \
+    ROW(add,        OP_PLAIN,      READS(NEVER, NEVER),       "a + b", "g", "g") \
+    ROW(sub,        OP_PLAIN,      READS(NEVER, NEVER),       "a - b", "g", "-g") \
+    ROW(mul,        OP_PLAIN,      READS(FOR_B, FOR_A),       "a * b", "g * b", "g * a") \
+    ROW(div,        OP_PLAIN,      READS(FOR_B, FOR_BOTH),    "a / b", "g / b", "-g * (a / b / b)") \
+    ROW(pow,        OP_WIDE_RANGE, READS(FOR_BOTH, FOR_BOTH), "power(a, b)", \
+        "b == 0.0f ? 0.0f : g * b * power(a, b - 1.0f)", \
+        "a == 0.0f && b >= 0.0f ? 0.0f : g * power(a, b) * log(a)") \
+    ROW(minimum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MIN_KEEPING_NAN(a, b)", \
+        "a > b ? 0.0f : a == b ? 0.5f * g : g", "b > a ? 0.0f : a == b ? 0.5f * g : g") \
+    ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
+        "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
+    ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
+    ROW(exp,        OP_WIDE_RANGE, READS_X, "vec_exp(a)", "g * vec_exp(a)") \
+    ROW(log,        OP_WIDE_RANGE, READS_X, "log(a)", "g / a") \
+    ROW(log1p,      OP_WIDE_RANGE, READS_X, "log1p(a)", "g / (1.0f + a)") \
+    ROW(sqrt,       OP_PLAIN,      READS_X, "sqrt(a)", "0.5f * g / sqrt(a)") \
+    ROW(rsqrt,      OP_WIDE_RANGE, READS_X, "1.0f / sqrt(a)", "-0.5f * g / sqrt(a) / a") \
+    ROW(clip,       OP_PLAIN,      READS_X, "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
+    ROW(relu,       OP_PLAIN,      READS_Y, "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
+    ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
+    ROW(gelu,       OP_PLAIN,      READS_X, "a * normal_cdf(a)", \
+        "g * (normal_cdf(a) + a * normal_pdf(a))") \
+    ROW(gelu_tanh,  OP_PLAIN,      READS_X, "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
+    ROW(silu,       OP_PLAIN,      READS_X, "a * sigmoid(a)", "g * silu_slope(a)") \
+    ROW(sigmoid,    OP_PLAIN,      READS_X, "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
+    ROW(tanh,       OP_PLAIN,      READS_X, "vec_tanh(a)", \
+        "4.0f * g * sigmoid(2.0f * a) * sigmoid(-2.0f * a)") \
+    ROW(softplus,   OP_WIDE_RANGE, READS_X, "a > 20.0f ? a : log1p(vec_exp(a))", "g * sigmoid(a)") \
+    ROW(where,      OP_PLAIN,      SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
+        "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g") \
+    ROW(masked_fill, OP_PLAIN,     SELECTS("value", "input"), "c != 0.0f ? a : b", \
+        "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g")
+/* clang-format on */
+
+#define DEFINE(name, op_class, reads, forward, ...)                                                \
+    static const struct elementwise name##_op = {                                                  \
+        {ELEMENTWISE_OP(#name, op_class), reads}, forward, {__VA_ARGS__}};
+TABLE(DEFINE)
+
+#define LIST(name, ...) &name##_op.op,
+const struct op *const arithmetic_ops[] = {TABLE(LIST) NULL};
+
+#define UNARY(name)                                                                                \
+    clamp_tensor *clamp_##name(clamp_tensor *x)                                                    \
+    {                                                                                              \
+        return ELEMENTWISE(&name##_op, OF(x));                                                     \
+    }
+#define BINARY(name)                                                                               \
+    clamp_tensor *clamp_##name(clamp_tensor *a, clamp_tensor *b)                                   \
+    {                                                                                              \
+        return ELEMENTWISE(&name##_op, OF(a), OF(b));                                              \
+    }
+#define SCALAR_SECOND(name)                                                                        \
+    clamp_tensor *clamp_##name##_scalar(clamp_tensor *a, double b)                                 \
+    {                                                                                              \
+        return ELEMENTWISE(&name##_op, OF(a), CONSTANT(b));                                        \
+    }
+#define SCALAR_FIRST(name)                                                                         \
+    clamp_tensor *clamp_scalar_##name(double a, clamp_tensor *b)                                   \
+    {                                                                                              \
+        return ELEMENTWISE(&name##_op, CONSTANT(a), OF(b));                                        \
+    }
+
+/* clang-format off */
+BINARY(add) SCALAR_SECOND(add)
+BINARY(sub) SCALAR_SECOND(sub) SCALAR_FIRST(sub)
+BINARY(mul) SCALAR_SECOND(mul)
+BINARY(div) SCALAR_SECOND(div) SCALAR_FIRST(div)
+BINARY(pow) SCALAR_SECOND(pow) SCALAR_FIRST(pow)
+BINARY(minimum) BINARY(maximum)
+UNARY(abs) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(rsqrt)
+UNARY(relu) UNARY(gelu) UNARY(gelu_tanh) UNARY(silu) UNARY(sigmoid) UNARY(tanh) UNARY(softplus)
+
+clamp_tensor *clamp_neg(clamp_tensor *x)
+/* clang-format on */
+{
+    return clamp_mul_scalar(x, -1);
+}
+
+clamp_tensor *clamp_clip(clamp_tensor *x, double low, double high)
+{
+    if (!(low <= high))
+        fail(clamp_tensor_context(x), CLAMP_ERROR_ARGUMENT,
+             "clamp_clip needs low <= high, but they are %g and %g", low, high);
+    return ELEMENTWISE(&clip_op, OF(x), CONSTANT(low), CONSTANT(high));
+}
+
+clamp_tensor *clamp_leaky_relu(clamp_tensor *x, double negative_slope)
+{
+    return ELEMENTWISE(&leaky_relu_op, OF(x), CONSTANT(negative_slope));
+}
+
+clamp_tensor *clamp_where(clamp_tensor *mask, clamp_tensor *if_true, clamp_tensor *if_false)
+{
+    return ELEMENTWISE(&where_op, OF(if_true), OF(if_false), OF(mask));
+}
+
+clamp_tensor *clamp_masked_fill(clamp_tensor *x, clamp_tensor *mask, double value)
+{
+    return ELEMENTWISE(&masked_fill_op, CONSTANT(value), OF(x), OF(mask));
+}

@@ -1,0 +1,224 @@
+/* Batch norm and group norm of [batch, channels, positions...]. They differ only in which lines
+ * share their statistics. */
+#include "ops/families.h"
+#include "ops/norm/shared.h"
+
+#include "norm/batch_types.h"
+
+#include <clamp/ops/norm.h>
+
+enum { RUNNING_MEAN = NORM_BIAS + 1, RUNNING_VAR };
+enum { MEANS, INVERSE_SPREADS };
+
+struct channel_attrs {
+    int64_t groups; /* 0 for batch norm */
+    double eps, momentum;
+    bool measures; /* the statistics come from the input */
+};
+
+struct plan {
+    struct lines lines;
+    struct line_sets sets;
+    struct shape per_line; /* [lines in a channel, channels] */
+    double set_size;       /* in elements */
+};
+
+/* A line is one channel of one sample. In a batch norm with no positions it is a whole channel. */
+static struct plan plan_for(const struct op_call *call)
+{
+    const struct channel_attrs *attrs = call->attrs;
+    struct shape shape = call->in[NORM_INPUT]->shape;
+    int channels = (int)shape.dims[1], positions = (int)shape_product(shape, 2, shape.rank);
+    int batch = positions > 0 ? (int)shape.dims[0] : 0;
+
+    struct plan plan = {.lines = {batch * channels, positions, 1},
+                        .per_line = SHAPE(batch, channels)};
+    if (attrs->groups > 0) {
+        int members = (int)(channels / attrs->groups);
+        plan.sets = (struct line_sets){members ? batch * (int)attrs->groups : 0, members, members,
+                                       1, channels};
+    } else if (positions == 1 && batch > 0) {
+        plan.lines = (struct lines){1, batch, channels};
+        plan.per_line = SHAPE(1, channels);
+        plan.sets = (struct line_sets){channels, 1, 1, channels, channels};
+    } else {
+        plan.sets = (struct line_sets){batch ? channels : 0, batch, 1, channels, channels};
+    }
+    plan.set_size = (double)plan.sets.members * plan.lines.length;
+    return plan;
+}
+
+static clamp_tensor *new_per_line(clamp_context *ctx, const struct plan *plan)
+{
+    return tensor_new(ctx, CLAMP_F32, plan->per_line);
+}
+
+/* The running statistic that the kernel is to read or update, or NULL. */
+static clamp_tensor *running_statistic(const struct op_call *call, int i)
+{
+    const struct channel_attrs *attrs = call->attrs;
+    clamp_tensor *statistic = i < call->input_count ? call->in[i] : NULL;
+    return statistic && (!attrs->measures || op_may_update(call, statistic)) ? statistic : NULL;
+}
+
+static void find_statistics(struct op_call *call, const struct plan *plan, const clamp_tensor *x)
+{
+    clamp_context *ctx = call->ctx;
+    const struct channel_attrs *attrs = call->attrs;
+    clamp_tensor *means = NULL, *spreads = NULL;
+    if (attrs->measures) {
+        means = new_per_line(ctx, plan);
+        spreads = new_per_line(ctx, plan);
+        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_measure"), grid_of_lines(ctx, plan->lines),
+               arg_whole(means), arg_whole(spreads), arg_tensor(x), ARG_STRUCT(plan->lines));
+    }
+
+    call->saved[MEANS] = new_per_line(ctx, plan);
+    call->saved[INVERSE_SPREADS] = new_per_line(ctx, plan);
+    const clamp_tensor *running_mean = running_statistic(call, RUNNING_MEAN);
+    const clamp_tensor *running_var = running_statistic(call, RUNNING_VAR);
+    double unbias = plan->set_size > 1 ? plan->set_size / (plan->set_size - 1) : 1;
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool"), grid_teams(plan->sets.count),
+           arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_SPREADS]),
+           arg_tensor(means), arg_tensor(spreads), arg_tensor(running_mean),
+           arg_int(running_mean ? running_mean->strides[0] : 0), arg_tensor(running_var),
+           arg_int(running_var ? running_var->strides[0] : 0), ARG_STRUCT(plan->sets),
+           arg_float(attrs->eps), arg_float(attrs->momentum), arg_float(unbias));
+}
+
+static void normalise_channels(struct op_call *call)
+{
+    clamp_context *ctx = call->ctx;
+    struct plan plan = plan_for(call);
+    clamp_tensor *x = tensor_contiguous(call->in[NORM_INPUT]);
+    clamp_tensor *weight = tensor_contiguous(call->in[NORM_WEIGHT]);
+    clamp_tensor *bias = tensor_contiguous(call->in[NORM_BIAS]);
+    call->out = tensor_new(ctx, call->dtype, x->shape);
+    find_statistics(call, &plan, x);
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_apply"), grid_of_lines(ctx, plan.lines),
+           arg_tensor(call->out), arg_tensor(x), arg_whole(call->saved[MEANS]),
+           arg_whole(call->saved[INVERSE_SPREADS]), arg_tensor(weight), arg_tensor(bias),
+           ARG_STRUCT(plan.lines), arg_int(plan.sets.channels));
+}
+
+static void channels_backward(struct op_call *call)
+{
+    clamp_context *ctx = call->ctx;
+    const struct channel_attrs *attrs = call->attrs;
+    struct plan plan = plan_for(call);
+    struct grid grid = grid_of_lines(ctx, plan.lines);
+    struct arg means = arg_whole(call->saved[MEANS]), rs = arg_whole(call->saved[INVERSE_SPREADS]);
+    clamp_tensor *grad = tensor_contiguous(call->grad), *x = norm_saved_input(call, NORM_INPUT);
+
+    clamp_tensor *g_sums = new_per_line(ctx, &plan), *gz_sums = new_per_line(ctx, &plan);
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_sum_grads"), grid, arg_whole(g_sums),
+           arg_whole(gz_sums), arg_tensor(grad), arg_tensor(x), means, rs, ARG_STRUCT(plan.lines));
+    norm_add_parts(call, NORM_WEIGHT, gz_sums);
+    norm_add_parts(call, NORM_BIAS, g_sums);
+    if (!grad_wanted(call, NORM_INPUT))
+        return;
+
+    clamp_tensor *weight = norm_saved_input(call, NORM_WEIGHT);
+    if (attrs->measures)
+        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool_grads"), grid_teams(plan.sets.count),
+               arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.sets),
+               arg_float(plan.set_size));
+    clamp_tensor *out = tensor_new(ctx, grad_dtype(call, NORM_INPUT), grad->shape);
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_backward"), grid, arg_tensor(out),
+           arg_tensor(grad), arg_tensor(attrs->measures ? x : NULL), means, rs, arg_whole(g_sums),
+           arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.lines),
+           arg_int(plan.sets.channels));
+    grad_add(call, NORM_INPUT, out);
+}
+
+static bool check_channels(const struct op_call *call)
+{
+    const struct channel_attrs *attrs = call->attrs;
+    struct shape shape = call->in[NORM_INPUT]->shape;
+    if (shape.rank < 2)
+        return op_fail(call, "the input must be [batch, channels, ...]");
+    return norm_check_parameters(call, SHAPE(shape.dims[1])) && norm_check_eps(call, attrs->eps);
+}
+
+static void group_norm_forward(struct op_call *call)
+{
+    const struct channel_attrs *attrs = call->attrs;
+    int64_t channels = tensor_dim(call->in[NORM_INPUT], 1);
+    if (!check_channels(call))
+        return;
+    if (attrs->groups < 1 || channels % attrs->groups != 0)
+        op_fail(call, "%lld channels do not divide into %lld groups", (long long)channels,
+                (long long)attrs->groups);
+    else
+        normalise_channels(call);
+}
+
+static const struct op group_norm_op = {
+    .name = "group_norm",
+    .policy = OP_WIDE_RANGE,
+    .inputs = {NORM_INPUT_SPECS},
+    .forward = group_norm_forward,
+    .backward = channels_backward,
+};
+
+clamp_tensor *clamp_group_norm(clamp_tensor *x, int64_t groups, clamp_tensor *weight,
+                               clamp_tensor *bias, double eps)
+{
+    struct channel_attrs attrs = {.groups = groups, .eps = eps, .measures = true};
+    return DISPATCH(&group_norm_op, INPUTS(x, weight, bias), ATTRS(attrs));
+}
+
+static bool check_updatable(const struct op_call *call, int i)
+{
+    const clamp_tensor *statistic = call->in[i];
+    const char *name = call->op->inputs[i].name;
+    if (statistic && statistic->dtype != CLAMP_F32)
+        return op_fail(call, "the %s must be fp32, or small updates would round away", name);
+    return !statistic || tensor_check_writable(call->ctx, statistic, name);
+}
+
+static bool check_statistics(const struct op_call *call)
+{
+    const struct channel_attrs *attrs = call->attrs;
+    const clamp_tensor *mean = call->in[RUNNING_MEAN], *var = call->in[RUNNING_VAR];
+    if (!mean != !var)
+        return op_fail(call, "give both running_mean and running_var, or neither");
+    if (!(attrs->momentum >= 0 && attrs->momentum <= 1))
+        return op_fail(call, "momentum must be from 0 to 1, not %g", attrs->momentum);
+    if (!attrs->measures)
+        return mean || op_fail(call, "evaluation needs running_mean and running_var. To use the "
+                                     "batch's own statistics, set training");
+    if (plan_for(call).set_size == 1)
+        return op_fail(call, "training needs more than one value in each channel. Use a larger "
+                             "batch, or evaluate");
+    return check_updatable(call, RUNNING_MEAN) && check_updatable(call, RUNNING_VAR);
+}
+
+static void batch_norm_forward(struct op_call *call)
+{
+    if (check_channels(call) && check_statistics(call))
+        normalise_channels(call);
+}
+
+static const struct op batch_norm_op = {
+    .name = "batch_norm",
+    .policy = OP_WIDE_RANGE,
+    .inputs = {NORM_INPUT_SPECS,
+               {"running_mean", IN_FLOAT | IN_OPTIONAL | IN_AS_IS | IN_NO_GRAD},
+               {"running_var", IN_FLOAT | IN_OPTIONAL | IN_AS_IS | IN_NO_GRAD}},
+    .forward = batch_norm_forward,
+    .backward = channels_backward,
+};
+
+clamp_tensor *clamp_batch_norm(clamp_tensor *x, clamp_tensor *running_mean,
+                               clamp_tensor *running_var, clamp_tensor *weight, clamp_tensor *bias,
+                               const clamp_batch_norm_opts *given)
+{
+    clamp_batch_norm_opts opts = {CLAMP_BATCH_NORM_DEFAULTS};
+    options_read(clamp_tensor_context(x), "clamp_batch_norm", &opts, given);
+    struct channel_attrs attrs = {0, opts.eps, opts.momentum, opts.training != 0};
+    return DISPATCH(&batch_norm_op, INPUTS(x, weight, bias, running_mean, running_var),
+                    ATTRS(attrs));
+}
+
+const struct op *const batch_norm_ops[] = {&group_norm_op, &batch_norm_op, NULL};

@@ -1,0 +1,223 @@
+#include "ops/conv/window.h"
+#include "ops/families.h"
+
+#include <clamp/ops/pool.h>
+#include <clamp/ops/reduce.h>
+
+enum pool_kind { POOL_MAX, POOL_AVERAGE_PADDED, POOL_AVERAGE_INSIDE };
+enum { CHOSEN };
+
+/* The winning tap's number is saved in the smallest float type that holds it exactly. */
+enum { MAX_TAPS_IN_F16 = 1 << 11, MAX_TAPS = 1 << 24 };
+
+struct pool_attrs {
+    struct window window;
+    enum pool_kind kind;
+    bool global; /* the window's one axis is all of the input's spatial axes */
+};
+
+/* A global pool has few places per channel, so its planes count as images: those share vectors. */
+static clamp_tensor *planes_of(const struct op_call *call, clamp_tensor *tensor)
+{
+    const struct pool_attrs *attrs = call->attrs;
+    if (attrs->global)
+        tensor = tensor_reshape(tensor, SHAPE(shape_product(tensor->shape, 0, 2), 1,
+                                              shape_product(tensor->shape, 2, tensor->shape.rank)));
+    return as_planes(tensor, attrs->window.rank, 1);
+}
+
+static bool check_window(const struct op_call *call)
+{
+    const struct pool_attrs *attrs = call->attrs;
+    const struct window *window = &attrs->window;
+    for (int axis = 0; axis < SPATIAL_AXES; axis++)
+        if (window->padding[axis] > window->kernel[axis] / 2)
+            return op_fail(call, "a padding of %lld is more than half the kernel of %lld",
+                           (long long)window->padding[axis], (long long)window->kernel[axis]);
+    return window_taps(window) <= MAX_TAPS ||
+           op_fail(call, "a window holds at most %d elements. Pool in two steps", MAX_TAPS);
+}
+
+/* If cl/pool/max_strips.cl can do the work, divides it anew and returns true. */
+static bool divide_by_planes(const struct op_call *call, const clamp_tensor *image,
+                             const clamp_tensor *places, struct windows *w, struct grid *grid)
+{
+    enum { ELEMENTS_PER_ITEM = 1 << 14 };
+    const struct pool_attrs *attrs = call->attrs;
+    if (grid->count == 0 || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
+        w->stride[3] != 2 || w->places.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
+        return false;
+    int64_t planes = shape_product(image->shape, 0, FIRST_SPATIAL_AXIS);
+    w->image.reach = (int)tensor_count(image);
+    w->places.reach = (int)tensor_count(places);
+    w->span = (int)min64(max64(ELEMENTS_PER_ITEM / (w->image.reach / planes), 1), planes);
+    *grid = grid_items(ceil_div(planes, w->span));
+    return true;
+}
+
+/* Whether the windows are 2 x 2 and cover each plane exactly. */
+static bool halves_planes(const struct windows *w)
+{
+    for (int axis = 1; axis < WINDOW_AXES; axis++) {
+        int size = axis == 1 ? 1 : 2;
+        if (w->taps[axis] != size || w->stride[axis] != size || w->padding[axis] != 0 ||
+            w->dilation[axis] != 1 || w->image.size[axis] != size * w->places.size[axis])
+            return false;
+    }
+    return true;
+}
+
+static void pool_forward(struct op_call *call)
+{
+    clamp_context *ctx = call->ctx;
+    const struct pool_attrs *attrs = call->attrs;
+    struct shape shape = SHAPE(tensor_dim(call->in[0], 0), tensor_dim(call->in[0], 1));
+    if (!check_window(call) || (!attrs->global && !window_places(call, &attrs->window, &shape)))
+        return;
+    call->out = tensor_new(ctx, call->dtype, shape);
+    if (attrs->kind == POOL_MAX && call->recorded)
+        call->saved[CHOSEN] = tensor_new(
+            ctx, window_taps(&attrs->window) <= MAX_TAPS_IN_F16 ? CLAMP_F16 : CLAMP_F32, shape);
+
+    struct windows windows;
+    clamp_tensor *image = planes_of(call, call->in[0]), *out = planes_of(call, call->out);
+    struct grid grid = window_grid(&attrs->window, image, out, TO_PLACES, &windows);
+    if (divide_by_planes(call, image, out, &windows, &grid))
+        LAUNCH(ctx,
+               KERNEL("pool/max_strips.cl",
+                      halves_planes(&windows) ? "pool_forward_halving" : "pool_forward_strips"),
+               grid, ARG_STRUCT(windows), arg_tensor(image), arg_tensor(out),
+               arg_tensor(call->saved[CHOSEN]));
+    else
+        LAUNCH(ctx, KERNEL("pool/pool.cl", "pool_forward"), grid, ARG_STRUCT(windows),
+               arg_tensor(image), arg_tensor(out), arg_tensor(call->saved[CHOSEN]),
+               arg_int(attrs->kind));
+}
+
+static void pool_backward(struct op_call *call)
+{
+    const struct pool_attrs *attrs = call->attrs;
+    if (!grad_wanted(call, 0))
+        return;
+    bool accumulate;
+    struct windows windows;
+    clamp_tensor *total = planes_of(call, grad_total(call, 0, &accumulate));
+    clamp_tensor *grad = planes_of(call, tensor_contiguous(call->grad));
+    struct grid grid = window_grid(&attrs->window, total, grad, TO_IMAGE, &windows);
+    if (!accumulate && divide_by_planes(call, total, grad, &windows, &grid))
+        LAUNCH(call->ctx,
+               KERNEL("pool/max_strips.cl",
+                      halves_planes(&windows) ? "pool_backward_halving" : "pool_backward_strips"),
+               grid, ARG_STRUCT(windows), arg_tensor(total), arg_tensor(grad),
+               arg_tensor(call->saved[CHOSEN]));
+    else
+        LAUNCH(call->ctx, KERNEL("pool/pool.cl", "pool_backward"), grid, ARG_STRUCT(windows),
+               arg_tensor(total), arg_tensor(grad), arg_tensor(call->saved[CHOSEN]),
+               arg_int(attrs->kind), arg_int(accumulate));
+}
+
+#define POOL_OP(op_name)                                                                           \
+    {                                                                                              \
+        .name = op_name, .policy = OP_PLAIN, .inputs = {{"input", IN_FLOAT}},                      \
+        .forward = pool_forward, .backward = pool_backward,                                        \
+    }
+static const struct op max_ops[] = {POOL_OP("max_pool1d"), POOL_OP("max_pool2d"),
+                                    POOL_OP("max_pool3d")};
+static const struct op avg_ops[] = {POOL_OP("avg_pool1d"), POOL_OP("avg_pool2d"),
+                                    POOL_OP("avg_pool3d")};
+static const struct op global_max_op = POOL_OP("global_max_pool");
+
+static clamp_tensor *pool(const struct op *op, int rank, clamp_tensor *x, enum pool_kind kind,
+                          struct window_settings settings, bool ceil_mode)
+{
+    struct pool_attrs attrs = {.kind = kind};
+    if (settings.stride.count == 0)
+        settings.stride = settings.kernel;
+    window_read(clamp_tensor_context(x), op->name, rank, settings, &attrs.window);
+    attrs.window.ceil_mode = ceil_mode;
+    return DISPATCH(op, INPUTS(x), ATTRS(attrs));
+}
+
+static clamp_tensor *max_pool(int rank, clamp_tensor *x, clamp_dims kernel,
+                              const clamp_max_pool_opts *given)
+{
+    const struct op *op = &max_ops[rank - 1];
+    clamp_max_pool_opts opts = {CLAMP_MAX_POOL_DEFAULTS};
+    options_read(clamp_tensor_context(x), op->name, &opts, given);
+    return pool(op, rank, x, POOL_MAX,
+                (struct window_settings){kernel, opts.stride, opts.padding, opts.dilation},
+                opts.ceil_mode);
+}
+
+static clamp_tensor *avg_pool(int rank, clamp_tensor *x, clamp_dims kernel,
+                              const clamp_avg_pool_opts *given)
+{
+    const struct op *op = &avg_ops[rank - 1];
+    clamp_avg_pool_opts opts = {CLAMP_AVG_POOL_DEFAULTS};
+    options_read(clamp_tensor_context(x), op->name, &opts, given);
+    return pool(op, rank, x, opts.count_include_pad ? POOL_AVERAGE_PADDED : POOL_AVERAGE_INSIDE,
+                (struct window_settings){kernel, opts.stride, opts.padding}, opts.ceil_mode);
+}
+
+clamp_tensor *clamp_max_pool1d(clamp_tensor *x, clamp_dims kernel, const clamp_max_pool_opts *opts)
+{
+    return max_pool(1, x, kernel, opts);
+}
+
+clamp_tensor *clamp_max_pool2d(clamp_tensor *x, clamp_dims kernel, const clamp_max_pool_opts *opts)
+{
+    return max_pool(2, x, kernel, opts);
+}
+
+clamp_tensor *clamp_max_pool3d(clamp_tensor *x, clamp_dims kernel, const clamp_max_pool_opts *opts)
+{
+    return max_pool(3, x, kernel, opts);
+}
+
+clamp_tensor *clamp_avg_pool1d(clamp_tensor *x, clamp_dims kernel, const clamp_avg_pool_opts *opts)
+{
+    return avg_pool(1, x, kernel, opts);
+}
+
+clamp_tensor *clamp_avg_pool2d(clamp_tensor *x, clamp_dims kernel, const clamp_avg_pool_opts *opts)
+{
+    return avg_pool(2, x, kernel, opts);
+}
+
+clamp_tensor *clamp_avg_pool3d(clamp_tensor *x, clamp_dims kernel, const clamp_avg_pool_opts *opts)
+{
+    return avg_pool(3, x, kernel, opts);
+}
+
+/* How many elements each channel of each image has. 0 on failure. */
+static int64_t plane_size(const char *name, const clamp_tensor *x)
+{
+    clamp_context *ctx = clamp_tensor_context(x);
+    if (!tensor_check(ctx, x, name))
+        return 0;
+    int64_t size = x->shape.rank > 2 ? shape_product(x->shape, 2, x->shape.rank) : 0;
+    if (size == 0)
+        fail(ctx, CLAMP_ERROR_ARGUMENT,
+             "%s: the input must be [batch, channels, sizes...] with no size 0, but is %s", name,
+             SHAPE_TEXT(x->shape));
+    return size;
+}
+
+clamp_tensor *clamp_global_max_pool(clamp_tensor *x)
+{
+    struct pool_attrs attrs = {POINT_WINDOW, POOL_MAX, .global = true};
+    attrs.window.rank = 1;
+    attrs.window.kernel[SPATIAL_AXES - 1] = attrs.window.stride[SPATIAL_AXES - 1] =
+        plane_size(global_max_op.name, x);
+    return DISPATCH(&global_max_op, INPUTS(x), ATTRS(attrs));
+}
+
+clamp_tensor *clamp_global_avg_pool(clamp_tensor *x)
+{
+    static const int64_t spatial_axes[CLAMP_MAX_RANK - 2] = {2, 3, 4, 5};
+    int rank = plane_size("global_avg_pool", x) > 0 ? x->shape.rank - 2 : 0;
+    return clamp_mean(x, (clamp_dims){rank, spatial_axes}, false);
+}
+
+const struct op *const pool_ops[] = {&max_ops[0], &max_ops[1], &max_ops[2],    &avg_ops[0],
+                                     &avg_ops[1], &avg_ops[2], &global_max_op, NULL};

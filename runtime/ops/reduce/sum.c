@@ -1,0 +1,57 @@
+#include "ops/families.h"
+#include "ops/reduce/reduce.h"
+
+#include <clamp/ops/reduce.h>
+
+struct reduce_attrs {
+    axis_set axes;
+    bool keep_axes;
+    double divisor;
+};
+
+static void sum_forward(struct op_call *call)
+{
+    const struct reduce_attrs *attrs = call->attrs;
+    clamp_tensor *total = fold(call->in[0], attrs->axes, FOLD_SUM, attrs->divisor, call->dtype);
+    call->out =
+        tensor_reshape(total, shape_folded(call->in[0]->shape, attrs->axes, attrs->keep_axes));
+}
+
+static void sum_backward(struct op_call *call)
+{
+    const struct reduce_attrs *attrs = call->attrs;
+    struct shape shape = call->in[0]->shape;
+    if (!grad_wanted(call, 0))
+        return;
+    clamp_tensor *share = tensor_reshape(call->grad, shape_folded(shape, attrs->axes, true));
+    if (attrs->divisor != 1)
+        share = fold(share, 0, FOLD_SUM, attrs->divisor, grad_dtype(call, 0));
+    grad_add(call, 0, tensor_expand(tensor_as(share, grad_dtype(call, 0)), shape));
+}
+
+#define SUM_OP(op_name)                                                                            \
+    {                                                                                              \
+        .name = op_name, .policy = OP_REDUCTION, .inputs = {{"input", IN_FLOAT | IN_U8}},          \
+        .forward = sum_forward, .backward = sum_backward,                                          \
+    }
+static const struct op sum_op = SUM_OP("sum"), mean_op = SUM_OP("mean");
+
+static clamp_tensor *reduce(const struct op *op, clamp_tensor *x, clamp_dims axes, bool keep_axes)
+{
+    struct reduce_attrs attrs = {.keep_axes = keep_axes, .divisor = 1};
+    if (x && axis_set_from_dims(x->ctx, axes, x->shape.rank, &attrs.axes) && op == &mean_op)
+        attrs.divisor = (double)folded_length(x->shape, attrs.axes);
+    return DISPATCH(op, INPUTS(x), ATTRS(attrs));
+}
+
+clamp_tensor *clamp_sum(clamp_tensor *x, clamp_dims axes, bool keep_axes)
+{
+    return reduce(&sum_op, x, axes, keep_axes);
+}
+
+clamp_tensor *clamp_mean(clamp_tensor *x, clamp_dims axes, bool keep_axes)
+{
+    return reduce(&mean_op, x, axes, keep_axes);
+}
+
+const struct op *const reduce_ops[] = {&sum_op, &mean_op, NULL};
