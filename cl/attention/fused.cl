@@ -99,14 +99,14 @@ kernel void attention_heads(TENSOR(out), TENSOR(weights), TENSOR(query), TENSOR(
     OPEN(key);
     OPEN(value);
     OPEN(mask);
-    scratch += (size_t)item_index() * h.room;
+    scratch += (size_t)global_id() * h.room;
     global float *k = take(&scratch, h.keys * h.size), *k_turned = take(&scratch, h.size * h.pitch);
     global float *v = take(&scratch, h.keys * h.value_size);
     global float *q = take(&scratch, HEAD_BLOCK * h.size),
                  *s = take(&scratch, HEAD_BLOCK * h.pitch);
     global float *o = take(&scratch, HEAD_BLOCK * h.value_size);
 
-    for (int head = item_index(); head < h.count; head += get_global_size(0)) {
+    for (int head = global_id(); head < h.count; head += get_global_size(0)) {
         WIDEN(k, h.keys, h.size, key, 0, 1.0f);
         transpose(k_turned, h.pitch, k, h.keys, h.size);
         WIDEN(v, h.keys, h.value_size, value, 0, 1.0f);
@@ -142,7 +142,7 @@ kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSO
     OPEN(query);
     OPEN(key);
     OPEN(value);
-    scratch += (size_t)item_index() * h.room;
+    scratch += (size_t)global_id() * h.room;
     global float *k = take(&scratch, h.keys * h.size), *dk = take(&scratch, h.keys * h.size);
     global float *dv = take(&scratch, h.keys * h.value_size);
     global float *v_turned = take(&scratch, h.value_size * h.pitch);
@@ -151,7 +151,7 @@ kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSO
     global float *g = take(&scratch, HEAD_BLOCK * h.value_size);
     global float *w = take(&scratch, HEAD_BLOCK * h.pitch);
 
-    for (int head = item_index(); head < h.count; head += get_global_size(0)) {
+    for (int head = global_id(); head < h.count; head += get_global_size(0)) {
         WIDEN(dv, h.keys, h.value_size, value, 0, 1.0f);
         transpose(v_turned, h.pitch, dv, h.keys, h.value_size);
         if (present(query_grad))

@@ -1,5 +1,5 @@
-/* What attention does between its matrix products. A team takes one query's row, and each tensor
- * here starts at that row.
+/* What attention does between its matrix products. A work-group takes one query's row, and each
+ * tensor here starts at that row.
  *
  * With scores s and dropout factors d:
  *   weights w = softmax(s + mask), and dropped = w * d
@@ -49,7 +49,7 @@ INLINE void weigh_row(local float *memory, tensor weights, tensor dropped, tenso
                                                query * mask_layout->row_stride
                                          : 0;
     vec most = -INFINITY;
-    FOR_TEAM_VECTORS (i, n, 0, end) {
+    FOR_GROUP_VECTORS (i, n, 0, end) {
         vec s = load(scores, i, n);
         if (present(mask)) {
             const vec m = load_strided(mask, mask_start + i * step, step, n);
@@ -59,18 +59,18 @@ INLINE void weigh_row(local float *memory, tensor weights, tensor dropped, tenso
         most = MAX_KEEPING_NAN(most, s);
         store(scores, i, n, s);
     }
-    const float greatest = team_max(memory, vec_max(most));
+    const float greatest = group_max(memory, vec_max(most));
     const float shift = greatest == -INFINITY ? 0.0f : greatest;
 
     vec exps = 0.0f;
-    FOR_TEAM_VECTORS (i, n, 0, end) {
+    FOR_GROUP_VECTORS (i, n, 0, end) {
         const vec e = first_n(vec_exp(load(scores, i, n) - shift), n, 0.0f);
         exps += e;
         store(scores, i, n, e);
     }
-    const float sum = team_sum(memory, vec_sum(exps)), inverse = sum == 0.0f ? 0.0f : 1.0f / sum;
+    const float sum = group_sum(memory, vec_sum(exps)), inverse = sum == 0.0f ? 0.0f : 1.0f / sum;
 
-    FOR_TEAM_VECTORS (i, n, 0, rows->keys) {
+    FOR_GROUP_VECTORS (i, n, 0, rows->keys) {
         const vec w = i < end ? load(scores, i, n) * inverse : (vec)0.0f;
         if (present(weights))
             store(weights, i, n, w);
@@ -86,7 +86,7 @@ INLINE void unweigh_row(local float *memory, tensor out, tensor dropped, tensor 
 {
     const int end = loop_end(rows, visible_keys(rows, row % rows->queries));
     vec products = 0.0f, totals = 0.0f;
-    FOR_TEAM_VECTORS (i, n, 0, end) {
+    FOR_GROUP_VECTORS (i, n, 0, end) {
         const vec w = load(weights, i, n), d = after_dropout(1.0f, rows, row, i);
         const vec h = load(grads, i, n) * d;
         store(grads, i, n, h);
@@ -97,10 +97,10 @@ INLINE void unweigh_row(local float *memory, tensor out, tensor dropped, tensor 
     }
     /* Rounded weights do not quite add up to 1. Dividing by their total keeps what all of h has in
      * common from leaking into ds. */
-    const float product = team_sum(memory, vec_sum(products));
-    const float total = team_sum(memory, vec_sum(totals)), common = product / total;
+    const float product = group_sum(memory, vec_sum(products));
+    const float total = group_sum(memory, vec_sum(totals)), common = product / total;
 
-    FOR_TEAM_VECTORS (i, n, 0, rows->keys) {
+    FOR_GROUP_VECTORS (i, n, 0, rows->keys) {
         const bool attends = i < end && total != 0.0f;
         store(out, i, n, attends ? load(weights, i, n) * (load(grads, i, n) - common) : (vec)0.0f);
         if (i >= end && present(dropped))

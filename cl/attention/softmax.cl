@@ -1,4 +1,4 @@
-/* Attention's steps between products that matmul does. A team takes one query's row. */
+/* Attention's steps between products that matmul does. A work-group takes one query's row. */
 #include "attention/rows.h"
 
 kernel void attention_weigh(TENSOR(weights), TENSOR(dropped), global float *scores, TENSOR(mask),
@@ -7,10 +7,10 @@ kernel void attention_weigh(TENSOR(weights), TENSOR(dropped), global float *scor
     OPEN(weights);
     OPEN(dropped);
     OPEN(mask);
-    TEAM_MEMORY;
-    const int start = team_index() * rows.keys;
-    weigh_row(TEAM, advance(weights, start), advance(dropped, start), as_tensor(scores + start),
-              mask, &mask_layout, &rows, team_index());
+    GROUP_SCRATCH;
+    const int start = group_id() * rows.keys;
+    weigh_row(SCRATCH, advance(weights, start), advance(dropped, start), as_tensor(scores + start),
+              mask, &mask_layout, &rows, group_id());
 }
 
 kernel void attention_backward(TENSOR(out), TENSOR(dropped), global float *grads, TENSOR(weights),
@@ -19,8 +19,8 @@ kernel void attention_backward(TENSOR(out), TENSOR(dropped), global float *grads
     OPEN(out);
     OPEN(dropped);
     OPEN(weights);
-    TEAM_MEMORY;
-    const int start = team_index() * rows.keys;
-    unweigh_row(TEAM, advance(out, start), advance(dropped, start), as_tensor(grads + start),
-                advance(weights, start), &rows, team_index());
+    GROUP_SCRATCH;
+    const int start = group_id() * rows.keys;
+    unweigh_row(SCRATCH, advance(out, start), advance(dropped, start), as_tensor(grads + start),
+                advance(weights, start), &rows, group_id());
 }

@@ -47,7 +47,7 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
     OPEN(grad);
     BEGIN_SHARE(false);
     const share all = mine;
-    parts += (item_index() % w.spans * w.channels + all.first_channel) * tap_count(&w);
+    parts += (global_id() % w.spans * w.channels + all.first_channel) * tap_count(&w);
 
     FOR_TAPS (taps) {
         mine = all;

@@ -25,7 +25,7 @@ INLINE void store_across(const vec *values, global float *to, const spots *s)
             STORE_VECTOR(float, WIDTH, to + offsets[k], rows[k]);
 }
 
-kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
+kernel void im2col(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
 {
     OPEN(image);
     OPEN(columns);
@@ -51,8 +51,7 @@ kernel void conv_unfold(struct windows w, TENSOR(image), TENSOR(columns), int ta
 
 /* Each element of the image is the sum of the columns' elements that touch it, plus
  * what it held if accumulating, rounded once. */
-kernel void conv_fold(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride,
-                      int accumulate)
+kernel void col2im(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride, int accumulate)
 {
     OPEN(image);
     OPEN(columns);

@@ -4,7 +4,7 @@
 
 /* Declares the work-item's `channel` and `images`. */
 #define BEGIN_PLANES                                                                               \
-    const int channel = item_index() / w.spans, first_image = item_index() % w.spans * w.span;     \
+    const int channel = global_id() / w.spans, first_image = global_id() % w.spans * w.span;       \
     const range images = {first_image, min(first_image + w.span, w.image.size[0])}
 
 /* Straight to fp32 columns, for a constant type of the image. */
@@ -19,7 +19,7 @@ INLINE void copy_strip(global float *to, int to_step, int rows, range touched, t
     }
 }
 
-kernel void conv_unfold_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
+kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
 {
     OPEN(image);
     OPEN(columns);
@@ -57,8 +57,8 @@ kernel void conv_unfold_strips(struct windows w, TENSOR(image), TENSOR(columns),
     }
 }
 
-kernel void conv_fold_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride,
-                             int accumulate)
+kernel void col2im_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride,
+                          int accumulate)
 {
     OPEN(image);
     OPEN(columns);

@@ -14,9 +14,9 @@ INLINE void locate_band(band *mine, const struct windows *w)
 {
     const int groups = w->channels / w->channels_per_group;
     const int bands = (w->places.size[2] + SHALLOW_ROWS - 1) / SHALLOW_ROWS;
-    const int layer = item_index() / groups / bands;
-    mine->group = item_index() % groups;
-    mine->top = item_index() / groups % bands * SHALLOW_ROWS;
+    const int layer = global_id() / groups / bands;
+    mine->group = global_id() % groups;
+    mine->top = global_id() / groups % bands * SHALLOW_ROWS;
     mine->rows = min(SHALLOW_ROWS, w->places.size[2] - mine->top);
     mine->z = layer % w->places.size[1];
     mine->image = layer / w->places.size[1];
@@ -94,7 +94,7 @@ kernel void conv_shallow_weight_parts(struct windows w, TENSOR(grad), TENSOR(ima
     OPEN(image);
     band mine;
     locate_band(&mine, &w);
-    parts += item_index() * outputs * mine.terms;
+    parts += global_id() * outputs * mine.terms;
     FOR_ROW_VECTORS (x, w.places.size[3]) {
         vec terms[SHALLOW_TERMS * SHALLOW_ROWS], grads[SHALLOW_ROWS];
         load_terms(terms, image, &w, &mine, x);

@@ -38,7 +38,7 @@ typedef struct {
 /* False if there is nothing to do. */
 INLINE bool find_share(share *mine, const struct windows *w)
 {
-    uint item = item_index();
+    uint item = global_id();
     FOR_AXES (axis) {
         mine->phase[axis] = item % w->phases[axis];
         item /= w->phases[axis];
@@ -180,7 +180,7 @@ INLINE anchor anchor_on(const struct side *side, const share *mine, const int *s
         a.offset += a.at[axis] * (uint)side->stride[axis];
     }
     const ivec in_line = a.offset - as_uvec(IOTA) == a.offset.s0;
-    a.consecutive = FOLD(BOTH, in_line);
+    a.consecutive = REDUCE(BOTH, in_line);
     return a;
 }
 
@@ -276,7 +276,7 @@ INLINE void load_block(vec *values, tensor t, const block *channels, const spots
 /* Spots outside the tensor are left out. */
 INLINE void store_block(const vec *values, tensor t, const block *channels, const spots *s)
 {
-    const bool whole = FOLD(BOTH, s->inside);
+    const bool whole = REDUCE(BOTH, s->inside);
     if (t.dtype == F32) {
         STORE_BLOCK(float, AS_IT_IS)
     } else {
@@ -293,9 +293,9 @@ INLINE void start_sums(vec *sums, tensor t, const block *channels, const spots *
     if (!accumulate)
         return;
     const ivec marked = as_ivec(s->offset) | ~s->inside;
-    const int any_inside = FOLD(max, marked);
+    const int any_inside = REDUCE(max, marked);
     const spots own = {as_uvec(s->inside ? marked : any_inside), (ivec)-1,
-                       s->as_vector && FOLD(BOTH, s->inside)};
+                       s->as_vector && REDUCE(BOTH, s->inside)};
     if (any_inside >= 0)
         load_block(sums, t, channels, &own);
 }

@@ -75,12 +75,12 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
 {
     OPEN(source);
     const int panel_count = (from.rows + width - 1) / width, pitch = width / 8;
-    const int batch = item_index() / panel_count, first = item_index() % panel_count * width;
+    const int batch = global_id() / panel_count, first = global_id() % panel_count * width;
     const int tiles = (from.columns + DOT_PACK_DEPTH - 1) / DOT_PACK_DEPTH;
     if (batch >= batches)
         return;
     const global ushort *matrix = ELEMENTS(source, ushort) + matrix_offset(&from, batch);
-    panels += (size_t)item_index() * tiles * width;
+    panels += (size_t)global_id() * tiles * width;
     for (int t = 0; t < tiles; t++) {
         for (int part = 0; part < pitch; part++) {
             float8 tile[8];
@@ -119,9 +119,9 @@ kernel void dot_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struc
     OPEN(biases);
     const int down = (to.rows + DOT_BLOCK_ROWS - 1) / DOT_BLOCK_ROWS;
     const int across = (to.columns + DOT_BLOCK_COLUMNS - 1) / DOT_BLOCK_COLUMNS;
-    const int top = item_index() % down * DOT_BLOCK_ROWS;
-    const int first = item_index() / down % across * DOT_BLOCK_COLUMNS;
-    const int batch = item_index() / down / across;
+    const int top = global_id() % down * DOT_BLOCK_ROWS;
+    const int first = global_id() / down % across * DOT_BLOCK_COLUMNS;
+    const int batch = global_id() / down / across;
     if (batch >= batches)
         return;
     const tensor out = advance(outs, matrix_offset(&to, batch));

@@ -1,8 +1,9 @@
 /* fp16 and bf16 products on NVIDIA's tensor cores, with fp32 sums. Only for the GPU shape.
  *
- * A team makes 128 x 128 results, and each of its 2 x 4 warps 64 x 32 of them, as 4 x 4 fragments.
- * Local memory holds two stages, each a tile of a and a tile of b: one is multiplied while the next
- * is on its way. A tile lies as its operand does, and ldmatrix transposes it where it must.
+ * A work-group makes 128 x 128 results, and each of its 2 x 4 warps 64 x 32 of them, as 4 x 4
+ * fragments. Local memory holds two stages, each a tile of a and a tile of b: one is multiplied
+ * while the next is on its way. A tile lies as its operand does, and ldmatrix transposes it where
+ * it must.
  *
  * The host defines FORM to get the real instructions. Without it they are emulated, and the form is
  * an argument, so that one program serves all. */
@@ -22,7 +23,7 @@
 #define WARP_COLUMNS 32
 #define BAND 8
 
-/* One matrix as it lies in memory, and the team's first line of it. */
+/* One matrix as it lies in memory, and the work-group's first line of it. */
 typedef struct {
     const global ushort *data;
     int rows, columns, pitch, first_line;
@@ -58,8 +59,8 @@ INLINE int place(uint row, uint chunk, bool across)
 INLINE void fetch_tile(machine *m, local uint4 *chunks, int tile, operand x, int k)
 {
 #pragma unroll
-    for (int first = 0; first < TILE_CHUNKS; first += MMA_LANES) {
-        const uint index = first + lane_index() % (uint)MMA_LANES;
+    for (int first = 0; first < TILE_CHUNKS; first += MMA_LOCAL_SIZE) {
+        const uint index = first + local_id() % (uint)MMA_LOCAL_SIZE;
         const int row = index / chunks_per_row(x.across), chunk = index % chunks_per_row(x.across);
         const int from_row = (x.across ? k : x.first_line) + row;
         const int from_column = (x.across ? x.first_line : k) + chunk * MMA_CHUNK;
@@ -78,13 +79,13 @@ INLINE void fetch_stage(machine *m, local uint4 *chunks, int step, operand a, op
 /* The 8 x 8 matrix at (line, k) of a tile. Each eight lanes name a matrix of their own. */
 INLINE uint4 load_fragments(machine *m, const local uint4 *tile, uint line, uint k, bool across)
 {
-    const uint row = (across ? k : line) + lane_index() % 8u;
+    const uint row = (across ? k : line) + local_id() % 8u;
     return load_matrices(m, tile, place(row, (across ? line : k) / MMA_CHUNK, across), across);
 }
 
 INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, int form)
 {
-    const uint lane = lane_index(), warp = lane / 32;
+    const uint lane = local_id(), warp = lane / 32;
     const uint top = warp / 4 * WARP_ROWS, left = warp % 4 * WARP_COLUMNS;
     const uint odd = lane / 8 % 2 * 8, late = lane / 16 % 2 * 8; /* for this lane's matrix */
     OVER_FRAGMENTS
@@ -115,7 +116,7 @@ INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, i
 
 INLINE void lay_out_results(local float *results, const float4 *fragments)
 {
-    const uint lane = lane_index(), warp = lane / 32;
+    const uint lane = local_id(), warp = lane / 32;
     results +=
         (warp / 4 * 16 + lane % 32 / 4) * RESULT_PITCH + warp % 4 * WARP_COLUMNS + lane % 4 * 2;
 #pragma unroll
@@ -147,10 +148,10 @@ INLINE vec load_at(plane p, int row, int column, int n)
 INLINE void store_results(const local float *results, plane out, plane bias, int top, int left,
                           float factor, int accumulate)
 {
-    const int across = lane_index() % 32 * WIDTH, column = left + across;
+    const int across = local_id() % 32 * WIDTH, column = left + across;
     const int n = min(WIDTH, out.columns - column);
 #pragma unroll 1
-    for (int down = lane_index() / 32; down < 32; down += MMA_LANES / 32) {
+    for (int down = local_id() / 32; down < 32; down += MMA_LOCAL_SIZE / 32) {
         const int row = top + down / 16 * WARP_ROWS + down % 16;
         if (row >= out.rows || n <= 0)
             continue;
@@ -164,21 +165,21 @@ INLINE void store_results(const local float *results, plane out, plane bias, int
     }
 }
 
-/* The team's (top, left, batch). Teams go down a band of rows before they go right, so that those
- * that run together share their operands in the cache. */
+/* The work-group's (top, left, batch). Work-groups go down a band of rows before they go right, so
+ * that those that run together share their operands in the cache. */
 INLINE int3 find_square(int rows, int columns)
 {
     const int down = (rows + MMA_SIDE - 1) / MMA_SIDE, wide = (columns + MMA_SIDE - 1) / MMA_SIDE;
-    const int square = team_index() % (down * wide), band = square / wide / BAND * BAND;
+    const int square = group_id() % (down * wide), band = square / wide / BAND * BAND;
     const int height = min(BAND, down - band), within = square - band * wide;
     return (int3)((band + within % height) * MMA_SIDE, within / height * MMA_SIDE,
-                  team_index() / (down * wide));
+                  group_id() / (down * wide));
 }
 
 /* out = a @ b * factor + bias, plus out if accumulating, rounded once. `lefts` and `rights` give
  * the operands as they lie in memory; every row of them starts at a multiple of MMA_CHUNK. */
 /* clang-format off */
-__attribute__((reqd_work_group_size(MMA_LANES, 1, 1)))
+__attribute__((reqd_work_group_size(MMA_LOCAL_SIZE, 1, 1)))
 kernel void mma_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struct matrices added,
                          TENSOR(left), struct matrices lefts, TENSOR(right), struct matrices rights,
                          int depth, float factor, int accumulate, int form, global uint *scratch)

@@ -3,7 +3,7 @@
  *
  * A warp is 32 lanes in eight quads. Lanes show each other their registers through global memory,
  * behind barriers that do not fence local memory, so Oclgrind still sees a barrier that the kernel
- * itself lacks. Every lane of the team must reach each load_matrices and multiply_add. */
+ * itself lacks. Every lane of the work-group must reach each load_matrices and multiply_add. */
 #ifndef CL_GEMM_MMA_EMULATED_H
 #define CL_GEMM_MMA_EMULATED_H
 
@@ -57,7 +57,7 @@ INLINE void wait_for_copies(machine *m, local uint4 *chunks)
  * rows all differ modulo 8. */
 INLINE uint matrix_fragment(const global uint *shown, const local uint4 *chunks, bool transpose)
 {
-    const int quad = lane_index() % 32 / 4, pair = lane_index() % 4 * 2;
+    const int quad = local_id() % 32 / 4, pair = local_id() % 4 * 2;
     uint banks = 0, fragment = 0;
     for (int row = 0; row < 8; row++)
         banks |= 1u << shown[row * MMA_SHOWN_WORDS] % 8;
@@ -73,7 +73,7 @@ INLINE uint matrix_fragment(const global uint *shown, const local uint4 *chunks,
  * neighbours from it: lane j of quad q has columns 2j and 2j + 1 of row q. */
 INLINE uint4 load_matrices(machine *m, const local uint4 *chunks, int row, bool transpose)
 {
-    *shown_by(m, lane_index() % 32) = row;
+    *shown_by(m, local_id() % 32) = row;
     barrier(CLK_GLOBAL_MEM_FENCE);
     const uint4 fragments = (uint4)(matrix_fragment(shown_by(m, 0), chunks, transpose),
                                     matrix_fragment(shown_by(m, 8), chunks, transpose),
@@ -93,7 +93,7 @@ INLINE vec widen_words(uint low, uint high, int dtype)
  * and of column q of b. Of c it has columns 2j and 2j + 1, in row q and then in row q + 8. */
 INLINE float4 multiply_add(machine *m, uint4 a, uint2 b, float4 c, int dtype)
 {
-    const int lane = lane_index() % 32, quad = lane / 4, column = lane % 4 * 2;
+    const int lane = local_id() % 32, quad = lane / 4, column = lane % 4 * 2;
     vstore4(a, 0, shown_by(m, lane));
     vstore2(b, 2, shown_by(m, lane));
     barrier(CLK_GLOBAL_MEM_FENCE);

@@ -2,8 +2,8 @@
 #ifndef CL_GEMM_MMA_TYPES_H
 #define CL_GEMM_MMA_TYPES_H
 
-/* A team makes a square of this side, and takes this many terms of each sum in a step. */
-#define MMA_LANES 256
+/* A work-group makes a square of this side, and takes this many terms of each sum in a step. */
+#define MMA_LOCAL_SIZE 256
 #define MMA_SIDE 128
 #define MMA_STEP 32
 

@@ -107,8 +107,8 @@ INLINE void pack_transposed(global float8 *packed, tensor source, const struct p
     }
 }
 
-/* A GPU transposes a square at a time through local memory, so that neighbouring lanes both read
- * and write neighbouring addresses. The odd pitch spreads a column over the memory's banks. */
+/* A GPU transposes a square at a time through local memory, so that neighbouring work-items both
+ * read and write neighbouring addresses. The odd pitch spreads a column over the memory's banks. */
 #define SQUARE 64
 #define SQUARE_PITCH (SQUARE + 1)
 
@@ -130,7 +130,7 @@ INLINE void read_square(local float *square, tensor source, const struct matrice
                         int left)
 {
     const int step = layout->column_stride;
-    for (int at = lane_index() * WIDTH; at < SQUARE * SQUARE; at += LANES * WIDTH) {
+    for (int at = local_id() * WIDTH; at < SQUARE * SQUARE; at += LOCAL_SIZE * WIDTH) {
         const int row = top + at / SQUARE, i = left + at % SQUARE;
         const int n = row < layout->rows ? min(layout->columns - i, WIDTH) : 0;
         vec v = 0.0f;
@@ -144,7 +144,7 @@ INLINE void read_square(local float *square, tensor source, const struct matrice
 INLINE void write_square(global float4 *packed, const local float *square,
                          const struct pack_source *from, int top, int left)
 {
-    for (int at = lane_index() * 4; at < SQUARE * SQUARE; at += LANES * 4) {
+    for (int at = local_id() * 4; at < SQUARE * SQUARE; at += LOCAL_SIZE * 4) {
         const int row = top + at % SQUARE, i = left + at / SQUARE;
         const local float *down = square + at % SQUARE * SQUARE_PITCH + at / SQUARE;
         if (row < from->padded_rows && i < from->padded_columns)
@@ -154,7 +154,7 @@ INLINE void write_square(global float4 *packed, const local float *square,
     }
 }
 
-/* Every lane of the team must reach this. */
+/* Every work-item of the work-group must reach this. */
 INLINE void pack_square(global float4 *packed, local float *square, tensor source,
                         const struct pack_source *from, int index)
 {
@@ -170,7 +170,7 @@ INLINE void pack_square(global float4 *packed, local float *square, tensor sourc
 }
 
 /* Widens one or two operands to fp32 and pads them with zeros. A work-item takes a span of a band
- * of rows, except that a GPU deals the squares of transposed operands out among all teams. */
+ * of rows, except that a GPU deals the squares of transposed operands out among all work-groups. */
 kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source from_a,
                       global float8 *packed_b, TENSOR(b), struct pack_source from_b)
 {
@@ -179,16 +179,16 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
 #if !FOR_CPU
     local float square[SQUARE * SQUARE_PITCH];
     const int of_a = square_count(&from_a), of_both = of_a + square_count(&from_b);
-    for (int index = team_index(); index < of_both; index += get_num_groups(0)) {
+    for (int index = group_id(); index < of_both; index += get_num_groups(0)) {
         const bool in_a = index < of_a;
         const struct pack_source turned = in_a ? from_a : from_b;
         pack_square((global float4 *)(in_a ? packed_a : packed_b), square, in_a ? a : b, &turned,
                     in_a ? index : index - of_a);
     }
 #endif
-    const bool is_a = item_index() < from_a.items;
+    const bool is_a = global_id() < from_a.items;
     const struct pack_source from = is_a ? from_a : from_b;
-    const int item = is_a ? item_index() : item_index() - from_a.items;
+    const int item = is_a ? global_id() : global_id() - from_a.items;
     if (item >= from.items)
         return;
 
@@ -230,7 +230,7 @@ kernel void gemm_finish(struct layout layout, TENSOR(out), TENSOR(product), TENS
     OPEN(out);
     OPEN(product);
     OPEN(bias);
-    const stretch at = locate_stretch(&layout, item_index());
+    const stretch at = locate_stretch(&layout, global_id());
     int begin = at.begin;
     if (FOR_CPU && layout.step[0] == 1 && layout.step[1] == 1 && begin < at.end &&
         (layout.step[2] == 0 || (layout.step[2] == 1 && bias.dtype == F32)))

@@ -1,6 +1,6 @@
 /* What every kernel builds on: vectors, tensors of any type, and the division of work.
  *
- * The host defines FOR_CPU, DEVICE_WIDTH, LANES and SPAN (struct kernel_shape). On a CPU a
+ * The host defines FOR_CPU, DEVICE_WIDTH, LOCAL_SIZE and SPAN (struct kernel_shape). On a CPU a
  * work-group is one work-item that streams through wide vectors with no barrier; on a GPU it is
  * many work-items with neighbouring addresses. The same source serves both.
  *
@@ -41,11 +41,12 @@ typedef WIDE(ushort) vec16;
 #define convert_ivec WIDE(convert_int)
 #define convert_uvec WIDE(convert_uint)
 
-/* (0, 1, 2, ...), and the horizontal fold of a vector with a binary function, in a fixed order. */
-#define FOLD4(f, v) f(f((v).s0, (v).s2), f((v).s1, (v).s3))
-#define FOLD8(f, v) FOLD4(f, f((v).lo, (v).hi))
-#define FOLD16(f, v) FOLD8(f, f((v).lo, (v).hi))
-#define FOLD WIDE(FOLD)
+/* (0, 1, 2, ...), and the horizontal reduction of a vector with a binary function, in a fixed
+ * order. */
+#define REDUCE4(f, v) f(f((v).s0, (v).s2), f((v).s1, (v).s3))
+#define REDUCE8(f, v) REDUCE4(f, f((v).lo, (v).hi))
+#define REDUCE16(f, v) REDUCE8(f, f((v).lo, (v).hi))
+#define REDUCE WIDE(REDUCE)
 #define IOTA4 ((int4)(0, 1, 2, 3))
 #define IOTA8 ((int8)(IOTA4, IOTA4 + 4))
 #define IOTA16 ((int16)(IOTA8, IOTA8 + 8))
@@ -56,7 +57,7 @@ typedef WIDE(ushort) vec16;
 #define MAX_KEEPING_NAN(a, b) (((a) > (b) || (a) != (a)) ? (a) : (b))
 #define MIN_KEEPING_NAN(a, b) (((a) < (b) || (a) != (a)) ? (a) : (b))
 
-/* By exponent bits, which no compiler setting can fold away. */
+/* By exponent bits, which no compiler setting can remove. */
 INLINE bool is_non_finite(float x)
 {
     return (as_uint(x) & 0x7f800000u) == 0x7f800000u;
@@ -69,12 +70,12 @@ INLINE ivec non_finite(vec v)
 
 INLINE float vec_sum(vec v)
 {
-    return FOLD(ADD, v);
+    return REDUCE(ADD, v);
 }
 
 INLINE float vec_max(vec v)
 {
-    return FOLD(MAX_KEEPING_NAN, v);
+    return REDUCE(MAX_KEEPING_NAN, v);
 }
 
 INLINE vec clip_magnitude(vec v, float limit)
@@ -281,7 +282,7 @@ INLINE void store(tensor t, int i, int n, vec v)
 
 /* ---- Independent work-items: grid_items() ---- */
 
-INLINE int item_index(void)
+INLINE int global_id(void)
 {
     return get_global_id(0);
 }
@@ -291,53 +292,53 @@ INLINE int item_index(void)
     for (int i = (begin), n; (n = min(WIDTH, (end)-i)) > 0; i += WIDTH)
 
 /* This work-item's share of `count` elements, for a grid of spans_in(count) items. */
-#define SPAN_BEGIN (item_index() * SPAN_ELEMENTS)
+#define SPAN_BEGIN (global_id() * SPAN_ELEMENTS)
 #define SPAN_END(count) min(SPAN_BEGIN + SPAN_ELEMENTS, count)
 
-/* ---- Teams of LANES work-items: grid_teams() ---- */
+/* ---- Work-groups of LOCAL_SIZE work-items: grid_groups() ---- */
 
-INLINE int team_index(void)
+INLINE int group_id(void)
 {
     return get_group_id(0);
 }
 
-INLINE int lane_index(void)
+INLINE int local_id(void)
 {
-    return LANES > 1 ? get_local_id(0) : 0;
+    return LOCAL_SIZE > 1 ? get_local_id(0) : 0;
 }
 
-/* Like FOR_VECTORS, with the vectors dealt out among the team. */
-#define FOR_TEAM_VECTORS(i, n, begin, end)                                                         \
-    for (int i = (begin) + lane_index() * WIDTH, n; (n = min(WIDTH, (end)-i)) > 0;                 \
-         i += LANES * WIDTH)
+/* Like FOR_VECTORS, with the vectors dealt out among the work-group. */
+#define FOR_GROUP_VECTORS(i, n, begin, end)                                                        \
+    for (int i = (begin) + local_id() * WIDTH, n; (n = min(WIDTH, (end)-i)) > 0;                   \
+         i += LOCAL_SIZE * WIDTH)
 
-/* team_sum(TEAM, x) and its kin give every lane the fold of all lanes' x, in a fixed order. Every
- * lane must reach the call. The kernel declares TEAM_MEMORY first. */
-#define TEAM_MEMORY local float team_memory[LANES]
-#define TEAM team_memory
+/* group_sum(SCRATCH, x) and its kin give every work-item the reduction of all work-items' x, in a
+ * fixed order. Every work-item must reach the call. The kernel declares GROUP_SCRATCH first. */
+#define GROUP_SCRATCH local float group_scratch[LOCAL_SIZE]
+#define SCRATCH group_scratch
 
-#define DEFINE_TEAM_FOLD(name, f)                                                                  \
+#define DEFINE_GROUP_REDUCE(name, f)                                                               \
     INLINE float name(local float *memory, float x)                                                \
     {                                                                                              \
-        if (LANES == 1)                                                                            \
+        if (LOCAL_SIZE == 1)                                                                       \
             return x;                                                                              \
-        const int lane = lane_index();                                                             \
-        memory[lane] = x;                                                                          \
+        const int id = local_id();                                                                 \
+        memory[id] = x;                                                                            \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-        if (lane < 16) {                                                                           \
-            for (int other = lane + 16; other < LANES; other += 16)                                \
+        if (id < 16) {                                                                             \
+            for (int other = id + 16; other < LOCAL_SIZE; other += 16)                             \
                 x = f(x, memory[other]);                                                           \
-            memory[lane] = x;                                                                      \
+            memory[id] = x;                                                                        \
         }                                                                                          \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
         x = memory[0];                                                                             \
-        for (int other = 1; other < min(16, LANES); other++)                                       \
+        for (int other = 1; other < min(16, LOCAL_SIZE); other++)                                  \
             x = f(x, memory[other]);                                                               \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
         return x;                                                                                  \
     }
 
-DEFINE_TEAM_FOLD(team_sum, ADD)
-DEFINE_TEAM_FOLD(team_max, MAX_KEEPING_NAN)
+DEFINE_GROUP_REDUCE(group_sum, ADD)
+DEFINE_GROUP_REDUCE(group_max, MAX_KEEPING_NAN)
 
 #endif

@@ -11,6 +11,8 @@ struct matrices {
 
 #ifdef __OPENCL_VERSION__
 
+#include "lib/common.h"
+
 INLINE int matrix_offset(const struct matrices *layout, int batch)
 {
     int offset = 0;

@@ -6,7 +6,7 @@
 #undef CL_LIB_ELEMENT_H
 #undef DEVICE_WIDTH
 #undef FOR_CPU
-#undef LANES
+#undef LOCAL_SIZE
 #undef SPAN
 
 #define CLAMP_PASS(t) t##_buffer, t##_view

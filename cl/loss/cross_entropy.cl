@@ -1,5 +1,5 @@
 /* Cross-entropy of logits [rows][classes] against labels [rows] or probabilities [rows][classes];
- * a team takes one row.
+ * a work-group takes one row.
  *
  * With x shifted by its maximum, s = log(sum(exp(x))), smoothing e and the target's probabilities
  * t:
@@ -44,19 +44,19 @@ kernel void cross_entropy_rows(global float4 *stats, TENSOR(logits), TENSOR(targ
 {
     OPEN(logits);
     OPEN(target);
-    TEAM_MEMORY;
-    const int row = team_index(), summed = normalize ? classes : 0;
+    GROUP_SCRATCH;
+    const int row = group_id(), summed = normalize ? classes : 0;
     const tensor x = advance(logits, row * classes);
 
     vec most = normalize ? -INFINITY : 0.0f;
-    FOR_TEAM_VECTORS (i, n, 0, summed) {
+    FOR_GROUP_VECTORS (i, n, 0, summed) {
         const vec v = first_n(load(x, i, n), n, -INFINITY);
         most = MAX_KEEPING_NAN(most, v);
     }
-    const float shift = team_max(TEAM, vec_max(most));
+    const float shift = group_max(SCRATCH, vec_max(most));
 
     careful_sum exps = {0}, masses = {0}, costs = {0};
-    FOR_TEAM_VECTORS (i, n, 0, summed) {
+    FOR_GROUP_VECTORS (i, n, 0, summed) {
         const vec v = load(x, i, n) - shift;
         add_to(&exps, vec_exp(v), n);
         if (is_soft(target) || smoothing > 0.0f) {
@@ -65,9 +65,10 @@ kernel void cross_entropy_rows(global float4 *stats, TENSOR(logits), TENSOR(targ
             add_to(&costs, q == 0.0f ? 0.0f : q * -v, n);
         }
     }
-    const float exp_sum = team_sum(TEAM, vec_sum(exps.sum));
-    float mass = team_sum(TEAM, vec_sum(masses.sum)), cost = team_sum(TEAM, vec_sum(costs.sum));
-    if (lane_index() != 0)
+    const float exp_sum = group_sum(SCRATCH, vec_sum(exps.sum));
+    float mass = group_sum(SCRATCH, vec_sum(masses.sum)),
+          cost = group_sum(SCRATCH, vec_sum(costs.sum));
+    if (local_id() != 0)
         return;
 
     if (!is_soft(target)) {
@@ -84,23 +85,23 @@ kernel void cross_entropy_rows(global float4 *stats, TENSOR(logits), TENSOR(targ
     stats[row] = (float4)(shift, log_sum, mass * log_sum + cost, mass);
 }
 
-/* One team. divisor[0] is what the sum was divided by. */
+/* One work-group. divisor[0] is what the sum was divided by. */
 kernel void cross_entropy_total(TENSOR(out), global float *divisor, global const float4 *stats,
                                 int rows, int mean, int soft)
 {
     OPEN(out);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     float sum = 0.0f, lost = 0.0f;
     int counted = 0;
-    for (int row = lane_index(); row < rows; row += LANES) {
+    for (int row = local_id(); row < rows; row += LOCAL_SIZE) {
         const float term = stats[row].z - lost, next = sum + term;
         lost = is_non_finite(next) ? 0.0f : (next - sum) - term;
         sum = next;
         counted += soft || stats[row].w != 0.0f;
     }
-    sum = team_sum(TEAM, sum);
-    const float count = team_sum(TEAM, counted);
-    if (lane_index() == 0) {
+    sum = group_sum(SCRATCH, sum);
+    const float count = group_sum(SCRATCH, counted);
+    if (local_id() == 0) {
         divisor[0] = mean ? count : 1.0f;
         store1(out, 0, sum / divisor[0]);
     }
@@ -117,14 +118,14 @@ kernel void cross_entropy_backward(TENSOR(out), TENSOR(logits), TENSOR(target), 
     OPEN(grad);
     OPEN(divisor);
     const bool soft = is_soft(target);
-    const int row = team_index(), label = soft ? -1 : index_at(target, row);
+    const int row = group_id(), label = soft ? -1 : index_at(target, row);
     const float4 stat = stats[row];
     const bool counts = soft || stat.w != 0.0f;
     float g = present(divisor) ? load1(grad, 0) / load1(divisor, 0) : load1(grad, row);
     if (!soft && (label < 0 || label >= classes))
         g = NAN;
 
-    FOR_TEAM_VECTORS (i, n, 0, classes) {
+    FOR_GROUP_VECTORS (i, n, 0, classes) {
         const int at = row * classes + i;
         const vec q = spread_target(target, at, n, classes, smoothing) +
                       (IOTA + i == label ? (vec)(1.0f - smoothing) : 0.0f);

@@ -57,25 +57,26 @@ INLINE vec loss_slope(int kind, vec x, vec t, float delta, bool for_target)
     }
 }
 
-/* A team takes `part` elements. It stores their terms, or with `summed` only the sum of those. */
+/* A work-group takes `part` elements. It stores their terms, or with `summed` only the sum of
+ * those. */
 kernel void loss_forward(TENSOR(out), TENSOR(input), TENSOR(target), int count, int part, int kind,
                          float delta, int summed)
 {
     OPEN(out);
     OPEN(input);
     OPEN(target);
-    TEAM_MEMORY;
-    const int begin = team_index() * part;
+    GROUP_SCRATCH;
+    const int begin = group_id() * part;
     vec sums = 0.0f;
-    FOR_TEAM_VECTORS (i, n, begin, min(begin + part, count)) {
+    FOR_GROUP_VECTORS (i, n, begin, min(begin + part, count)) {
         const vec terms = loss_term(kind, load(input, i, n), load(target, i, n), delta);
         sums += first_n(terms, n, 0.0f);
         if (!summed)
             store(out, i, n, terms);
     }
-    const float sum = team_sum(TEAM, vec_sum(sums));
-    if (summed && lane_index() == 0)
-        store1(out, team_index(), sum);
+    const float sum = group_sum(SCRATCH, vec_sum(sums));
+    if (summed && local_id() == 0)
+        store1(out, group_id(), sum);
 }
 
 /* With `summed`, `grad` has one element, of which each term gets `share`. */

@@ -24,19 +24,19 @@ INLINE vec of_channel(tensor t, line at, int channels, float otherwise)
     return present(t) ? load_per_line(t, at.index % channels, at) : (vec)otherwise;
 }
 
-/* This lane's lines of the team's set. */
+/* This work-item's lines of the work-group's set. */
 #define FOR_MEMBERS(l, sets)                                                                       \
-    for (int k = lane_index(), l;                                                                  \
-         k < sets.members && (l = team_index() * sets.set_step + k * sets.member_step, true);      \
-         k += LANES)
+    for (int k = local_id(), l;                                                                    \
+         k < sets.members && (l = group_id() * sets.set_step + k * sets.member_step, true);        \
+         k += LOCAL_SIZE)
 
 kernel void batch_norm_measure(global float *means, global float *spreads, TENSOR(x),
                                struct lines lines)
 {
     OPEN(x);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
-    const moments measured = line_moments(TEAM, at, x, true);
+    const moments measured = line_moments(SCRATCH, at, x, true);
     store_per_line(floats(means), at, measured.mean);
     store_per_line(floats(spreads), at, measured.spread);
 }
@@ -52,8 +52,8 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
     OPEN(line_spreads);
     OPEN(running_mean);
     OPEN(running_var);
-    TEAM_MEMORY;
-    const int set = team_index();
+    GROUP_SCRATCH;
+    const int set = group_id();
     const bool measured = present(line_means);
 
     /* From the first line's mean, so that equal means pool to exactly that. */
@@ -62,14 +62,14 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
     if (measured)
         FOR_MEMBERS (l, sets)
             offsets += load1(line_means, l) - origin;
-    float mean = origin + team_sum(TEAM, offsets) / sets.members;
+    float mean = origin + group_sum(SCRATCH, offsets) / sets.members;
     if (measured) {
         FOR_MEMBERS (l, sets) {
             const float offset = load1(line_means, l) - mean, spread = load1(line_spreads, l);
             squares += spread * spread + offset * offset;
         }
     }
-    float variance = team_sum(TEAM, squares) / sets.members;
+    float variance = group_sum(SCRATCH, squares) / sets.members;
 
     if (!measured) {
         mean = load1(running_mean, set * mean_step);
@@ -84,7 +84,7 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
     }
 
     /* This comes last, because PoCL 7.1 runs it twice if a loop follows. */
-    if (measured && lane_index() == 0) {
+    if (measured && local_id() == 0) {
         float new_mean = momentum * mean, new_var = momentum * unbias * variance;
         if (present(running_mean))
             new_mean += (1.0f - momentum) * load1(running_mean, set * mean_step);
@@ -121,17 +121,17 @@ kernel void batch_norm_sum_grads(global float *g_sums, global float *gz_sums, TE
 {
     OPEN(grad);
     OPEN(x);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
     const vec mean = of_line(means, at), r = of_line(rs, at);
-    tally gs = {0}, products = {0};
+    kahan_sum gs = {0}, products = {0};
     FOR_LINE (i, n, at) {
         const vec g = load(grad, i, n);
-        tally_add(&gs, g);
+        kahan_add(&gs, g);
         if (present(x))
-            tally_add(&products, first_n((load(x, i, n) - mean) * r, n, 0.0f) * g);
+            kahan_add(&products, first_n((load(x, i, n) - mean) * r, n, 0.0f) * g);
     }
-    const vec g_sum = line_sum(TEAM, at, gs), gz_sum = line_sum(TEAM, at, products);
+    const vec g_sum = line_sum(SCRATCH, at, gs), gz_sum = line_sum(SCRATCH, at, products);
     store_per_line(floats(g_sums), at, g_sum);
     store_per_line(floats(gz_sums), at, gz_sum);
 }
@@ -141,15 +141,15 @@ kernel void batch_norm_pool_grads(global float *g_sums, global float *gz_sums, T
                                   struct line_sets sets, float count)
 {
     OPEN(weight);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     float h = 0.0f, hz = 0.0f;
     FOR_MEMBERS (l, sets) {
         const float w = present(weight) ? load1(weight, l % sets.channels) : 1.0f;
         h += w * g_sums[l];
         hz += w * gz_sums[l];
     }
-    h = team_sum(TEAM, h) / count;
-    hz = team_sum(TEAM, hz) / count;
+    h = group_sum(SCRATCH, h) / count;
+    hz = group_sum(SCRATCH, hz) / count;
     FOR_MEMBERS (l, sets) {
         g_sums[l] = h;
         gz_sums[l] = hz;

@@ -6,7 +6,7 @@
 #include "lib/common.h"
 #include "norm/lines.h"
 
-/* A team takes a row. stats[row] = (mean, r). */
+/* A work-group takes a row. stats[row] = (mean, r). */
 kernel void norm_forward(TENSOR(out), global float2 *stats, TENSOR(x), TENSOR(weight), TENSOR(bias),
                          int length, int centred, float eps)
 {
@@ -14,16 +14,16 @@ kernel void norm_forward(TENSOR(out), global float2 *stats, TENSOR(x), TENSOR(we
     OPEN(x);
     OPEN(weight);
     OPEN(bias);
-    TEAM_MEMORY;
-    const line at = row_at(team_index(), length);
-    const moments row = line_moments(TEAM, at, x, centred);
+    GROUP_SCRATCH;
+    const line at = row_at(group_id(), length);
+    const moments row = line_moments(SCRATCH, at, x, centred);
     const float mean = row.mean.s0, spread = row.spread.s0, square = spread * spread + eps;
     const float r = 1.0f / (is_non_finite(square) ? spread : sqrt(square));
-    if (lane_index() == 0)
+    if (local_id() == 0)
         stats[at.index] = (float2)(mean, r);
 
     const int start = at.index * length;
-    FOR_TEAM_VECTORS (i, n, 0, length) {
+    FOR_GROUP_VECTORS (i, n, 0, length) {
         vec y = (load(x, start + i, n) - mean) * r;
         if (present(weight))
             y *= load(weight, i, n);
@@ -33,7 +33,7 @@ kernel void norm_forward(TENSOR(out), global float2 *stats, TENSOR(x), TENSOR(we
     }
 }
 
-/* Adds to the team's own row of fp32 `parts`. */
+/* Adds to the work-group's own row of fp32 `parts`. */
 INLINE void add_to_part(tensor parts, int i, int n, bool is_first, vec term)
 {
     const tensor floats = {parts.data, F32};
@@ -41,8 +41,9 @@ INLINE void add_to_part(tensor parts, int i, int n, bool is_first, vec term)
         store(floats, i, n, is_first ? term : load(floats, i, n) + term);
 }
 
-/* A team takes `band` rows, and leaves their share of the weight's and the bias's gradient in a row
- * of weight_parts and bias_parts. What is not wanted is absent, as is what only it would need. */
+/* A work-group takes `band` rows, and leaves their share of the weight's and the bias's gradient in
+ * a row of weight_parts and bias_parts. What is not wanted is absent, as is what only it would
+ * need. */
 kernel void norm_backward(TENSOR(out), TENSOR(weight_parts), TENSOR(bias_parts), TENSOR(grad),
                           global const float2 *stats, TENSOR(x), TENSOR(weight), int rows, int band,
                           int length, int centred, int accumulate)
@@ -53,27 +54,27 @@ kernel void norm_backward(TENSOR(out), TENSOR(weight_parts), TENSOR(bias_parts),
     OPEN(grad);
     OPEN(x);
     OPEN(weight);
-    TEAM_MEMORY;
-    const int first = team_index() * band, part = team_index() * length;
+    GROUP_SCRATCH;
+    const int first = group_id() * band, part = group_id() * length;
     for (int row = first; row < min(first + band, rows); row++) {
         const float mean = stats[row].x, r = stats[row].y;
         const int start = row * length;
 
-        tally hs = {0}, products = {0};
-        FOR_TEAM_VECTORS (i, n, 0, length) {
+        kahan_sum hs = {0}, products = {0};
+        FOR_GROUP_VECTORS (i, n, 0, length) {
             const vec g = load(grad, start + i, n);
             const vec z = present(x) ? first_n((load(x, start + i, n) - mean) * r, n, 0.0f) : 0.0f;
             const vec h = present(weight) ? g * load(weight, i, n) : g;
-            tally_add(&hs, h);
-            tally_add(&products, h * z);
+            kahan_add(&hs, h);
+            kahan_add(&products, h * z);
             add_to_part(weight_parts, part + i, n, row == first, g * z);
             add_to_part(bias_parts, part + i, n, row == first, g);
         }
         const line at = row_at(row, length);
-        const float mean_h = line_sum(TEAM, at, hs).s0 / length;
-        const float mean_product = line_sum(TEAM, at, products).s0 / length;
+        const float mean_h = line_sum(SCRATCH, at, hs).s0 / length;
+        const float mean_product = line_sum(SCRATCH, at, products).s0 / length;
 
-        FOR_TEAM_VECTORS (i, n, 0, present(out) ? length : 0) {
+        FOR_GROUP_VECTORS (i, n, 0, present(out) ? length : 0) {
             const vec g = load(grad, start + i, n), z = (load(x, start + i, n) - mean) * r;
             const vec h = present(weight) ? g * load(weight, i, n) : g;
             const vec dx = r * (h - (centred ? mean_h : 0.0f) - z * mean_product);

@@ -1,8 +1,8 @@
 /* Shared by the host and the kernels: the lines along one axis of a contiguous tensor.
  *
- * If the axis is the innermost, a line is a row, and a team shares it. Otherwise each element of a
- * vector follows a line of its own, so loads are contiguous either way. What belongs to a line,
- * such as its sum, is therefore a vector: for a row, one value repeated. */
+ * If the axis is the innermost, a line is a row, and a work-group shares it. Otherwise each element
+ * of a vector follows a line of its own, so loads are contiguous either way. What belongs to a
+ * line, such as its sum, is therefore a vector: for a row, one value repeated. */
 #ifndef CL_NORM_LINES_H
 #define CL_NORM_LINES_H
 
@@ -23,17 +23,17 @@ typedef struct {
 INLINE line row_at(int row, int length)
 {
     const int start = row * length;
-    line at = {true,           row,           length, start + lane_index() * WIDTH,
-               start + length, LANES * WIDTH, WIDTH};
+    line at = {true, row, length, start + local_id() * WIDTH, start + length, LOCAL_SIZE * WIDTH,
+               WIDTH};
     return at;
 }
 
 INLINE line locate_line(struct lines lines)
 {
     if (lines.inner == 1)
-        return row_at(team_index(), lines.length);
-    const int teams = (lines.inner - 1) / (LANES * WIDTH) + 1, block = team_index() / teams;
-    const int column = ((team_index() - block * teams) * LANES + lane_index()) * WIDTH;
+        return row_at(group_id(), lines.length);
+    const int groups = (lines.inner - 1) / (LOCAL_SIZE * WIDTH) + 1, block = group_id() / groups;
+    const int column = ((group_id() - block * groups) * LOCAL_SIZE + local_id()) * WIDTH;
     const int size = lines.length * lines.inner;
     line at = {false,
                block * lines.inner + column,
@@ -59,7 +59,7 @@ INLINE void store_per_line(tensor t, line at, vec v)
 {
     if (!at.is_row)
         store(t, at.index, at.width, v);
-    else if (lane_index() == 0)
+    else if (local_id() == 0)
         store1(t, at.index, v.s0);
 }
 
@@ -67,9 +67,9 @@ INLINE void store_per_line(tensor t, line at, vec v)
 typedef struct {
     vec recent, earlier;
     int terms;
-} tally;
+} kahan_sum;
 
-INLINE void tally_add(tally *sum, vec v)
+INLINE void kahan_add(kahan_sum *sum, vec v)
 {
     sum->recent += v;
     if ((++sum->terms & 127) == 0) {
@@ -78,22 +78,22 @@ INLINE void tally_add(tally *sum, vec v)
     }
 }
 
-/* Every lane must reach this and the functions below. */
-INLINE vec line_sum(local float *team, line at, tally sum)
+/* Every work-item must reach this and the functions below. */
+INLINE vec line_sum(local float *scratch, line at, kahan_sum sum)
 {
     const vec v = sum.earlier + sum.recent;
-    const float across = team_sum(team, vec_sum(v));
+    const float across = group_sum(scratch, vec_sum(v));
     return at.is_row ? (vec)across : v;
 }
 
-INLINE vec line_max(local float *team, line at, tensor x)
+INLINE vec line_max(local float *scratch, line at, tensor x)
 {
     vec most = -INFINITY;
     FOR_LINE (i, n, at) {
         const vec v = first_n(load(x, i, n), n, -INFINITY);
         most = MAX_KEEPING_NAN(most, v);
     }
-    const float across = team_max(team, vec_max(most));
+    const float across = group_max(scratch, vec_max(most));
     return at.is_row ? (vec)across : most;
 }
 
@@ -103,24 +103,24 @@ typedef struct {
 } moments;
 
 /* Unless `centred`, the mean is taken to be 0. */
-INLINE moments line_moments(local float *team, line at, tensor x, bool centred)
+INLINE moments line_moments(local float *scratch, line at, tensor x, bool centred)
 {
     const float length = at.length;
-    tally values = {0}, distances = {0}, squares = {0}, rescaled = {0};
+    kahan_sum values = {0}, distances = {0}, squares = {0}, rescaled = {0};
     if (centred)
         FOR_LINE (i, n, at)
-            tally_add(&values, load(x, i, n));
-    const vec rough_mean = line_sum(team, at, values) / length;
+            kahan_add(&values, load(x, i, n));
+    const vec rough_mean = line_sum(scratch, at, values) / length;
 
     /* The mean distance is the rounding error of the first pass. */
     FOR_LINE (i, n, at) {
         const vec distance = first_n(load(x, i, n) - rough_mean, n, 0.0f);
-        tally_add(&distances, distance);
-        tally_add(&squares, distance * distance);
+        kahan_add(&distances, distance);
+        kahan_add(&squares, distance * distance);
     }
-    const vec mean_distance = line_sum(team, at, distances) / length;
+    const vec mean_distance = line_sum(scratch, at, distances) / length;
     const vec error = centred ? mean_distance : (vec)0.0f, mean = rough_mean + error;
-    const vec square = line_sum(team, at, squares) / length;
+    const vec square = line_sum(scratch, at, squares) / length;
     const vec corrected = square - error * error;
     const vec variance = corrected < 0.0f ? (vec)0.0f : corrected;
 
@@ -131,10 +131,10 @@ INLINE moments line_moments(local float *team, line at, tensor x, bool centred)
     if (any(unit != 1.0f)) {
         FOR_LINE (i, n, at) {
             const vec distance = first_n(load(x, i, n) - mean, n, 0.0f) * unit;
-            tally_add(&rescaled, distance * distance);
+            kahan_add(&rescaled, distance * distance);
         }
     }
-    const vec rescaled_variance = line_sum(team, at, rescaled) / length;
+    const vec rescaled_variance = line_sum(scratch, at, rescaled) / length;
     moments result = {mean, sqrt(unit != 1.0f ? rescaled_variance : variance) / unit};
     return result;
 }

@@ -10,9 +10,9 @@ kernel void normalize_forward(TENSOR(out), TENSOR(inverses), TENSOR(x), struct l
     OPEN(out);
     OPEN(inverses);
     OPEN(x);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
-    const vec inverse = 1.0f / sqrt((float)at.length) / line_moments(TEAM, at, x, false).spread;
+    const vec inverse = 1.0f / sqrt((float)at.length) / line_moments(SCRATCH, at, x, false).spread;
     store_per_line(inverses, at, inverse);
 
     const vec factor = inverse > inverse_eps ? (vec)inverse_eps : inverse;
@@ -27,14 +27,14 @@ kernel void normalize_backward(TENSOR(out), TENSOR(inverses), TENSOR(x), TENSOR(
     OPEN(inverses);
     OPEN(x);
     OPEN(grad);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
     const vec inverse = load_per_line(inverses, at.index, at);
 
-    tally products = {0};
+    kahan_sum products = {0};
     FOR_LINE (i, n, at)
-        tally_add(&products, load(x, i, n) * inverse * load(grad, i, n));
-    const vec along = line_sum(TEAM, at, products);
+        kahan_add(&products, load(x, i, n) * inverse * load(grad, i, n));
+    const vec along = line_sum(SCRATCH, at, products);
 
     FOR_LINE (i, n, at) {
         const vec y = load(x, i, n) * inverse, g = load(grad, i, n);

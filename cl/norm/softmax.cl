@@ -7,9 +7,9 @@
 #include "norm/lines.h"
 
 /* A line of nothing but -infinity is not shifted, so its sum of exponentials is 0. No other is. */
-INLINE vec line_shift(local float *team, line at, tensor x)
+INLINE vec line_shift(local float *scratch, line at, tensor x)
 {
-    const vec most = line_max(team, at, x);
+    const vec most = line_max(scratch, at, x);
     return most == -INFINITY ? (vec)0.0f : most;
 }
 
@@ -17,14 +17,14 @@ kernel void softmax_forward(TENSOR(out), TENSOR(x), struct lines lines, int loga
 {
     OPEN(out);
     OPEN(x);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
-    const vec shift = line_shift(TEAM, at, x);
+    const vec shift = line_shift(SCRATCH, at, x);
 
-    tally exps = {0};
+    kahan_sum exps = {0};
     FOR_LINE (i, n, at)
-        tally_add(&exps, first_n(vec_exp(load(x, i, n) - shift), n, 0.0f));
-    const vec sum = line_sum(TEAM, at, exps), divisor = sum == 0.0f ? (vec)1.0f : sum;
+        kahan_add(&exps, first_n(vec_exp(load(x, i, n) - shift), n, 0.0f));
+    const vec sum = line_sum(SCRATCH, at, exps), divisor = sum == 0.0f ? (vec)1.0f : sum;
 
     const vec correction = logarithm ? log(divisor) : 1.0f / divisor;
     FOR_LINE (i, n, at) {
@@ -39,18 +39,18 @@ kernel void softmax_backward(TENSOR(out), TENSOR(x), TENSOR(grad), struct lines 
     OPEN(out);
     OPEN(x);
     OPEN(grad);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     const line at = locate_line(lines);
-    const vec shift = line_shift(TEAM, at, x);
+    const vec shift = line_shift(SCRATCH, at, x);
 
-    tally exps = {0}, grads = {0};
+    kahan_sum exps = {0}, grads = {0};
     FOR_LINE (i, n, at) {
         const vec e = first_n(vec_exp(load(x, i, n) - shift), n, 0.0f), g = load(grad, i, n);
-        tally_add(&exps, e);
-        tally_add(&grads, logarithm ? g : g * e);
+        kahan_add(&exps, e);
+        kahan_add(&grads, logarithm ? g : g * e);
     }
-    const vec sum = line_sum(TEAM, at, exps), inverse = 1.0f / sum;
-    const vec common = line_sum(TEAM, at, grads) * inverse;
+    const vec sum = line_sum(SCRATCH, at, exps), inverse = 1.0f / sum;
+    const vec common = line_sum(SCRATCH, at, grads) * inverse;
 
     FOR_LINE (i, n, at) {
         const vec e = vec_exp(load(x, i, n) - shift), g = load(grad, i, n);

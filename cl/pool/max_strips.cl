@@ -13,8 +13,8 @@ INLINE int plane_size(const struct side *side)
 
 /* Declares the work-item's `planes`, and the `end` of what it writes on one side. */
 #define BEGIN_PLANES(side)                                                                         \
-    const range planes = {item_index() * w.span,                                                   \
-                          min((item_index() + 1) * w.span, w.channels * w.image.size[0])};         \
+    const range planes = {global_id() * w.span,                                                    \
+                          min((global_id() + 1) * w.span, w.channels * w.image.size[0])};          \
     const int end = planes.end * plane_size(&side)
 
 #define STORE_STRIP(strip, t, side, x)                                                             \

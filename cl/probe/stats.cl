@@ -2,14 +2,16 @@
 #include "lib/common.h"
 #include "probe/stats_types.h"
 
-/* The lanes of a team share their counts of exponents, which are too many for a GPU's registers. */
-INLINE void tally_stretch(global struct tally *total, local uint *exponents, tensor in, int count)
+/* The work-items of a work-group share their counts of exponents, which are too many for a GPU's
+ * registers. */
+INLINE void scan_chunk(global struct tensor_stats *total, local uint *exponents, tensor in,
+                       int count)
 {
     struct {
         uint zeros, nans, plus_infinities, minus_infinities;
         uint highest, lowest, first_nan_or_plus, first_minus;
     } own = {0};
-    const int begin = item_index() * TALLY_STRETCH, end = min(begin + TALLY_STRETCH, count);
+    const int begin = global_id() * STATS_CHUNK, end = min(begin + STATS_CHUNK, count);
     for (int i = begin; i < end; i++) {
         const uint bits = as_uint(load1(in, i)), size = bits & 0x7fffffffu;
         if (bits == 0xff800000u) {
@@ -24,7 +26,7 @@ INLINE void tally_stretch(global struct tally *total, local uint *exponents, ten
             own.highest = max(own.highest, key);
             own.lowest = max(own.lowest, ~key);
             own.zeros += size == 0;
-            if (LANES == 1)
+            if (LOCAL_SIZE == 1)
                 exponents[size >> 23] += size != 0;
             else if (size != 0)
                 atomic_inc(&exponents[size >> 23]);
@@ -41,19 +43,19 @@ INLINE void tally_stretch(global struct tally *total, local uint *exponents, ten
     atomic_max(&total->first_minus, own.first_minus);
 }
 
-kernel void probe_tally(global struct tally *total, TENSOR(in), int count)
+kernel void probe_stats(global struct tensor_stats *total, TENSOR(in), int count)
 {
     OPEN(in);
     local uint exponents[EXPONENTS];
-    for (int exponent = lane_index(); exponent < EXPONENTS; exponent += LANES)
+    for (int exponent = local_id(); exponent < EXPONENTS; exponent += LOCAL_SIZE)
         exponents[exponent] = 0;
-    if (LANES > 1)
+    if (LOCAL_SIZE > 1)
         barrier(CLK_LOCAL_MEM_FENCE);
-    if (item_index() <= (count - 1) / TALLY_STRETCH)
-        tally_stretch(total, exponents, in, count);
-    if (LANES > 1)
+    if (global_id() <= (count - 1) / STATS_CHUNK)
+        scan_chunk(total, exponents, in, count);
+    if (LOCAL_SIZE > 1)
         barrier(CLK_LOCAL_MEM_FENCE);
-    for (int exponent = lane_index(); exponent < EXPONENTS; exponent += LANES)
+    for (int exponent = local_id(); exponent < EXPONENTS; exponent += LOCAL_SIZE)
         if (exponents[exponent])
             atomic_add(&total->exponents[exponent], exponents[exponent]);
 }

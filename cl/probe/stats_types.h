@@ -2,12 +2,12 @@
 #ifndef CL_PROBE_STATS_TYPES_H
 #define CL_PROBE_STATS_TYPES_H
 
-#define TALLY_STRETCH 8192 /* elements for each work-item */
-#define EXPONENTS 255      /* fp32's biased exponents of finite numbers */
+#define STATS_CHUNK 8192 /* elements for each work-item */
+#define EXPONENTS 255    /* fp32's biased exponents of finite numbers */
 
 /* Every field is a count or a maximum of integers, so it starts at 0 and atomics in any order give
  * the same result. A maximum that is still 0 saw nothing. */
-struct tally {
+struct tensor_stats {
     unsigned zeros, nans, plus_infinities, minus_infinities;
     unsigned highest, lowest; /* of the finite values, as order keys; `lowest` is inverted */
     unsigned first_nan_or_plus, first_minus; /* inverted indices */

@@ -1,69 +1,70 @@
-/* Folds along one axis, in a fixed order. Long axes take more than one pass. */
+/* Reduces along one axis, in a fixed order. Long axes take more than one pass. */
 #include "lib/common.h"
 #include "reduce/terms.h"
 
-enum { FOLD_SUM, FOLD_MAX, FOLD_MIN }; /* enum fold_kind */
+enum { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN }; /* enum reduce_kind */
 
 /* A minimum is the negated maximum of the negated values. */
-INLINE vec fold_in(int kind, vec total, vec v)
+INLINE vec reduce_step(int kind, vec total, vec v)
 {
-    if (kind == FOLD_SUM)
+    if (kind == REDUCE_SUM)
         return total + v;
-    v = kind == FOLD_MIN ? -v : v;
+    v = kind == REDUCE_MIN ? -v : v;
     return MAX_KEEPING_NAN(total, v);
 }
 
 INLINE float neutral(int kind)
 {
-    return kind == FOLD_SUM ? 0.0f : -INFINITY;
+    return kind == REDUCE_SUM ? 0.0f : -INFINITY;
 }
 
 INLINE float sign_of(int kind)
 {
-    return kind == FOLD_MIN ? -1.0f : 1.0f;
+    return kind == REDUCE_MIN ? -1.0f : 1.0f;
 }
 
 /* A device's division may be inexact, even by 1. */
 #define DIVIDED(x, divisor) (divisor == 1.0f ? (x) : (x) / divisor)
 
-/* in [rows][length] to out [rows][parts]; a team folds one part. a and b are [rows], or absent. */
-kernel void fold_rows(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
-                      float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p)
+/* in [rows][length] to out [rows][parts]; a work-group reduces one part. a and b are [rows], or
+ * absent. */
+kernel void reduce_rows(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
+                        float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p)
 {
     OPEN(out);
     OPEN(in);
     OPEN(in_a);
     OPEN(in_b);
-    TEAM_MEMORY;
-    const int row = team_index() / parts, begin = team_index() % parts * part_length;
+    GROUP_SCRATCH;
+    const int row = group_id() / parts, begin = group_id() % parts * part_length;
     const vec a = present(in_a) ? ELEMENTS(in_a, float)[row] : 0.0f;
     const vec b = present(in_b) ? ELEMENTS(in_b, float)[row] : 0.0f;
 
     vec total = neutral(kind);
-    FOR_TEAM_VECTORS (i, n, begin, min(begin + part_length, length)) {
+    FOR_GROUP_VECTORS (i, n, begin, min(begin + part_length, length)) {
         const vec v = term_of(term, load(in, row * length + i, n), a, b, p, IOTA + i);
-        total = fold_in(kind, total, first_n(v, n, sign_of(kind) * neutral(kind)));
+        total = reduce_step(kind, total, first_n(v, n, sign_of(kind) * neutral(kind)));
     }
-    const float sum = team_sum(TEAM, vec_sum(total)), most = team_max(TEAM, vec_max(total));
-    if (lane_index() == 0)
-        store1(out, team_index(), DIVIDED(kind == FOLD_SUM ? sum : sign_of(kind) * most, divisor));
+    const float sum = group_sum(SCRATCH, vec_sum(total)), most = group_max(SCRATCH, vec_max(total));
+    if (local_id() == 0)
+        store1(out, group_id(), DIVIDED(kind == REDUCE_SUM ? sum : sign_of(kind) * most, divisor));
 }
 
 #define RUN (SPAN < MAX_COLUMN_RUN ? SPAN : MAX_COLUMN_RUN)
 
-/* in [blocks][length][width] to out [blocks][parts][width]; a work-item folds RUN vectors' worth of
- * columns in one part. a and b are [blocks][width], or absent. */
-kernel void fold_columns(TENSOR(out), TENSOR(in), int length, int part_length, int parts, int kind,
-                         float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p, int blocks,
-                         int width)
+/* in [blocks][length][width] to out [blocks][parts][width]; a work-item reduces RUN vectors' worth
+ * of columns in one part. a and b are [blocks][width], or absent. */
+kernel void reduce_columns(TENSOR(out), TENSOR(in), int length, int part_length, int parts,
+                           int kind, float divisor, int term, TENSOR(in_a), TENSOR(in_b), float p,
+                           int blocks, int width)
 {
     OPEN(out);
     OPEN(in);
     OPEN(in_a);
     OPEN(in_b);
     const int runs = (width + RUN * WIDTH - 1) / (RUN * WIDTH);
-    const int first = item_index() % runs * RUN * WIDTH, columns = min(RUN * WIDTH, width - first);
-    const int out_row = item_index() / runs, block = out_row / parts;
+    const int first = global_id() % runs * RUN * WIDTH, columns = min(RUN * WIDTH, width - first);
+    const int out_row = global_id() / runs, block = out_row / parts;
     if (block >= blocks)
         return;
 
@@ -78,7 +79,7 @@ kernel void fold_columns(TENSOR(out), TENSOR(in), int length, int part_length, i
         FOR_VECTORS (i, n, 0, columns) {
             const int k = i / WIDTH;
             const vec x = load(in, (block * length + row) * width + first + i, n);
-            total[k] = fold_in(kind, total[k], term_of(term, x, a[k], b[k], p, row));
+            total[k] = reduce_step(kind, total[k], term_of(term, x, a[k], b[k], p, row));
         }
     }
     FOR_VECTORS (i, n, 0, columns)

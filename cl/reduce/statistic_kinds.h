@@ -2,7 +2,7 @@
 #ifndef CL_REDUCE_STATISTIC_KINDS_H
 #define CL_REDUCE_STATISTIC_KINDS_H
 
-/* Each is made from folds a, b and total (cl/reduce/terms.h), and has a constant p. */
+/* Each is made from reductions a, b and total (cl/reduce/terms.h), and has a constant p. */
 enum statistic_kind {
     STATISTIC_EXTREME,   /* a = the result; in backward, total = how many elements equal it */
     STATISTIC_ARGMAX,    /* a = the maximum, total = its first position */

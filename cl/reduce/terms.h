@@ -1,9 +1,9 @@
-/* Shared by the host and the kernels: what a fold makes of each element x before it takes it in.
- * `a` and `b` have an element for each result, and p is a constant. */
+/* Shared by the host and the kernels: what a reduction makes of each element x before it takes it
+ * in. `a` and `b` have an element for each result, and p is a constant. */
 #ifndef CL_REDUCE_TERMS_H
 #define CL_REDUCE_TERMS_H
 
-enum fold_term {
+enum reduce_term {
     TERM_PLAIN,    /* x - a */
     TERM_SQUARE,   /* p * (x - a - b)^2 */
     TERM_POWER,    /* |x / a|^p, where an `a` that cannot scale counts as 1 */
@@ -12,15 +12,15 @@ enum fold_term {
     TERM_POSITION, /* x's position where it is a or NaN, else infinity */
 };
 
-/* The most vectors of a row that one work-item of fold_columns takes. A CPU reads ahead only along
- * such runs. */
+/* The most vectors of a row that one work-item of reduce_columns takes. A CPU reads ahead only
+ * along such runs. */
 #define MAX_COLUMN_RUN 32
 
 #ifdef __OPENCL_VERSION__
 
 #include "lib/exponentials.h"
 
-/* Positions pass through a fold as the bits of normal floats, which are in the same order. As
+/* Positions pass through a reduction as the bits of normal floats, which are in the same order. As
  * values they would be rounded past 2^24. */
 #define POSITION_BIAS 0x00800000
 

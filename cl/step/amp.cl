@@ -5,58 +5,61 @@
 
 /* The L2 norm of t[begin..end). If the squares leave fp32's range they are summed again, in a
  * unit that brings them back. */
-INLINE float team_norm(local float *memory, tensor t, int begin, int end)
+INLINE float group_l2_norm(local float *memory, tensor t, int begin, int end)
 {
     vec squares = 0.0f, most = 0.0f;
-    FOR_TEAM_VECTORS (i, n, begin, end) {
+    FOR_GROUP_VECTORS (i, n, begin, end) {
         const vec v = fabs(load(t, i, n));
         squares += v * v;
         most = v > most ? v : most;
     }
-    const float sum = team_sum(memory, vec_sum(squares)), largest = team_max(memory, vec_max(most));
+    const float sum = group_sum(memory, vec_sum(squares)),
+                largest = group_max(memory, vec_max(most));
 
     const bool again = largest > 0x1p50f || (largest > 0.0f && largest < 0x1p-50f);
     const float unit = largest > 1.0f ? 0x1p90f : 0x1p-90f;
     squares = 0.0f;
-    FOR_TEAM_VECTORS (i, n, begin, again ? end : begin) {
+    FOR_GROUP_VECTORS (i, n, begin, again ? end : begin) {
         const vec v = load(t, i, n) * (1.0f / unit);
         squares += v * v;
     }
-    const float scaled_sum = team_sum(memory, vec_sum(squares));
+    const float scaled_sum = group_sum(memory, vec_sum(squares));
     return again ? sqrt(scaled_sum) * unit : sqrt(sum);
 }
 
-/* A team for each block. With no table of blocks, they cover all `total` elements in order. */
+/* A work-group for each block. With no table of blocks, they cover all `total` elements in order.
+ */
 kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), int total,
                             global const struct block *blocks,
-                            global const struct owner_settings *owners)
+                            global const struct parameter_settings *settings)
 {
     OPEN(norms);
     OPEN(grads);
-    TEAM_MEMORY;
+    GROUP_SCRATCH;
     int start, count;
     if (blocks) {
-        const struct block block = blocks[team_index()];
+        const struct block block = blocks[group_id()];
         start = block.start;
-        count = owners[block.owner].active ? block.count : 0;
+        count = settings[block.parameter].active ? block.count : 0;
     } else {
-        start = team_index() * BLOCK_ELEMENTS;
+        start = group_id() * BLOCK_ELEMENTS;
         count = min(BLOCK_ELEMENTS, total - start);
     }
-    const float norm = team_norm(TEAM, grads, start, start + count);
-    if (lane_index() == 0)
-        ELEMENTS(norms, float)[team_index()] = norm;
+    const float norm = group_l2_norm(SCRATCH, grads, start, start + count);
+    if (local_id() == 0)
+        ELEMENTS(norms, float)[group_id()] = norm;
 }
 
-/* One team. The gradients are to be divided by the scale, if there is a scaler, and by `batches`.
+/* One work-group. The gradients are to be divided by the scale, if there is a scaler, and by
+ * `batches`.
  */
 kernel void amp_judge(global struct verdict *verdict, global struct scaler_state *scaler,
                       TENSOR(norms), int count, float batches, float max_norm)
 {
     OPEN(norms);
-    TEAM_MEMORY;
-    const float scaled_norm = team_norm(TEAM, norms, 0, count);
-    if (lane_index() != 0)
+    GROUP_SCRATCH;
+    const float scaled_norm = group_l2_norm(SCRATCH, norms, 0, count);
+    if (local_id() != 0)
         return;
 
     const float unscale = 1.0f / (scaler ? scaler->scale : 1.0f) / batches;
@@ -76,7 +79,7 @@ kernel void amp_scale_loss(TENSOR(out), TENSOR(loss), global struct scaler_state
 {
     OPEN(out);
     OPEN(loss);
-    if (item_index() != 0)
+    if (global_id() != 0)
         return;
     const float value = load1(loss, 0);
     store1(out, 0, value * scaler->scale);
@@ -87,7 +90,7 @@ kernel void amp_scale_loss(TENSOR(out), TENSOR(loss), global struct scaler_state
 
 kernel void amp_update_scale(global struct scaler_state *scaler, struct scaler_rules rules)
 {
-    if (item_index() != 0)
+    if (global_id() != 0)
         return;
     const struct step_notes notes = scaler->notes, none = {0};
     scaler->last_scale = scaler->scale;

@@ -24,22 +24,24 @@ INLINE float bias_of(float one_minus_beta, int steps)
 }
 
 /* A work-item for each tensor. */
-kernel void optim_count_step(global struct optim_state *state, global struct owner_state *owners,
-                             global const struct owner_settings *settings, int owner_count,
+kernel void optim_count_step(global struct optim_state *state,
+                             global struct parameter_state *parameter_states,
+                             global const struct parameter_settings *settings, int parameter_count,
                              global const struct verdict *verdict,
                              global struct scaler_state *scaler, float lr,
                              struct lr_schedule schedule, struct update_rule rule)
 {
-    const int owner = item_index();
-    if (owner == 0) {
+    const int parameter = global_id();
+    if (parameter == 0) {
         state->lr = scaler->notes.lr = lr * schedule_factor(schedule, state->steps);
         state->steps += verdict->skip == 0.0f;
     }
-    if (owner >= owner_count || verdict->skip || !settings[owner].active)
+    if (parameter >= parameter_count || verdict->skip || !settings[parameter].active)
         return;
-    const int steps = ++owners[owner].steps;
-    owners[owner].first_correction = 1.0f / bias_of(rule.one_minus_beta1, steps);
-    owners[owner].second_correction = 1.0f / sqrt(bias_of(rule.one_minus_beta2, steps));
+    const int steps = ++parameter_states[parameter].steps;
+    parameter_states[parameter].first_correction = 1.0f / bias_of(rule.one_minus_beta1, steps);
+    parameter_states[parameter].second_correction =
+        1.0f / sqrt(bias_of(rule.one_minus_beta2, steps));
 }
 
 /* One of the two neighbours in the 16-bit type, the nearer being the likelier, so that the mean is
@@ -61,11 +63,12 @@ INLINE void fetch_later(tensor t, int i)
         prefetch_element(t, i + 256);
 }
 
-/* A team for each block. `first` and `second` are the moments; `low` and `ema` may be absent. */
+/* A work-group for each block. `first` and `second` are the moments; `low` and `ema` may be absent.
+ */
 kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(first), TENSOR(second),
                          TENSOR(ema), global const struct block *blocks,
-                         global const struct owner_settings *settings,
-                         global const struct owner_state *owners,
+                         global const struct parameter_settings *settings,
+                         global const struct parameter_state *parameter_states,
                          global const struct optim_state *state,
                          global const struct verdict *verdict, float limit, struct update_rule rule,
                          struct draw draw)
@@ -76,15 +79,15 @@ kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(fir
     OPEN(first);
     OPEN(second);
     OPEN(ema);
-    const struct block block = blocks[team_index()];
-    const struct owner_settings own = settings[block.owner];
+    const struct block block = blocks[group_id()];
+    const struct parameter_settings own = settings[block.parameter];
     if (verdict->skip || !(own.active || present(ema)))
         return;
-    const struct owner_state progress = owners[block.owner];
+    const struct parameter_state progress = parameter_states[block.parameter];
     const float lr = state->lr * own.lr_scale, factor = verdict->factor;
     draw.number = state->steps;
 
-    FOR_TEAM_VECTORS (i, n, block.start, block.start + block.count) {
+    FOR_GROUP_VECTORS (i, n, block.start, block.start + block.count) {
         fetch_later(weights, i);
         fetch_later(low, i);
         fetch_later(grads, i);

@@ -34,20 +34,20 @@ struct verdict {
     float skip;   /* 0 or 1 */
 };
 
-/* A stretch of one tensor in flat storage: one team's job. */
+/* A stretch of one tensor in flat storage: one work-group's job. */
 #define BLOCK_ELEMENTS 8192
 struct block {
-    int start, count, owner;
+    int start, count, parameter;
 };
 
 /* For each tensor, as the host last set it. */
-struct owner_settings {
+struct parameter_settings {
     int active; /* it has a gradient */
     float lr_scale, weight_decay;
 };
 
 /* For each tensor. As in PyTorch, a tensor counts only the steps that it took part in. */
-struct owner_state {
+struct parameter_state {
     int steps;
     float first_correction, second_correction; /* 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t) */
 };

@@ -11,7 +11,7 @@ kernel void index_pick(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(ind
     OPEN(out);
     OPEN(in);
     OPEN(indices);
-    const stretch at = locate_stretch(&layout, item_index());
+    const stretch at = locate_stretch(&layout, global_id());
     if (at.begin < at.end && layout.step[2] == 0 && in.dtype != I32 && in.dtype != U8) {
         const int index = index_at(indices, at.row[2]);
         const bool valid = index_in_range(FAULTS, index, limit, at.row[2]);
@@ -51,8 +51,8 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
     OPEN(grad);
     OPEN(indices);
     const int runs = (width + columns - 1) / columns;
-    const int begin = item_index() % runs * columns, end = min(begin + columns, width);
-    const int band = item_index() / runs % bands, block = item_index() / runs / bands;
+    const int begin = global_id() % runs * columns, end = min(begin + columns, width);
+    const int band = global_id() / runs % bands, block = global_id() / runs / bands;
     if (block >= blocks)
         return;
 

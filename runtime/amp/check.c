@@ -13,17 +13,17 @@ static struct arg arg_optional(const clamp_tensor *whole)
 }
 
 void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
-                  const clamp_tensor *owners)
+                  const clamp_tensor *settings)
 {
-    LAUNCH(norms->ctx, KERNEL("step/amp.cl", "amp_block_norms"), grid_teams(tensor_count(norms)),
+    LAUNCH(norms->ctx, KERNEL("step/amp.cl", "amp_block_norms"), grid_groups(tensor_count(norms)),
            arg_tensor(norms), arg_tensor(grads), arg_int(tensor_count(grads)), arg_optional(blocks),
-           arg_optional(owners));
+           arg_optional(settings));
 }
 
 void check_judge(clamp_tensor *verdict, clamp_scaler *scaler, const clamp_tensor *norms,
                  double batches, double max_norm)
 {
-    LAUNCH(verdict->ctx, KERNEL("step/amp.cl", "amp_judge"), grid_teams(1), arg_whole(verdict),
+    LAUNCH(verdict->ctx, KERNEL("step/amp.cl", "amp_judge"), grid_groups(1), arg_whole(verdict),
            arg_optional(scaler ? scaler->state : NULL), arg_tensor(norms),
            arg_int(tensor_count(norms)), arg_float(batches), arg_float(max_norm));
 }

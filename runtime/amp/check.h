@@ -5,11 +5,11 @@
 
 #include "amp/scaler.h"
 
-/* norms[i] = the norm of block i of `grads`, of any float type; 0 if its owner is not active.
- * `blocks` holds struct block and `owners` struct owner_settings. If both are NULL, the blocks
- * cover all of `grads`, which is contiguous. */
+/* norms[i] = the norm of block i of `grads`, of any float type; 0 if its parameter is not active.
+ * `blocks` holds struct block and `settings` struct parameter_settings. If both are NULL, the
+ * blocks cover all of `grads`, which is contiguous. */
 void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
-                  const clamp_tensor *owners);
+                  const clamp_tensor *settings);
 
 /* Turns all blocks' norms into a struct verdict, and tells the scaler if there is one. The
  * gradients are the sum of `batches` batches. max_norm may be infinite. */

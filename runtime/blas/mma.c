@@ -63,10 +63,10 @@ static struct operand operand_of(const clamp_tensor *lines)
 static void multiply(const struct gemm *gemm, bool emulated)
 {
     clamp_context *ctx = gemm->out->ctx;
-    if (ctx->device->shape.lanes != MMA_LANES) {
+    if (ctx->device->shape.local_size != MMA_LOCAL_SIZE) {
         fail(ctx, CLAMP_ERROR_ARGUMENT,
              "the mma matmul needs work-groups of %d. Set CLAMP_KERNELS=gpu, or unset CLAMP_MATMUL",
-             MMA_LANES);
+             MMA_LOCAL_SIZE);
         return;
     }
     struct gemm_size size = gemm_size_of(gemm);
@@ -76,16 +76,16 @@ static void multiply(const struct gemm *gemm, bool emulated)
     char prelude[32];
     snprintf(prelude, sizeof prelude, "#define FORM %d\n", form);
 
-    int64_t teams =
+    int64_t groups =
         gemm_batches(gemm) * ceil_div(size.rows, MMA_SIDE) * ceil_div(size.columns, MMA_SIDE);
     struct arg scratch = arg_buffer(NULL);
     if (emulated)
-        scratch = arg_whole(tensor_new_for(ctx, CLAMP_I32, SHAPE(teams, MMA_LANES, MMA_SHOWN_WORDS),
-                                           LIFETIME_SCRATCH));
+        scratch = arg_whole(tensor_new_for(
+            ctx, CLAMP_I32, SHAPE(groups, MMA_LOCAL_SIZE, MMA_SHOWN_WORDS), LIFETIME_SCRATCH));
     struct matrices out = matrices_of(gemm->out), bias = matrices_of(gemm->bias);
     struct matrices left = matrices_of(a.stored), right = matrices_of(b.stored);
     LAUNCH(ctx, ((struct kernel_id){"gemm/mma.cl", "mma_multiply", emulated ? NULL : prelude}),
-           grid_teams(teams), arg_tensor(gemm->out), ARG_STRUCT(out), arg_tensor(gemm->bias),
+           grid_groups(groups), arg_tensor(gemm->out), ARG_STRUCT(out), arg_tensor(gemm->bias),
            ARG_STRUCT(bias), arg_tensor(a.stored), ARG_STRUCT(left), arg_tensor(b.stored),
            ARG_STRUCT(right), arg_int(size.depth), arg_float(gemm->factor),
            arg_int(gemm->accumulate), arg_int(form), scratch);

@@ -56,7 +56,7 @@ static bool is_vector_width(int64_t width)
 
 static const char *broken_rule(const int64_t *of, const struct device *device)
 {
-    int64_t lanes = of[MDIMC] * of[NDIMC];
+    int64_t local_size = of[MDIMC] * of[NDIMC];
     int64_t local_floats = of[KWG] * (of[SA] * of[MWG] + of[SB] * of[NWG]);
     if (!is_vector_width(of[VWM]) || !is_vector_width(of[VWN]))
         return "VWM and VWN must be 1, 2, 4, 8 or 16";
@@ -66,16 +66,17 @@ static const char *broken_rule(const int64_t *of, const struct device *device)
         return "MDIMC * VWM and MDIMA * VWM must divide MWG";
     if (of[NWG] % (of[NDIMC] * of[VWN]) || of[NWG] % (of[NDIMB] * of[VWN]))
         return "NDIMC * VWN and NDIMB * VWN must divide NWG";
-    if (lanes % of[MDIMA] || lanes % of[NDIMB] || (of[SA] && of[KWG] % (lanes / of[MDIMA])) ||
-        (of[SB] && of[KWG] % (lanes / of[NDIMB])))
+    if (local_size % of[MDIMA] || local_size % of[NDIMB] ||
+        (of[SA] && of[KWG] % (local_size / of[MDIMA])) ||
+        (of[SB] && of[KWG] % (local_size / of[NDIMB])))
         return "MDIMC * NDIMC / MDIMA and MDIMC * NDIMC / NDIMB must divide KWG";
     if (of[GEMMK] &&
         (of[MWG] != of[NWG] || of[VWN] != 1 || of[SA] || of[SB] || of[STRM] || of[STRN]))
         return "GEMMK 1 needs MWG = NWG, VWN 1, and SA, SB, STRM and STRN 0";
-    if (lanes > device->info->max_work_group ||
+    if (local_size > device->info->max_work_group ||
         (uint64_t)local_floats * 4 > device->info->local_memory_bytes)
         return "its work-group or local memory is too large for this device";
-    if (of[MMA] && (card_generation(device) < 8 || device->shape.lanes != MMA_LANES))
+    if (of[MMA] && (card_generation(device) < 8 || device->shape.local_size != MMA_LOCAL_SIZE))
         return "MMA 1 needs an NVIDIA card of compute capability 8.0 or more, and GPU-shaped "
                "kernels";
     return NULL;

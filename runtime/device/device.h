@@ -9,9 +9,9 @@
 /* How kernels divide their work. Either shape gives right results on any device. */
 struct kernel_shape {
     bool for_cpu;
-    int width; /* elements in a vector */
-    int lanes; /* work-items in a work-group */
-    int span;  /* consecutive vectors that one work-item streams through */
+    int width;      /* elements in a vector */
+    int local_size; /* work-items in a work-group */
+    int span;       /* consecutive vectors that one work-item streams through */
 };
 
 struct device {

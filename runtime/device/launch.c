@@ -70,17 +70,17 @@ bool launch(clamp_context *ctx, struct kernel_id id, struct grid grid, const str
         return fail(ctx, CLAMP_ERROR_INTERNAL, "kernel %s has %u parameters, but %u were given",
                     kernel->name, kernel->arg_count, bound);
 
-    int lanes = grid.lanes ? grid.lanes : ctx->device->shape.lanes;
-    int64_t groups = grid.of_teams ? grid.count : ceil_div(grid.count, lanes);
-    if (!fits_int(ctx, kernel, grid.of_teams ? groups : groups * lanes))
+    int local_size = grid.local_size ? grid.local_size : ctx->device->shape.local_size;
+    int64_t groups = grid.of_groups ? grid.count : ceil_div(grid.count, local_size);
+    if (!fits_int(ctx, kernel, grid.of_groups ? groups : groups * local_size))
         return false;
-    size_t local_size = (size_t)lanes, global_size = (size_t)groups * local_size;
+    size_t local = (size_t)local_size, global_size = (size_t)groups * local;
     size_t first = (size_t)grid.first;
     cl_event event = NULL;
     cl_int status;
     RETRY_IF_FULL(ctx, status,
                   clEnqueueNDRangeKernel(ctx->device->queue, kernel->handle, 1,
-                                         first ? &first : NULL, &global_size, &local_size, 0, NULL,
+                                         first ? &first : NULL, &global_size, &local, 0, NULL,
                                          launch_event(ctx, &event)));
     return device_check(ctx, status, "run a kernel") && launch_done(ctx, kernel->name, event);
 }

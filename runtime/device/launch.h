@@ -42,23 +42,23 @@ static inline struct arg arg_buffer(const struct buffer *buffer)
 #define ARG_STRUCT(variable)                                                                       \
     ((struct arg){.kind = ARG_BYTES, .bytes = &(variable), .size = sizeof(variable)})
 
-/* Every work-group has the device's `lanes` work-items, because PoCL compiles a kernel again for
- * each local size. */
+/* Every work-group has the device's `local_size` work-items, because PoCL compiles a kernel again
+ * for each local size. */
 struct grid {
     int64_t count;
-    bool of_teams;
-    int lanes;     /* for users' kernels: another size than the device's, */
-    int64_t first; /* and the first work-item's index */
+    bool of_groups;
+    int local_size; /* for users' kernels: another size than the device's, */
+    int64_t first;  /* and the first work-item's index */
 };
 
-/* Independent work-items. The count is rounded up, so the kernel checks item_index(). */
+/* Independent work-items. The count is rounded up, so the kernel checks global_id(). */
 static inline struct grid grid_items(int64_t count)
 {
     return (struct grid){count, false};
 }
 
-/* Work-groups whose lanes share one job: see team_index() in cl/lib/common.h. */
-static inline struct grid grid_teams(int64_t count)
+/* Work-groups whose work-items share one job: see group_id() in cl/lib/common.h. */
+static inline struct grid grid_groups(int64_t count)
 {
     return (struct grid){count, true};
 }

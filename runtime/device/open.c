@@ -19,12 +19,12 @@ static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
                         forced);
     }
 
-    int lanes = 256;
-    while (lanes > 1 && lanes > device->info->max_work_group)
-        lanes /= 2;
+    int local_size = 256;
+    while (local_size > 1 && local_size > device->info->max_work_group)
+        local_size /= 2;
     device->shape =
-        for_cpu ? (struct kernel_shape){.for_cpu = true, .width = 16, .lanes = 1, .span = 256}
-                : (struct kernel_shape){.width = 4, .lanes = lanes, .span = 1};
+        for_cpu ? (struct kernel_shape){.for_cpu = true, .width = 16, .local_size = 1, .span = 256}
+                : (struct kernel_shape){.width = 4, .local_size = local_size, .span = 1};
     return true;
 }
 

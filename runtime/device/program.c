@@ -29,8 +29,9 @@ bool programs_open(clamp_context *ctx)
         return false;
     /* No fast-math flag: they let the compiler assume that NaN and infinity never occur. */
     snprintf(programs->options, sizeof programs->options,
-             "-cl-std=CL1.2 -w -DFOR_CPU=%d -DDEVICE_WIDTH=%d -DLANES=%d -DSPAN=%d%s",
-             device->shape.for_cpu, device->shape.width, device->shape.lanes, device->shape.span,
+             "-cl-std=CL1.2 -w -DFOR_CPU=%d -DDEVICE_WIDTH=%d -DLOCAL_SIZE=%d -DSPAN=%d%s",
+             device->shape.for_cpu, device->shape.width, device->shape.local_size,
+             device->shape.span,
              device->exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
     return true;
 }

@@ -104,9 +104,9 @@ bool user_kernel_launch(clamp_context *ctx, struct kernel_id id, int64_t items, 
         return false;
 
     /* What is left over runs in groups of one, so the kernel needs no check of its index. */
-    int lanes = group_size > 0 ? group_size : (int)min64(INDEPENDENT_GROUP, (int64_t)largest);
-    int64_t whole = items - items % lanes;
-    return launch(ctx, id, (struct grid){whole, .lanes = lanes}, args, arg_count) &&
-           launch(ctx, id, (struct grid){items - whole, .lanes = 1, .first = whole}, args,
+    int local_size = group_size > 0 ? group_size : (int)min64(INDEPENDENT_GROUP, (int64_t)largest);
+    int64_t whole = items - items % local_size;
+    return launch(ctx, id, (struct grid){whole, .local_size = local_size}, args, arg_count) &&
+           launch(ctx, id, (struct grid){items - whole, .local_size = 1, .first = whole}, args,
                   arg_count);
 }

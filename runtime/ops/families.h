@@ -20,7 +20,7 @@
     FAMILY(norm) \
     FAMILY(normalize) \
     FAMILY(pool) \
-    FAMILY(reduce) \
+    FAMILY(sum) \
     FAMILY(shape) \
     FAMILY(softmax) \
     FAMILY(statistics) \

@@ -14,9 +14,9 @@ static void destroy_optim(void *self)
         object_unref(optim->slabs[i].ema);
         object_unref(optim->slabs[i].blocks);
     }
-    void *objects[] = {optim->device_settings, optim->owners,     optim->state,
-                       optim->verdict,         optim->factor,     optim->norms,
-                       optim->no_scale,        optim->checked_by, optim->model};
+    void *objects[] = {optim->device_settings, optim->parameter_states, optim->state,
+                       optim->verdict,         optim->factor,           optim->norms,
+                       optim->no_scale,        optim->checked_by,       optim->model};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         object_unref(objects[i]);
     free(optim->slabs);
@@ -29,13 +29,14 @@ static void cut_into_blocks(clamp_optim *optim, size_t slab_index)
     const struct entry_list *parameters = &optim->model->parameters;
     struct block *blocks = NULL;
     size_t count = 0, capacity = 0;
-    for (size_t owner = 0; owner < parameters->count; owner++) {
-        const struct entry *entry = &parameters->items[owner];
+    for (size_t parameter = 0; parameter < parameters->count; parameter++) {
+        const struct entry *entry = &parameters->items[parameter];
         int64_t size = entry->slab == slab_index ? tensor_count(entry->tensor) : 0;
         for (int64_t done = 0; done < size && RESERVE(optim->ctx, blocks, capacity, count + 1);
              done += BLOCK_ELEMENTS)
-            blocks[count++] = (struct block){(int)(entry->start + done),
-                                             (int)min64(BLOCK_ELEMENTS, size - done), (int)owner};
+            blocks[count++] =
+                (struct block){(int)(entry->start + done), (int)min64(BLOCK_ELEMENTS, size - done),
+                               (int)parameter};
     }
     optim->slabs[slab_index].block_count = (int64_t)count;
     optim->slabs[slab_index].blocks = device_struct_new(optim->ctx, count * sizeof *blocks, blocks);
@@ -59,9 +60,11 @@ static void allocate_state(clamp_optim *optim)
         blocks += optim->slabs[i].block_count;
     }
 
-    size_t owners = model->parameters.count;
-    optim->device_settings = device_struct_new(ctx, owners * sizeof(struct owner_settings), NULL);
-    optim->owners = device_struct_new(ctx, owners * sizeof(struct owner_state), NULL);
+    size_t parameter_count = model->parameters.count;
+    optim->device_settings =
+        device_struct_new(ctx, parameter_count * sizeof(struct parameter_settings), NULL);
+    optim->parameter_states =
+        device_struct_new(ctx, parameter_count * sizeof(struct parameter_state), NULL);
     optim->state = device_struct_new(ctx, sizeof(struct optim_state), NULL);
     optim->verdict = device_struct_new(ctx, sizeof(struct verdict), NULL);
     optim->factor = device_struct_first_float(optim->verdict);
@@ -97,7 +100,7 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
     optim->slabs = host_alloc(ctx, model->slab_count, sizeof *optim->slabs);
     if (clamp_optim_set_lr(optim, lr)) {
         for (size_t i = 0; i < model->parameters.count; i++)
-            optim->settings[i] = (struct owner_settings){0, 1, (float)weight_decay};
+            optim->settings[i] = (struct parameter_settings){0, 1, (float)weight_decay};
         allocate_state(optim);
     }
     if (!clamp_ok(ctx)) {

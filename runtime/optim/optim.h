@@ -23,17 +23,17 @@ struct clamp_optim {
     double lr;
     struct update_rule rule;
     struct lr_schedule schedule;
-    struct owner_settings *settings; /* for each parameter */
-    bool settings_changed;           /* since the device's copy was written */
+    struct parameter_settings *settings; /* for each parameter */
+    bool settings_changed;               /* since the device's copy was written */
 
     struct optim_slab *slabs;
-    clamp_tensor *device_settings; /* struct owner_settings */
-    clamp_tensor *owners;          /* struct owner_state */
-    clamp_tensor *state;           /* struct optim_state */
-    clamp_tensor *verdict;         /* struct verdict */
-    clamp_tensor *factor;          /* a view of its first field */
-    clamp_tensor *norms;           /* of each block */
-    clamp_scaler *no_scale;        /* judges and counts steps that have no scaler */
+    clamp_tensor *device_settings;  /* struct parameter_settings */
+    clamp_tensor *parameter_states; /* struct parameter_state */
+    clamp_tensor *state;            /* struct optim_state */
+    clamp_tensor *verdict;          /* struct verdict */
+    clamp_tensor *factor;           /* a view of its first field */
+    clamp_tensor *norms;            /* of each block */
+    clamp_scaler *no_scale;         /* judges and counts steps that have no scaler */
 
     /* The step in hand. */
     double max_norm, max_value; /* infinite unless clipping */

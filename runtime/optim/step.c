@@ -118,11 +118,12 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
 {
     clamp_context *ctx = optim->ctx;
     const clamp_model *model = optim->model;
-    int64_t owners = (int64_t)model->parameters.count;
-    LAUNCH(ctx, KERNEL("step/optim.cl", "optim_count_step"), grid_items(owners),
-           arg_whole(optim->state), arg_whole(optim->owners), arg_whole(optim->device_settings),
-           arg_int(owners), arg_whole(optim->verdict), arg_whole(scaler->state),
-           arg_float(optim->lr), ARG_STRUCT(optim->schedule), ARG_STRUCT(optim->rule));
+    int64_t parameter_count = (int64_t)model->parameters.count;
+    LAUNCH(ctx, KERNEL("step/optim.cl", "optim_count_step"), grid_items(parameter_count),
+           arg_whole(optim->state), arg_whole(optim->parameter_states),
+           arg_whole(optim->device_settings), arg_int(parameter_count), arg_whole(optim->verdict),
+           arg_whole(scaler->state), arg_float(optim->lr), ARG_STRUCT(optim->schedule),
+           ARG_STRUCT(optim->rule));
 
     for (size_t i = 0; i < model->slab_count; i++) {
         const struct slab *slab = &model->slabs[i];
@@ -130,12 +131,13 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
         /* The kernel numbers this draw by the applied steps, under a key that no op uses. */
         struct draw rounding = {
             {(unsigned)ctx->random.seed, ~(unsigned)(ctx->random.seed >> 32) - (unsigned)i}};
-        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"), grid_teams(own->block_count),
+        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"), grid_groups(own->block_count),
                arg_tensor(slab->weights), arg_tensor(slab->low), arg_tensor(slab->grads),
                arg_tensor(own->first), arg_tensor(own->second), arg_tensor(own->ema),
-               arg_whole(own->blocks), arg_whole(optim->device_settings), arg_whole(optim->owners),
-               arg_whole(optim->state), arg_whole(optim->verdict), arg_float(optim->max_value),
-               ARG_STRUCT(optim->rule), ARG_STRUCT(rounding));
+               arg_whole(own->blocks), arg_whole(optim->device_settings),
+               arg_whole(optim->parameter_states), arg_whole(optim->state),
+               arg_whole(optim->verdict), arg_float(optim->max_value), ARG_STRUCT(optim->rule),
+               ARG_STRUCT(rounding));
     }
 
     if (model->statistics) {

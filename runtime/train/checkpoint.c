@@ -85,16 +85,17 @@ static void take_snapshot(struct run *run)
 static void take_parameter_snapshots(struct run *run)
 {
     const struct entry_list *entries = &run->model->parameters;
-    run->owners = host_alloc(run->ctx, entries->count, sizeof *run->owners);
+    run->parameter_states = host_alloc(run->ctx, entries->count, sizeof *run->parameter_states);
     run->parameters = host_alloc(run->ctx, entries->count, sizeof *run->parameters);
-    if (!run->owners || !run->parameters || !tensor_download(run->optim->owners, run->owners))
+    if (!run->parameter_states || !run->parameters ||
+        !tensor_download(run->optim->parameter_states, run->parameter_states))
         return;
     /* A trainer with no batch in hand is about to discard what gradients there are. */
     bool gradients_count = !run->trainer || run->trainer->batches_in_hand > 0;
     for (size_t i = 0; i < entries->count; i++) {
         bool pending = model_leaf(run->model, i)->state == GRAD_PENDING;
         run->parameters[i] = (struct parameter_snapshot){
-            run->owners[i].steps, gradients_count && pending, run->optim->settings[i]};
+            run->parameter_states[i].steps, gradients_count && pending, run->optim->settings[i]};
     }
 }
 
@@ -116,7 +117,7 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
 
 void run_close(struct run *run)
 {
-    free(run->owners);
+    free(run->parameter_states);
     free(run->parameters);
 }
 

@@ -54,7 +54,7 @@ struct snapshot {
 struct parameter_snapshot {
     int steps;
     int has_gradient;
-    struct owner_settings settings;
+    struct parameter_settings settings;
 };
 
 struct site_snapshot {
@@ -74,7 +74,7 @@ struct run {
     clamp_model *model;
 
     struct snapshot now;
-    struct owner_state *owners; /* for each parameter, as is the next */
+    struct parameter_state *parameter_states; /* for each parameter, as is the next */
     struct parameter_snapshot *parameters;
 };
 

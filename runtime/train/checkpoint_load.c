@@ -226,7 +226,7 @@ static void commit_optimizer(struct load *load)
     for (size_t i = 0; i < run->model->parameters.count; i++) {
         const struct parameter_snapshot *parameter = &load->parameters[i];
         struct node *leaf = model_leaf(run->model, i);
-        run->owners[i] = (struct owner_state){.steps = parameter->steps};
+        run->parameter_states[i] = (struct parameter_state){.steps = parameter->steps};
         optim->settings[i] = parameter->settings;
         if (parameter->has_gradient && !leaf->frozen) {
             leaf_reset(leaf, GRAD_PENDING);
@@ -241,7 +241,7 @@ static void commit_optimizer(struct load *load)
     optim->lr = load->next.lr;
     optim->rule = load->next.rule;
     optim->schedule = load->next.schedule;
-    tensor_upload(optim->owners, run->owners);
+    tensor_upload(optim->parameter_states, run->parameter_states);
     tensor_upload(optim->state, &load->next.optim);
     tensor_upload(optim->verdict, &load->next.verdict);
 }

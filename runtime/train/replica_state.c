@@ -80,9 +80,9 @@ static void copy_tensors(const clamp_trainer *trainer, void *chunk)
 {
     const clamp_optim *optim = trainer->optim;
     const clamp_model *model = optim->model;
-    const clamp_tensor *const singles[] = {model->statistics, model->committed,
-                                           optim->owners,     optim->state,
-                                           optim->verdict,    trainer->scaler->state};
+    const clamp_tensor *const singles[] = {model->statistics,       model->committed,
+                                           optim->parameter_states, optim->state,
+                                           optim->verdict,          trainer->scaler->state};
     for (size_t i = 0; i < COUNT_OF(singles); i++)
         copy_tensor(trainer->opts.ranks, chunk, singles[i]);
     for (size_t slab = 0; slab < model->slab_count; slab++) {

@@ -78,17 +78,17 @@ TEST(gradients_of_16_bits_are_checked_too)
 {
     const struct block blocks[] = {{0, 19, 0}, {19, 2, 0}};
     clamp_tensor *table = device_struct_new(ctx, sizeof blocks, blocks);
-    clamp_tensor *owners = device_struct_new(ctx, sizeof(struct owner_settings),
-                                             &(struct owner_settings){.active = 1});
+    clamp_tensor *settings = device_struct_new(ctx, sizeof(struct parameter_settings),
+                                               &(struct parameter_settings){.active = 1});
     for (clamp_dtype dtype = CLAMP_F16; dtype <= CLAMP_BF16; dtype++) {
         clamp_tensor *grads = clamp_full(ctx, dtype, CLAMP_DIMS(21), 300);
         clamp_tensor *norms = clamp_zeros(ctx, CLAMP_F32, CLAMP_DIMS(2));
         tensor_fill(tensor_slice(grads, 0, 20, 1, 1), NAN);
-        check_blocks(norms, grads, table, owners);
+        check_blocks(norms, grads, table, settings);
         CHECK_VALUES(norms, 1e-3, 300 * sqrt(19), NAN);
     }
     object_unref(table);
-    object_unref(owners);
+    object_unref(settings);
 }
 
 TEST(the_norm_is_right_across_fp32s_range)

@@ -16,7 +16,7 @@ __attribute__((constructor)) static void prefer_the_gpu_shape(void)
 /* In the other shape, all that there is to test is the refusal. */
 static bool is_refused(void)
 {
-    if (ctx->device->shape.lanes == MMA_LANES)
+    if (ctx->device->shape.local_size == MMA_LOCAL_SIZE)
         return false;
     gemm_is_exact(ctx, mma_emulated_engine.run, CLAMP_F16, (struct gemm_size){1, 1, 1});
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "CLAMP_KERNELS=gpu");
@@ -37,8 +37,8 @@ static const char PROBE[] =
     "                  const global int *rows, const global uint4 *a, const global uint2 *b,\n"
     "                  int shift, int waits, int dtype, global uint4 *out, global uint *scratch)\n"
     "{\n"
-    "    local uint4 chunks[MMA_LANES];\n"
-    "    const int i = lane_index();\n"
+    "    local uint4 chunks[MMA_LOCAL_SIZE];\n"
+    "    const int i = local_id();\n"
     "    machine m;\n"
     "    machine_start(&m, scratch);\n"
     "    copy_async(&m, chunks, i, source + 8 * i + shift, counts[i]);\n"
@@ -46,31 +46,31 @@ static const char PROBE[] =
     "        wait_for_copies(&m, chunks);\n"
     "    barrier(CLK_LOCAL_MEM_FENCE);\n"
     "    out[i] = chunks[i];\n"
-    "    out[MMA_LANES + i] = load_matrices(&m, chunks, rows[i], false);\n"
-    "    out[2 * MMA_LANES + i] = load_matrices(&m, chunks, rows[i], true);\n"
-    "    out[3 * MMA_LANES + i] = as_uint4(multiply_add(&m, a[i], b[i], (float4)(1, 2, 3, 4), "
+    "    out[MMA_LOCAL_SIZE + i] = load_matrices(&m, chunks, rows[i], false);\n"
+    "    out[2 * MMA_LOCAL_SIZE + i] = load_matrices(&m, chunks, rows[i], true);\n"
+    "    out[3 * MMA_LOCAL_SIZE + i] = as_uint4(multiply_add(&m, a[i], b[i], (float4)(1, 2, 3, 4), "
     "dtype));\n"
     "}\n";
 
 enum { WARP = 32, POISON = 0x7fff };
 
 struct probe {
-    uint16_t source[MMA_LANES + 1][8], a[MMA_LANES][8], b[MMA_LANES][4];
-    int32_t counts[MMA_LANES], rows[MMA_LANES];
+    uint16_t source[MMA_LOCAL_SIZE + 1][8], a[MMA_LOCAL_SIZE][8], b[MMA_LOCAL_SIZE][4];
+    int32_t counts[MMA_LOCAL_SIZE], rows[MMA_LOCAL_SIZE];
     int shift;
     bool skips_the_wait;
     struct {
-        uint16_t copied[MMA_LANES][8], plain[MMA_LANES][8], transposed[MMA_LANES][8];
-        float sums[MMA_LANES][4];
+        uint16_t copied[MMA_LOCAL_SIZE][8], plain[MMA_LOCAL_SIZE][8], transposed[MMA_LOCAL_SIZE][8];
+        float sums[MMA_LOCAL_SIZE][4];
     } out;
 };
 
 static struct probe new_probe(void)
 {
     struct probe probe = {0};
-    for (int lane = 0; lane < MMA_LANES; lane++) {
+    for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++) {
         probe.counts[lane] = 8;
-        probe.rows[lane] = (lane * 37 + 11) % MMA_LANES;
+        probe.rows[lane] = (lane * 37 + 11) % MMA_LOCAL_SIZE;
         for (int i = 0; i < 8; i++)
             probe.source[lane][i] = (uint16_t)(1 + 8 * lane + i);
     }
@@ -96,11 +96,11 @@ static void run_probe(struct probe *probe, bool real, clamp_dtype dtype)
     char *prelude = malloc(size);
     snprintf(prelude, size, "%s%s", headers, PROBE);
     clamp_tensor *out = tensor_new(ctx, CLAMP_U8, SHAPE(sizeof probe->out));
-    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude}), grid_teams(1),
+    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude}), grid_groups(1),
            BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows), BYTES(probe->a),
            BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait), arg_int(dtype),
            arg_whole(out),
-           arg_whole(tensor_new(ctx, CLAMP_I32, SHAPE(MMA_LANES, MMA_SHOWN_WORDS))));
+           arg_whole(tensor_new(ctx, CLAMP_I32, SHAPE(MMA_LOCAL_SIZE, MMA_SHOWN_WORDS))));
     CHECK(tensor_download(out, &probe->out));
     free(common);
     free(types);
@@ -142,7 +142,7 @@ TEST(ldmatrix_has_the_hardwares_layout)
         struct probe probe = new_probe();
         run_probe(&probe, real, CLAMP_F16);
         int wrong = 0;
-        for (int lane = 0; lane < MMA_LANES; lane++)
+        for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++)
             for (int i = 0; i < 8; i++)
                 wrong += probe.out.plain[lane][i] != loaded(&probe, PLAIN, lane, i) ||
                          probe.out.transposed[lane][i] != loaded(&probe, TRANSPOSED, lane, i);
@@ -169,7 +169,7 @@ static void check_mma(bool real, clamp_dtype dtype)
 {
     enum { OF_B = 256, PER_WARP = 512 };
     struct probe probe = new_probe();
-    for (int lane = 0; lane < MMA_LANES; lane++) {
+    for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++) {
         int first = lane / WARP * PER_WARP;
         for (int i = 0; i < 8; i++)
             probe.a[lane][i] =
@@ -180,7 +180,7 @@ static void check_mma(bool real, clamp_dtype dtype)
     }
     run_probe(&probe, real, dtype);
     int wrong = 0;
-    for (int lane = 0; lane < MMA_LANES; lane++) {
+    for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++) {
         for (int i = 0; i < 4; i++) {
             int first = lane / WARP * PER_WARP, at = position(C_LAYOUT, lane, i), sum = 1 + i;
             for (int k = 0; k < 16; k++)
@@ -204,11 +204,11 @@ TEST(a_short_copy_ends_in_zeros)
 {
     for (int real = 0; real < forms_here(); real++) {
         struct probe probe = new_probe();
-        for (int lane = 0; lane < MMA_LANES; lane++)
+        for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++)
             probe.counts[lane] = lane % 9;
         run_probe(&probe, real, CLAMP_F16);
         int wrong = 0;
-        for (int lane = 0; lane < MMA_LANES; lane++)
+        for (int lane = 0; lane < MMA_LOCAL_SIZE; lane++)
             for (int i = 0; i < 8; i++)
                 wrong += probe.out.copied[lane][i] != (i < lane % 9 ? probe.source[lane][i] : 0);
         CHECK_EQ(wrong, 0);
@@ -320,7 +320,8 @@ LARGE_TEST(every_layout_is_exact)
                 variant);
         }
         check_product(real, 1, (struct gemm_size){128, 256, 64}, 0);
-        check_product(real, 2, (struct gemm_size){1153, 129, 3}, 1); /* past a band of teams */
+        check_product(real, 2, (struct gemm_size){1153, 129, 3},
+                      1); /* past a band of work-groups */
     }
 }
 

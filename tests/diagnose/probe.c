@@ -54,12 +54,12 @@ TEST(the_index_is_row_major_in_a_view)
 
 TEST(work_items_add_up)
 {
-    const int64_t count = 2 * TALLY_STRETCH + 3;
+    const int64_t count = 2 * STATS_CHUNK + 3;
     clamp_tensor *x = clamp_full(ctx, CLAMP_BF16, CLAMP_DIMS(count), 2);
-    clamp_tensor_assign(clamp_slice(x, 0, TALLY_STRETCH - 1, TALLY_STRETCH + 1, 1),
+    clamp_tensor_assign(clamp_slice(x, 0, STATS_CHUNK - 1, STATS_CHUNK + 1, 1),
                         VECTOR(CLAMP_F32, -5, NAN));
     clamp_tensor_assign(clamp_slice(x, 0, -2, CLAMP_END, 1), VECTOR(CLAMP_F32, NAN, 7));
     struct summary s = summarise(x);
-    CHECK(s.nans == 2 && s.first_bad == TALLY_STRETCH && s.min == -5 && s.max == 7);
+    CHECK(s.nans == 2 && s.first_bad == STATS_CHUNK && s.min == -5 && s.max == 7);
     CHECK_EQ(s.exponents[128], count - 4);
 }

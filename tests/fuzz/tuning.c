@@ -6,9 +6,9 @@
 
 static void check_rules(const int64_t *of, const clamp_device_info *info)
 {
-    int64_t lanes = of[MDIMC] * of[NDIMC];
+    int64_t local_size = of[MDIMC] * of[NDIMC];
     REQUIRE(of[SIDE] > 0 && of[DEPTH] > 0 && of[MMA] == 0);
-    REQUIRE(lanes > 0 && lanes <= info->max_work_group && of[KWG] % of[KWI] == 0);
+    REQUIRE(local_size > 0 && local_size <= info->max_work_group && of[KWG] % of[KWI] == 0);
     REQUIRE(of[MWG] / of[MDIMC] / of[VWM] * of[VWM] * of[MDIMC] == of[MWG]);
     REQUIRE(of[NWG] / of[NDIMC] / of[VWN] * of[VWN] * of[NDIMC] == of[NWG]);
     REQUIRE(!of[SA] || (uint64_t)(of[KWG] * of[MWG]) * sizeof(float) <= info->local_memory_bytes);

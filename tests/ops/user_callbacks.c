@@ -6,7 +6,7 @@
 /* Its own names are those of our kernels' helpers, which it must not see. */
 static const char source[] =
     "typedef float vec;\n"
-    "enum { LANES, SPAN, FOR_CPU, DEVICE_WIDTH, CL_ELEMENT_H };\n"
+    "enum { LOCAL_SIZE, SPAN, FOR_CPU, DEVICE_WIDTH, CL_LIB_ELEMENT_H };\n"
     "vec load(CLAMP_TENSOR(t), int i) { return CLAMP_PRESENT(t) ? CLAMP_LOAD(t, i) : 1; }\n"
     "kernel void running(CLAMP_TENSOR(y), CLAMP_TENSOR(x), CLAMP_TENSOR(keep), int n, float gain,\n"
     "                    int backward) {\n"

@@ -40,7 +40,7 @@ static void for_pieces(const struct piece *piece, void (*work)(const struct piec
 
 static struct grid grid_of_rows(const struct piece *piece)
 {
-    return grid_teams(shape_product(piece->scores, 0, piece->scores.rank - 1));
+    return grid_groups(shape_product(piece->scores, 0, piece->scores.rank - 1));
 }
 
 static clamp_tensor *new_scratch(const struct piece *piece, clamp_dtype dtype)
@@ -79,7 +79,8 @@ static void add_mask_gradient(clamp_tensor *total, clamp_tensor *score_grads)
     for (int axis = 0; axis < total->shape.rank; axis++)
         if (total->shape.dims[axis] != score_grads->shape.dims[axis])
             axes |= 1u << axis;
-    tensor_accumulate(total, axes ? fold(score_grads, axes, FOLD_SUM, 1, CLAMP_F32) : score_grads);
+    tensor_accumulate(total,
+                      axes ? reduce(score_grads, axes, REDUCE_SUM, 1, CLAMP_F32) : score_grads);
 }
 
 static void attend_backward(const struct piece *piece)

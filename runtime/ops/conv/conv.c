@@ -119,7 +119,7 @@ static void add_bias_grad(struct op_call *call)
 {
     int rank = call->grad->shape.rank, channel_axis = rank - per_channel(call).rank;
     axis_set others = ((1u << rank) - 1) & ~(1u << channel_axis);
-    clamp_tensor *sums = fold(call->grad, others, FOLD_SUM, 1, grad_dtype(call, BIAS));
+    clamp_tensor *sums = reduce(call->grad, others, REDUCE_SUM, 1, grad_dtype(call, BIAS));
     grad_add(call, BIAS, tensor_reshape(sums, call->in[BIAS]->shape));
 }
 

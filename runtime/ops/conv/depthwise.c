@@ -28,7 +28,7 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
 
 void conv_add_weight_parts(clamp_tensor *total, clamp_tensor *parts, bool accumulate)
 {
-    clamp_tensor *sums = tensor_reshape(fold(parts, 1, FOLD_SUM, 1, CLAMP_F32), total->shape);
+    clamp_tensor *sums = tensor_reshape(reduce(parts, 1, REDUCE_SUM, 1, CLAMP_F32), total->shape);
     (accumulate ? tensor_accumulate : tensor_copy)(total, sums);
 }
 

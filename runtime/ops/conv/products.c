@@ -54,7 +54,7 @@ static clamp_tensor *unfolded(const struct tile *tile, const struct window *wind
     int64_t depth = packed_size(ctx, (struct gemm_size){.depth = rows}).depth;
     clamp_tensor *packed = packed_new(ctx, tensor_dim(image, GROUP_AXIS), depth, width);
     zero_past(packed, 1, rows);
-    window_unfold(window, image, columns_in(packed, order, tile, channels, taps));
+    im2col(window, image, columns_in(packed, order, tile, channels, taps));
     return packed;
 }
 
@@ -68,9 +68,9 @@ static clamp_tensor *unfolded_left(const struct tile *tile, const clamp_tensor *
     int64_t depth = packed_size(ctx, (struct gemm_size){.depth = tile->places}).depth;
     clamp_tensor *left = packed_new_left(ctx, tensor_dim(image, GROUP_AXIS), depth, rows);
     zero_past(left, 1, tile->places);
-    window_unfold(&tile->window, image,
-                  columns_in(tensor_transpose(left, 1, 2), ROW_PER_TAP, tile,
-                             tensor_dim(image, CHANNEL_AXIS), window_taps(&tile->window)));
+    im2col(&tile->window, image,
+           columns_in(tensor_transpose(left, 1, 2), ROW_PER_TAP, tile,
+                      tensor_dim(image, CHANNEL_AXIS), window_taps(&tile->window)));
     return left;
 }
 
@@ -151,7 +151,7 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
             const clamp_tensor *left = weights[slice.index];
             clamp_tensor *product = packed_new(ctx, plan->groups, tensor_dim(left, 2), width);
             packed_multiply(product, left, grads, false);
-            window_fold(
+            col2im(
                 &tile.window, box_view(total, box),
                 columns_in(product, ROW_PER_TAP, &tile, box.shape.dims[CHANNEL_AXIS], plan->taps),
                 accumulate);

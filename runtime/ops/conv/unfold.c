@@ -28,7 +28,7 @@ static void unfold_forward(struct op_call *call)
     shape.dims[shape.rank - 1] = shape_product(places, places.rank - 2, places.rank);
     call->out = tensor_new(call->ctx, call->dtype, shape);
     if (clamp_ok(call->ctx) && shape_count(shape) > 0)
-        window_unfold(window, as_planes(call->in[0], 2, 1), as_columns(call->out, window, places));
+        im2col(window, as_planes(call->in[0], 2, 1), as_columns(call->out, window, places));
 }
 
 static void unfold_backward(struct op_call *call)
@@ -40,8 +40,8 @@ static void unfold_backward(struct op_call *call)
     bool accumulate;
     clamp_tensor *total = grad_total(call, 0, &accumulate);
     if (tensor_count(call->grad) > 0)
-        window_fold(window, as_planes(total, 2, 1),
-                    as_columns(tensor_contiguous(call->grad), window, places), accumulate);
+        col2im(window, as_planes(total, 2, 1),
+               as_columns(tensor_contiguous(call->grad), window, places), accumulate);
 }
 
 static const struct op unfold_op = {

@@ -50,11 +50,11 @@ struct columns {
 };
 
 /* Copies what each tap touches, or zero. */
-void window_unfold(const struct window *window, const clamp_tensor *image, struct columns columns);
+void im2col(const struct window *window, const clamp_tensor *image, struct columns columns);
 
 /* The reverse, which sums. */
-void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
-                 bool accumulate);
+void col2im(const struct window *window, clamp_tensor *image, struct columns columns,
+            bool accumulate);
 
 /* With fewer rows in a plane, the kernels that build on cl/conv/strips.h gain nothing. */
 enum { MIN_STRIP_ROWS = 4 };

@@ -111,7 +111,7 @@ static bool only_copies(const struct window *window, const clamp_tensor *image,
     return copies;
 }
 
-void window_unfold(const struct window *window, const clamp_tensor *image, struct columns columns)
+void im2col(const struct window *window, const clamp_tensor *image, struct columns columns)
 {
     if (only_copies(window, image, columns.places)) {
         tensor_copy(columns.places, image);
@@ -120,14 +120,14 @@ void window_unfold(const struct window *window, const clamp_tensor *image, struc
     struct windows windows = {0};
     struct grid grid = window_grid(window, image, columns.places, TO_PLACES, &windows);
     bool in_strips = window_suits_strips(window, image, columns.places);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "conv_unfold_strips")
-                                        : KERNEL("conv/im2col.cl", "conv_unfold");
+    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "im2col_strips")
+                                        : KERNEL("conv/im2col.cl", "im2col");
     LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
            arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride));
 }
 
-void window_fold(const struct window *window, clamp_tensor *image, struct columns columns,
-                 bool accumulate)
+void col2im(const struct window *window, clamp_tensor *image, struct columns columns,
+            bool accumulate)
 {
     if (only_copies(window, image, columns.places)) {
         (accumulate ? tensor_accumulate : tensor_copy)(image, columns.places);
@@ -136,8 +136,8 @@ void window_fold(const struct window *window, clamp_tensor *image, struct column
     struct windows windows = {0};
     struct grid grid = window_grid(window, image, columns.places, TO_IMAGE, &windows);
     bool in_strips = window_suits_strips(window, image, columns.places);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "conv_fold_strips")
-                                        : KERNEL("conv/im2col.cl", "conv_fold");
+    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "col2im_strips")
+                                        : KERNEL("conv/im2col.cl", "col2im");
     LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
            arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride),
            arg_int(accumulate));

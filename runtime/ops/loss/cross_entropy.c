@@ -80,7 +80,7 @@ static void class_loss_forward(struct op_call *call, bool normalize)
     struct shape shape = shape_without(call->in[LOGITS]->shape, axis);
     int64_t rows = shape_count(shape);
     clamp_tensor *stats = call->saved[STATS] = tensor_new(ctx, CLAMP_F32, SHAPE(rows, 4));
-    LAUNCH(ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_rows"), grid_teams(rows),
+    LAUNCH(ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_rows"), grid_groups(rows),
            arg_whole(stats), arg_tensor(in_rows(call, LOGITS, axis)),
            arg_tensor(in_rows(call, TARGET, axis)), arg_int(tensor_dim(call->in[LOGITS], axis)),
            arg_int(opts->ignore_index), arg_float(opts->label_smoothing), arg_int(normalize),
@@ -93,7 +93,7 @@ static void class_loss_forward(struct op_call *call, bool normalize)
     }
     call->out = tensor_new(ctx, call->dtype, SCALAR_SHAPE);
     call->saved[DIVISOR] = tensor_new(ctx, CLAMP_F32, SCALAR_SHAPE);
-    LAUNCH(ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_total"), grid_teams(1),
+    LAUNCH(ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_total"), grid_groups(1),
            arg_tensor(call->out), arg_whole(call->saved[DIVISOR]), arg_whole(stats), arg_int(rows),
            arg_int(opts->reduction == CLAMP_REDUCE_MEAN),
            arg_int(dtype_is_float(call->in[TARGET]->dtype)));
@@ -117,10 +117,11 @@ static void add_gradient(struct op_call *call, int which, int axis)
     clamp_tensor *grad =
         tensor_new(call->ctx, grad_dtype(call, which), shape_with(rows, rows.rank, classes));
     LAUNCH(call->ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_backward"),
-           grid_teams(shape_count(rows)), arg_tensor(grad), arg_tensor(in_rows(call, LOGITS, axis)),
-           arg_tensor(in_rows(call, TARGET, axis)), arg_tensor(tensor_contiguous(call->grad)),
-           arg_whole(call->saved[STATS]), arg_tensor(call->saved[DIVISOR]), arg_int(classes),
-           arg_float(opts->label_smoothing), arg_int(which == TARGET));
+           grid_groups(shape_count(rows)), arg_tensor(grad),
+           arg_tensor(in_rows(call, LOGITS, axis)), arg_tensor(in_rows(call, TARGET, axis)),
+           arg_tensor(tensor_contiguous(call->grad)), arg_whole(call->saved[STATS]),
+           arg_tensor(call->saved[DIVISOR]), arg_int(classes), arg_float(opts->label_smoothing),
+           arg_int(which == TARGET));
     grad_add(call, which, move_class_axis(grad, axis, true));
 }
 

@@ -10,7 +10,7 @@
 #include <float.h>
 
 enum { INPUT, TARGET };
-enum { TERMS_PER_TEAM = 4096 };
+enum { TERMS_PER_GROUP = 4096 };
 
 struct loss_attrs {
     enum loss_kind kind;
@@ -42,15 +42,17 @@ static void loss_forward(struct op_call *call)
     if (!check_arguments(call))
         return;
     bool summed = attrs->reduction != CLAMP_REDUCE_NONE;
-    int64_t count = tensor_count(call->in[INPUT]), teams = ceil_div(count, TERMS_PER_TEAM);
-    clamp_tensor *out = summed ? tensor_new(call->ctx, CLAMP_F32, SHAPE(teams))
+    int64_t count = tensor_count(call->in[INPUT]), groups = ceil_div(count, TERMS_PER_GROUP);
+    clamp_tensor *out = summed ? tensor_new(call->ctx, CLAMP_F32, SHAPE(groups))
                                : tensor_new(call->ctx, call->dtype, call->in[INPUT]->shape);
-    LAUNCH(call->ctx, KERNEL("loss/pointwise.cl", "loss_forward"), grid_teams(teams),
+    LAUNCH(call->ctx, KERNEL("loss/pointwise.cl", "loss_forward"), grid_groups(groups),
            arg_tensor(out), arg_tensor(tensor_contiguous(call->in[INPUT])),
-           arg_tensor(tensor_contiguous(call->in[TARGET])), arg_int(count), arg_int(TERMS_PER_TEAM),
-           arg_int(attrs->kind), arg_float(attrs->delta), arg_int(summed));
+           arg_tensor(tensor_contiguous(call->in[TARGET])), arg_int(count),
+           arg_int(TERMS_PER_GROUP), arg_int(attrs->kind), arg_float(attrs->delta),
+           arg_int(summed));
     if (summed)
-        out = tensor_reshape(fold(out, 1, FOLD_SUM, divisor_of(call), call->dtype), SCALAR_SHAPE);
+        out =
+            tensor_reshape(reduce(out, 1, REDUCE_SUM, divisor_of(call), call->dtype), SCALAR_SHAPE);
     call->out = out;
 }
 

@@ -78,7 +78,7 @@ static void find_statistics(struct op_call *call, const struct plan *plan, const
     const clamp_tensor *running_mean = running_statistic(call, RUNNING_MEAN);
     const clamp_tensor *running_var = running_statistic(call, RUNNING_VAR);
     double unbias = plan->set_size > 1 ? plan->set_size / (plan->set_size - 1) : 1;
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool"), grid_teams(plan->sets.count),
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool"), grid_groups(plan->sets.count),
            arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_SPREADS]),
            arg_tensor(means), arg_tensor(spreads), arg_tensor(running_mean),
            arg_int(running_mean ? running_mean->strides[0] : 0), arg_tensor(running_var),
@@ -120,7 +120,7 @@ static void channels_backward(struct op_call *call)
 
     clamp_tensor *weight = norm_saved_input(call, NORM_WEIGHT);
     if (attrs->measures)
-        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool_grads"), grid_teams(plan.sets.count),
+        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool_grads"), grid_groups(plan.sets.count),
                arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.sets),
                arg_float(plan.set_size));
     clamp_tensor *out = tensor_new(ctx, grad_dtype(call, NORM_INPUT), grad->shape);

@@ -6,7 +6,8 @@
 
 enum { STATS };
 
-/* Rows that one team takes in backward. More rows mean less to add up afterwards, but fewer teams.
+/* Rows that one work-group takes in backward. More rows mean less to add up afterwards, but fewer
+ * work-groups.
  */
 enum { CPU_BAND = 32, GPU_BAND = 4 };
 
@@ -43,7 +44,7 @@ static void norm_forward(struct op_call *call)
     clamp_tensor *x = tensor_contiguous(call->in[NORM_INPUT]);
     call->out = tensor_new(ctx, call->dtype, x->shape);
     call->saved[STATS] = tensor_new(ctx, CLAMP_F32, SHAPE(row_count(call), 2));
-    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_forward"), grid_teams(row_count(call)),
+    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_forward"), grid_groups(row_count(call)),
            arg_tensor(call->out), arg_whole(call->saved[STATS]), arg_tensor(x),
            arg_tensor(tensor_contiguous(call->in[NORM_WEIGHT])),
            arg_tensor(tensor_contiguous(call->in[NORM_BIAS])), arg_int(shape_count(attrs->shape)),
@@ -60,15 +61,15 @@ static void norm_backward(struct op_call *call)
     clamp_context *ctx = call->ctx;
     const struct norm_attrs *attrs = call->attrs;
     int64_t band = ctx->device->shape.for_cpu ? CPU_BAND : GPU_BAND;
-    int64_t rows = row_count(call), teams = ceil_div(rows, band),
+    int64_t rows = row_count(call), groups = ceil_div(rows, band),
             length = shape_count(attrs->shape);
-    clamp_tensor *weight_parts = parts_if_wanted(call, NORM_WEIGHT, SHAPE(teams, length));
-    clamp_tensor *bias_parts = parts_if_wanted(call, NORM_BIAS, SHAPE(teams, length));
+    clamp_tensor *weight_parts = parts_if_wanted(call, NORM_WEIGHT, SHAPE(groups, length));
+    clamp_tensor *bias_parts = parts_if_wanted(call, NORM_BIAS, SHAPE(groups, length));
     bool accumulate = false;
     clamp_tensor *total =
         grad_wanted(call, NORM_INPUT) ? grad_total(call, NORM_INPUT, &accumulate) : NULL;
 
-    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_backward"), grid_teams(teams), arg_tensor(total),
+    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_backward"), grid_groups(groups), arg_tensor(total),
            arg_tensor(weight_parts), arg_tensor(bias_parts),
            arg_tensor(tensor_contiguous(call->grad)), arg_whole(call->saved[STATS]),
            arg_tensor(norm_saved_input(call, NORM_INPUT)),

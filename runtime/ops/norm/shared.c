@@ -16,8 +16,8 @@ bool lines_along(const struct op_call *call, int axis, struct lines *lines)
 
 struct grid grid_of_lines(const clamp_context *ctx, struct lines lines)
 {
-    int64_t per_team = (int64_t)ctx->device->shape.lanes * ctx->device->shape.width;
-    return grid_teams(lines.length == 0 ? 0 : lines.outer * ceil_div(lines.inner, per_team));
+    int64_t per_group = (int64_t)ctx->device->shape.local_size * ctx->device->shape.width;
+    return grid_groups(lines.length == 0 ? 0 : lines.outer * ceil_div(lines.inner, per_group));
 }
 
 bool norm_check_eps(const struct op_call *call, double eps)
@@ -43,6 +43,6 @@ void norm_add_parts(struct op_call *call, int i, clamp_tensor *parts)
 {
     if (!grad_wanted(call, i))
         return;
-    clamp_tensor *sum = fold(parts, 1u << 0, FOLD_SUM, 1, grad_dtype(call, i));
+    clamp_tensor *sum = reduce(parts, 1u << 0, REDUCE_SUM, 1, grad_dtype(call, i));
     grad_add(call, i, tensor_reshape(sum, call->in[i]->shape));
 }

@@ -1,6 +1,6 @@
 #include "ops/reduce/reduce.h"
 
-/* How many terms one team or work-item adds up. Short parts keep rounding errors small. */
+/* How many terms one work-group or work-item adds up. Short parts keep rounding errors small. */
 enum { ROW_PART = 8192, COLUMN_PART = 128 };
 
 static bool contains(axis_set axes, int axis)
@@ -25,7 +25,7 @@ bool axis_set_from_dims(clamp_context *ctx, clamp_dims dims, int rank, axis_set 
     return true;
 }
 
-struct shape shape_folded(struct shape shape, axis_set axes, bool keep_axes)
+struct shape shape_reduced(struct shape shape, axis_set axes, bool keep_axes)
 {
     struct shape result = SCALAR_SHAPE;
     for (int axis = 0; axis < shape.rank; axis++)
@@ -34,9 +34,9 @@ struct shape shape_folded(struct shape shape, axis_set axes, bool keep_axes)
     return result;
 }
 
-int64_t folded_length(struct shape shape, axis_set axes)
+int64_t reduced_length(struct shape shape, axis_set axes)
 {
-    return shape_count(shape_folded(shape, ~axes, false));
+    return shape_count(shape_reduced(shape, ~axes, false));
 }
 
 static int64_t column_runs(const clamp_context *ctx, int64_t width)
@@ -45,35 +45,36 @@ static int64_t column_runs(const clamp_context *ctx, int64_t width)
     return ceil_div(width, shape->width * min64(shape->span, MAX_COLUMN_RUN));
 }
 
-/* Folds the middle axis of a contiguous [blocks, length, width]. */
-static clamp_tensor *fold_middle(clamp_tensor *in, struct shape view, struct terms terms,
-                                 enum fold_kind kind, double divisor, clamp_dtype dtype)
+/* Reduces the middle axis of a contiguous [blocks, length, width]. */
+static clamp_tensor *reduce_middle(clamp_tensor *in, struct shape view, struct terms terms,
+                                   enum reduce_kind kind, double divisor, clamp_dtype dtype)
 {
     clamp_context *ctx = in->ctx;
-    if (view.dims[1] == 1) /* whole vectors, rather than a team for each element */
+    if (view.dims[1] == 1) /* whole vectors, rather than a work-group for each element */
         view = SHAPE(1, 1, shape_count(view));
     int64_t blocks = view.dims[0], length = view.dims[1], width = view.dims[2];
     int64_t part = width == 1 ? ROW_PART : COLUMN_PART, parts = max64(1, ceil_div(length, part));
     bool last = parts == 1;
     clamp_tensor *out = tensor_new(ctx, last ? dtype : CLAMP_F32, SHAPE(blocks, parts, width));
-#define FOLD_ARGS                                                                                  \
+#define REDUCE_ARGS                                                                                \
     arg_tensor(out), arg_tensor(in), arg_int(length), arg_int(part), arg_int(parts),               \
         arg_int(kind), arg_float(last ? divisor : 1), arg_int(terms.term), arg_tensor(terms.a),    \
         arg_tensor(terms.b), arg_float(terms.p)
     if (width == 1)
-        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "fold_rows"), grid_teams(blocks * parts), FOLD_ARGS);
+        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "reduce_rows"), grid_groups(blocks * parts),
+               REDUCE_ARGS);
     else
-        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "fold_columns"),
-               grid_items(blocks * parts * column_runs(ctx, width)), FOLD_ARGS, arg_int(blocks),
+        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "reduce_columns"),
+               grid_items(blocks * parts * column_runs(ctx, width)), REDUCE_ARGS, arg_int(blocks),
                arg_int(width));
-#undef FOLD_ARGS
+#undef REDUCE_ARGS
     if (last || !clamp_ok(ctx))
         return out;
-    return fold_middle(out, out->shape, (struct terms){TERM_PLAIN}, kind, divisor, dtype);
+    return reduce_middle(out, out->shape, (struct terms){TERM_PLAIN}, kind, divisor, dtype);
 }
 
-clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, double divisor,
-                   clamp_dtype dtype)
+clamp_tensor *reduce(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind, double divisor,
+                     clamp_dtype dtype)
 {
     struct shape shape = tensor->shape;
     axes &= (1u << shape.rank) - 1;
@@ -90,17 +91,17 @@ clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, dou
 
         struct shape view = SHAPE(shape_product(shape, 0, begin), shape_product(shape, begin, end),
                                   shape_product(shape, end, shape.rank));
-        result = fold_middle(result, view, (struct terms){TERM_PLAIN}, kind, axes ? 1 : divisor,
-                             axes ? CLAMP_F32 : dtype);
+        result = reduce_middle(result, view, (struct terms){TERM_PLAIN}, kind, axes ? 1 : divisor,
+                               axes ? CLAMP_F32 : dtype);
         while (end > begin)
             shape.dims[--end] = 1;
     } while (axes);
     return tensor_reshape(result, shape);
 }
 
-clamp_tensor *fold_view(clamp_tensor *tensor, axis_set axes)
+clamp_tensor *reduce_view(clamp_tensor *tensor, axis_set axes)
 {
-    /* The folded axes gather at the last of them, which moves nothing if they are adjacent. */
+    /* The reduced axes gather at the last of them, which moves nothing if they are adjacent. */
     struct shape shape = tensor->shape;
     int end = shape.rank, order[CLAMP_MAX_RANK] = {0, 1, 2, 3, 4, 5}, placed = 0;
     while (end > 0 && !contains(axes, end - 1))
@@ -117,13 +118,13 @@ clamp_tensor *fold_view(clamp_tensor *tensor, axis_set axes)
             order[placed++] = axis;
     return tensor_reshape(
         tensor_contiguous(tensor_permute(tensor, order)),
-        SHAPE(blocks, folded_length(shape, axes), shape_product(shape, end, shape.rank)));
+        SHAPE(blocks, reduced_length(shape, axes), shape_product(shape, end, shape.rank)));
 }
 
-clamp_tensor *fold_terms(clamp_tensor *view, struct terms terms, enum fold_kind kind,
-                         double divisor)
+clamp_tensor *reduce_terms(clamp_tensor *view, struct terms terms, enum reduce_kind kind,
+                           double divisor)
 {
-    return fold_middle(view, view->shape, terms, kind, divisor, CLAMP_F32);
+    return reduce_middle(view, view->shape, terms, kind, divisor, CLAMP_F32);
 }
 
 void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad)
@@ -134,6 +135,6 @@ void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad)
         if (tensor_dim(input, axis - grad->shape.rank) != grad->shape.dims[axis])
             axes |= 1u << axis;
     if (axes)
-        grad = fold(grad, axes, FOLD_SUM, 1, grad_dtype(call, i));
+        grad = reduce(grad, axes, REDUCE_SUM, 1, grad_dtype(call, i));
     grad_add(call, i, tensor_reshape(grad, input->shape));
 }

@@ -6,7 +6,7 @@
 
 #include "reduce/terms.h"
 
-enum fold_kind { FOLD_SUM, FOLD_MAX, FOLD_MIN };
+enum reduce_kind { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN };
 
 /* Bit i stands for axis i. */
 typedef unsigned axis_set;
@@ -15,29 +15,30 @@ typedef unsigned axis_set;
 bool axis_set_from_dims(clamp_context *ctx, clamp_dims dims, int rank, axis_set *axes);
 
 /* The shape after a reduction, with or without the axes that became 1. */
-struct shape shape_folded(struct shape shape, axis_set axes, bool keep_axes);
+struct shape shape_reduced(struct shape shape, axis_set axes, bool keep_axes);
 
 /* How many elements each result of a reduction is made from. */
-int64_t folded_length(struct shape shape, axis_set axes);
+int64_t reduced_length(struct shape shape, axis_set axes);
 
-/* The fold over `axes`, which stay with size 1, divided by `divisor`. */
-clamp_tensor *fold(clamp_tensor *tensor, axis_set axes, enum fold_kind kind, double divisor,
-                   clamp_dtype dtype);
+/* The reduction over `axes`, which stay with size 1, divided by `divisor`. */
+clamp_tensor *reduce(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind, double divisor,
+                     clamp_dtype dtype);
 
 /* The elements as a contiguous [blocks, length, width], with all of `axes` in the middle. A copy if
  * those are not adjacent. */
-clamp_tensor *fold_view(clamp_tensor *tensor, axis_set axes);
+clamp_tensor *reduce_view(clamp_tensor *tensor, axis_set axes);
 
-/* See cl/reduce/terms.h. `a` and `b` are results of fold_terms on the same view, or NULL for 0. */
+/* See cl/reduce/terms.h. `a` and `b` are results of reduce_terms on the same view, or NULL for 0.
+ */
 struct terms {
-    enum fold_term term;
+    enum reduce_term term;
     const clamp_tensor *a, *b;
     double p;
 };
 
-/* Folds the terms along the middle axis of a fold_view, to blocks * width elements in fp32. */
-clamp_tensor *fold_terms(clamp_tensor *view, struct terms terms, enum fold_kind kind,
-                         double divisor);
+/* Reduces the terms along the middle axis of a reduce_view, to blocks * width elements in fp32. */
+clamp_tensor *reduce_terms(clamp_tensor *view, struct terms terms, enum reduce_kind kind,
+                           double divisor);
 
 /* grad_add for an input that was broadcast: sums `grad` down to the input's shape first. */
 void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad);

@@ -1,5 +1,5 @@
-/* Reductions that take several folds. The first finds a shift or a scale that keeps the next from
- * overflowing or cancelling: see cl/reduce/statistic_kinds.h. */
+/* Reductions that take several reductions. The first finds a shift or a scale that keeps the next
+ * from overflowing or cancelling: see cl/reduce/statistic_kinds.h. */
 #include "ops/families.h"
 #include "ops/reduce/reduce.h"
 #include "tensor/walk.h"
@@ -22,7 +22,7 @@ struct statistic {
     struct op op;
     enum statistic_kind kind;
     /* Sets call->saved from x [blocks, length, width]. */
-    void (*find_folds)(struct op_call *call, clamp_tensor *x);
+    void (*find_passes)(struct op_call *call, clamp_tensor *x);
 };
 
 static const struct statistic *definition(const struct op_call *call)
@@ -35,58 +35,60 @@ static double parameter_of(const struct op_call *call)
     return ((const struct statistic_attrs *)call->attrs)->parameter;
 }
 
-static void find_extreme(struct op_call *call, clamp_tensor *x, enum fold_kind kind)
+static void find_extreme(struct op_call *call, clamp_tensor *x, enum reduce_kind kind)
 {
     if (x->shape.dims[1] == 0)
         op_fail(call, "an axis to reduce is empty, so there is no element to choose");
-    call->saved[A] = fold_terms(x, (struct terms){TERM_PLAIN}, kind, 1);
+    call->saved[A] = reduce_terms(x, (struct terms){TERM_PLAIN}, kind, 1);
 }
 
-static void max_folds(struct op_call *call, clamp_tensor *x)
+static void max_passes(struct op_call *call, clamp_tensor *x)
 {
-    find_extreme(call, x, FOLD_MAX);
+    find_extreme(call, x, REDUCE_MAX);
 }
 
-static void min_folds(struct op_call *call, clamp_tensor *x)
+static void min_passes(struct op_call *call, clamp_tensor *x)
 {
-    find_extreme(call, x, FOLD_MIN);
+    find_extreme(call, x, REDUCE_MIN);
 }
 
-static void argmax_folds(struct op_call *call, clamp_tensor *x)
+static void argmax_passes(struct op_call *call, clamp_tensor *x)
 {
-    find_extreme(call, x, FOLD_MAX);
-    call->saved[TOTAL] = fold_terms(x, (struct terms){TERM_POSITION, call->saved[A]}, FOLD_MIN, 1);
+    find_extreme(call, x, REDUCE_MAX);
+    call->saved[TOTAL] =
+        reduce_terms(x, (struct terms){TERM_POSITION, call->saved[A]}, REDUCE_MIN, 1);
 }
 
 /* The mean is kept as the first element and a distance from it. One fp32 number would be too coarse
  * where the elements are close together and far from zero. */
-static void var_folds(struct op_call *call, clamp_tensor *x)
+static void var_passes(struct op_call *call, clamp_tensor *x)
 {
     double length = (double)x->shape.dims[1];
     if (!(parameter_of(call) >= 0))
         op_fail(call, "the correction must be 0 or more, not %g", parameter_of(call));
     if (length > 0)
         call->saved[A] = tensor_clone(tensor_slice(x, 1, 0, 1, 1), CLAMP_F32);
-    call->saved[B] = fold_terms(x, (struct terms){TERM_PLAIN, call->saved[A]}, FOLD_SUM, length);
+    call->saved[B] =
+        reduce_terms(x, (struct terms){TERM_PLAIN, call->saved[A]}, REDUCE_SUM, length);
     struct terms squares = {TERM_SQUARE, call->saved[A], call->saved[B], 1 / fmax(length, 1)};
-    call->saved[TOTAL] = fold_terms(x, squares, FOLD_SUM, 1);
+    call->saved[TOTAL] = reduce_terms(x, squares, REDUCE_SUM, 1);
 }
 
-static void norm_folds(struct op_call *call, clamp_tensor *x)
+static void norm_passes(struct op_call *call, clamp_tensor *x)
 {
     double p = parameter_of(call);
     if (!(p >= 1))
         op_fail(call, "p must be 1 or more, not %g", p);
     if (p != 1)
-        call->saved[A] = fold_terms(x, (struct terms){TERM_POWER, .p = 1}, FOLD_MAX, 1);
+        call->saved[A] = reduce_terms(x, (struct terms){TERM_POWER, .p = 1}, REDUCE_MAX, 1);
     call->saved[TOTAL] =
-        fold_terms(x, (struct terms){TERM_POWER, call->saved[A], .p = p}, FOLD_SUM, 1);
+        reduce_terms(x, (struct terms){TERM_POWER, call->saved[A], .p = p}, REDUCE_SUM, 1);
 }
 
-static void logsumexp_folds(struct op_call *call, clamp_tensor *x)
+static void logsumexp_passes(struct op_call *call, clamp_tensor *x)
 {
-    call->saved[A] = fold_terms(x, (struct terms){TERM_PLAIN}, FOLD_MAX, 1);
-    call->saved[TOTAL] = fold_terms(x, (struct terms){TERM_EXP, call->saved[A]}, FOLD_SUM, 1);
+    call->saved[A] = reduce_terms(x, (struct terms){TERM_PLAIN}, REDUCE_MAX, 1);
+    call->saved[TOTAL] = reduce_terms(x, (struct terms){TERM_EXP, call->saved[A]}, REDUCE_SUM, 1);
 }
 
 /* The kernels' p. */
@@ -95,7 +97,7 @@ static double constant_of(const struct op_call *call, bool for_backward)
     const struct statistic_attrs *attrs = call->attrs;
     if (definition(call)->kind != STATISTIC_VARIANCE)
         return attrs->parameter;
-    double length = (double)folded_length(call->in[0]->shape, attrs->axes);
+    double length = (double)reduced_length(call->in[0]->shape, attrs->axes);
     double numerator = for_backward ? 2 : length, freedom = length - attrs->parameter;
     return freedom > 0 ? numerator / freedom : INFINITY;
 }
@@ -116,13 +118,13 @@ static clamp_tensor *finish(const struct op_call *call, const clamp_tensor *tota
 static void statistic_forward(struct op_call *call)
 {
     const struct statistic_attrs *attrs = call->attrs;
-    clamp_tensor *x = fold_view(call->in[0], attrs->axes);
+    clamp_tensor *x = reduce_view(call->in[0], attrs->axes);
     if (!clamp_ok(call->ctx))
         return;
-    definition(call)->find_folds(call, x);
+    definition(call)->find_passes(call, x);
     call->out = finish(call, call->saved[TOTAL], NULL,
                        definition(call)->kind == STATISTIC_ARGMAX ? CLAMP_I32 : call->dtype,
-                       shape_folded(call->in[0]->shape, attrs->axes, attrs->keep_axes));
+                       shape_reduced(call->in[0]->shape, attrs->axes, attrs->keep_axes));
 }
 
 static void statistic_backward(struct op_call *call)
@@ -133,13 +135,14 @@ static void statistic_backward(struct op_call *call)
     clamp_tensor *x = call->in[0], *a = call->saved[A], *b = call->saved[B];
     clamp_tensor *total = call->saved[TOTAL];
     if (definition(call)->kind == STATISTIC_EXTREME)
-        total = fold_terms(fold_view(x, attrs->axes), (struct terms){TERM_EQUAL, a}, FOLD_SUM, 1);
+        total =
+            reduce_terms(reduce_view(x, attrs->axes), (struct terms){TERM_EQUAL, a}, REDUCE_SUM, 1);
 
-    struct shape folded = shape_folded(x->shape, attrs->axes, true);
-    clamp_tensor *weights = finish(call, total, tensor_contiguous(call->grad), CLAMP_F32, folded);
+    struct shape reduced = shape_reduced(x->shape, attrs->axes, true);
+    clamp_tensor *weights = finish(call, total, tensor_contiguous(call->grad), CLAMP_F32, reduced);
     clamp_tensor *grad = tensor_new(call->ctx, grad_dtype(call, 0), x->shape);
-    a = a ? tensor_reshape(a, folded) : NULL;
-    b = b ? tensor_reshape(b, folded) : NULL;
+    a = a ? tensor_reshape(a, reduced) : NULL;
+    b = b ? tensor_reshape(b, reduced) : NULL;
     struct layout layout = LAYOUT_OF(call->ctx, x->shape, grad, x, a, b, weights);
     LAUNCH(call->ctx, KERNEL("reduce/statistics.cl", "statistic_backward"), grid_for(&layout),
            ARG_STRUCT(layout), arg_tensor(grad), arg_tensor(x), arg_tensor(a), arg_tensor(b),
@@ -155,7 +158,7 @@ static void statistic_backward(struct op_call *call)
          .forward = statistic_forward,                                                             \
          .backward = backward_function},                                                           \
         kind,                                                                                      \
-        op_name##_folds,                                                                           \
+        op_name##_passes,                                                                          \
     }
 STATISTIC(max, OP_PLAIN, STATISTIC_EXTREME, statistic_backward);
 STATISTIC(min, OP_PLAIN, STATISTIC_EXTREME, statistic_backward);
