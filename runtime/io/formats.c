@@ -7,7 +7,8 @@
     "Loading a pickle can run any code, so libclamp never does. In Python, write weights with "    \
     "safetensors.torch.save_file and arrays with numpy.save"
 #define UNPACK "is compressed in a way that libclamp does not read. Unpack it first"
-#define WEB_PAGE "is a web page, which a failed download leaves behind. Get the file again"
+#define PICTURE "is a picture. Decode the pictures in Python, and write one array with numpy.save"
+#define UTF16_TEXT "is UTF-16 text. Read it in Python, and write its numbers with numpy.save"
 
 static const struct {
     const char *magic;
@@ -16,10 +17,13 @@ static const struct {
 } foreign[] = {
     {MAGIC("version https://git-lfs"),
      "is a Git LFS pointer, not the file that it points to. Run `git lfs pull`"},
-    {MAGIC("<!"), WEB_PAGE},
-    {MAGIC("<html"), WEB_PAGE},
     {MAGIC("\x89HDF"), "is an HDF5 file. Convert it to safetensors or .npy in Python"},
     {MAGIC("GGUF"), "is a GGUF file. Get the model's safetensors file"},
+    {MAGIC("PAR1"), "is a Parquet table. Read it in Python, and write arrays with numpy.save"},
+    {MAGIC("\x89PNG"), PICTURE},
+    {MAGIC("\xff\xd8\xff"), PICTURE},
+    {MAGIC("\xff\xfe"), UTF16_TEXT},
+    {MAGIC("\xfe\xff"), UTF16_TEXT},
     {MAGIC("BZh"), UNPACK},
     {MAGIC("\xfd\x37zXZ"), UNPACK},
     {MAGIC("\x28\xb5\x2f\xfd"), UNPACK},
@@ -60,6 +64,35 @@ static const char *zip_verdict(const struct source *source)
            "torch.save. " CONVERT_PICKLE;
 }
 
+/* A shorter file without a whole line may be one of ours that was cut off. */
+static bool is_text(const struct source *source)
+{
+    for (size_t i = 0; i < source->start_size; i++)
+        if (source->start[i] < ' ' && (source->start[i] < '\t' || source->start[i] > '\r'))
+            return false;
+    return source->start_size > 5 || memchr(source->start + 1, '\n', 4);
+}
+
+static const char *text_verdict(const struct source *source)
+{
+    const char *text = (const char *)source->start;
+    if (source_starts_with(source, MAGIC("\xef\xbb\xbf")))
+        text += 3;
+    text += strspn(text, " \t\r\n");
+    if (*text == '{' && (strstr(text, "\"weight_map\"") || strstr(text, "\"total_") ||
+                         strstr(source->path, ".index.json")))
+        return "is the JSON index of a model in several shards, and holds no weights. Join the "
+               "shards in Python, such as with save_pretrained(folder, max_shard_size=\"1000GB\")";
+    if (*text == '{' || *text == '[')
+        return "is JSON text, such as a model's config.json. Weights are in a .safetensors file; "
+               "write arrays with numpy.save";
+    if (*text == '<')
+        return "is a web page, which a failed download leaves behind. Get the file again";
+    return "is text, such as a CSV table. In Python, read it with numpy.loadtxt or "
+           "pandas.read_csv, "
+           "and write each array with numpy.save";
+}
+
 static const char *verdict(const struct source *source)
 {
     if (is_safetensors(source))
@@ -75,6 +108,8 @@ static const char *verdict(const struct source *source)
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (source_starts_with(source, foreign[i].magic, foreign[i].size))
             return foreign[i].verdict;
+    if (is_text(source))
+        return text_verdict(source);
     return "is damaged, cut off or of a format that libclamp does not know";
 }
 

@@ -66,6 +66,12 @@ static bool parse_type(struct parser *parser)
         return refuse(parser->source,
                       "holds an object array, which is a pickle that libclamp never loads. Save "
                       "numbers in rows of equal length, such as with .astype(numpy.float32)");
+    if (code[0] == 'V')
+        return refuse(parser->source,
+                      "holds the NumPy type '%s': raw bytes, as ml_dtypes writes %s. If so, save "
+                      "numpy.load(path).view(ml_dtypes.%s).astype(numpy.float32) instead",
+                      descr, strcmp(code, "V2") == 0 ? "bfloat16" : "its types",
+                      strcmp(code, "V2") == 0 ? "bfloat16" : "THAT_TYPE");
     parser->stored->big_endian = descr[0] == '>';
     parser->stored->type = element_of_numpy(code);
     return parser->stored->type ||

@@ -6,6 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A C string cannot hold U+0000, so it becomes the replacement character. */
+static void replace_null_escapes(char *json, size_t size)
+{
+    static const char null[] = {'u', '0', '0', '0', '0'}, replacement[] = {'u', 'f', 'f', 'f', 'd'};
+    for (size_t at = 0; at + sizeof null < size; at++)
+        if (json[at] == '\\' && memcmp(&json[++at], null, sizeof null) == 0)
+            memcpy(&json[at], replacement, sizeof replacement);
+}
+
 static bool parse_header(clamp_weights *weights)
 {
     struct source *source = &weights->source;
@@ -24,6 +33,7 @@ static bool parse_header(clamp_weights *weights)
     char *json = host_alloc(source->ctx, size, 1);
     if (json && source_read(source, json, size)) {
         json_error_t error;
+        replace_null_escapes(json, size);
         if (!json_parse(json, size, &weights->header, &error))
             fail(source->ctx, CLAMP_ERROR_MEMORY, "%s: the host is out of memory for its header",
                  source->path);

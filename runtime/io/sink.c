@@ -2,15 +2,21 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
 
-enum { MAX_ATTEMPTS = 1000, MAX_TRANSFER = 1 << 30 };
+enum {
+    MAX_SLOTS = 1000, /* temporary files of one target */
+    SWEPT_SLOTS = 16, /* are always looked at, as a writer that finishes leaves a gap */
+    MAX_TRANSFER = 1 << 30,
+};
 
 static void fail_with_errno(const struct sink *sink)
 {
@@ -21,22 +27,74 @@ static void fail_with_errno(const struct sink *sink)
         fail(sink->ctx, CLAMP_ERROR_FILE, "%s: cannot be written: %s", sink->path, strerror(errno));
 }
 
-/* Beside the target, as a rename cannot cross file systems. mkstemp would ignore the umask. */
+static size_t folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash + 1 - path) : 0;
+}
+
+/* Beside the target, as a rename cannot cross file systems. The name follows from the target's, so
+ * a later writer finds what a killed one left without listing the folder. */
+static void name_temporary(struct text *temporary, const char *target, int slot)
+{
+    size_t folder = folder_length(target);
+    temporary->length = 0;
+    text_add(temporary, "%.*sclamp-%016llx-%d.tmp", (int)folder, target,
+             (unsigned long long)hash_bytes(target + folder, strlen(target + folder)), slot);
+}
+
+static bool is_file_at(int file, const char *path)
+{
+    struct stat opened, named;
+    return fstat(file, &opened) == 0 && lstat(path, &named) == 0 && opened.st_dev == named.st_dev &&
+           opened.st_ino == named.st_ino;
+}
+
+/* Only the holder of a temporary file's lock may rename or remove it. A writer holds it until it
+ * has done so, or dies. */
+static void remove_abandoned_temporaries(const char *target)
+{
+    struct text temporary = {0};
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        name_temporary(&temporary, target, slot);
+        int file = open(temporary.chars, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (file < 0 && slot >= SWEPT_SLOTS)
+            break;
+        if (file < 0)
+            continue;
+        if (flock(file, LOCK_EX | LOCK_NB) == 0 && is_file_at(file, temporary.chars))
+            unlink(temporary.chars);
+        close(file);
+    }
+}
+
+void sink_remove_abandoned(const char *path)
+{
+    char target[PATH_MAX];
+    remove_abandoned_temporaries(realpath(path, target) ? target : path);
+}
+
+/* False if another writer's sweep came between making the file and locking it. Where the file
+ * system has no locks, no sweep can take one either. */
+static bool lock_temporary(const struct sink *sink)
+{
+    return (flock(sink->file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+           is_file_at(sink->file, sink->temporary.chars);
+}
+
+/* mkstemp would ignore the umask. */
 static void create_temporary(struct sink *sink)
 {
-    const char *slash = strrchr(sink->target, '/');
-    if (slash)
-        text_add(&sink->folder, "%.*s/", (int)(slash - sink->target), sink->target);
-    else
-        text_add(&sink->folder, "./");
-
-    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        sink->temporary.length = 0;
-        text_add(&sink->temporary, "%sclamp-%ld-%d.tmp", sink->folder.chars, (long)getpid(),
-                 attempt);
+    remove_abandoned_temporaries(sink->target);
+    for (int slot = 0; slot < MAX_SLOTS && sink->file < 0; slot++) {
+        name_temporary(&sink->temporary, sink->target, slot);
         sink->file = open(sink->temporary.chars, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (sink->file >= 0 || errno != EEXIST)
+        if (sink->file < 0 && errno != EEXIST)
             break;
+        if (sink->file >= 0 && !lock_temporary(sink)) {
+            close(sink->file);
+            sink->file = -1;
+        }
     }
     if (sink->file < 0)
         fail_with_errno(sink);
@@ -96,7 +154,9 @@ void sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtyp
 /* Makes the rename last. The new file is in place by now, so a failure is only a warning. */
 static void sync_folder(const struct sink *sink)
 {
-    int folder = open(sink->folder.chars, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct text path = {0};
+    text_add(&path, "%.*s.", (int)folder_length(sink->target), sink->target);
+    int folder = open(path.chars, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || (fsync(folder) != 0 && errno != EINVAL))
         log_message(sink->ctx, CLAMP_LOG_WARNING,
                     "%s is written, but may not survive a power cut: syncing its folder gave: %s",
@@ -111,7 +171,9 @@ bool sink_finish(struct sink *sink)
     if (sink->file >= 0) {
         if (clamp_ok(ctx) && fsync(sink->file) != 0)
             fail_with_errno(sink);
-        if (close(sink->file) != 0)
+        /* Closing any duplicate reports late errors of NFS. The lock goes with the last. */
+        int duplicate = fcntl(sink->file, F_DUPFD_CLOEXEC, 0);
+        if (duplicate < 0 || close(duplicate) != 0)
             fail_with_errno(sink);
         if (clamp_ok(ctx) && rename(sink->temporary.chars, sink->target) != 0)
             fail_with_errno(sink);
@@ -119,6 +181,7 @@ bool sink_finish(struct sink *sink)
             sync_folder(sink);
         else
             unlink(sink->temporary.chars);
+        close(sink->file);
     }
     free(sink->target);
     return clamp_ok(ctx);

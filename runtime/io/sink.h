@@ -8,8 +8,8 @@ struct sink {
     clamp_context *ctx;
     const char *path; /* as the user gave it */
     char *target;     /* with links followed */
-    struct text folder, temporary;
-    int file;
+    struct text temporary;
+    int file; /* the temporary one, locked */
 };
 
 /* Writes do nothing once the context has failed, so only sink_finish needs a check. Call it even if
@@ -25,5 +25,8 @@ void sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtyp
 
 /* Syncs the new file and moves it into place; or removes it, if the context has failed. */
 bool sink_finish(struct sink *sink);
+
+/* Removes the temporary files that killed writers of `path` have left, as sink_open does. */
+void sink_remove_abandoned(const char *path);
 
 #endif

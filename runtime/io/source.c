@@ -65,6 +65,11 @@ static size_t read_gzipped(struct source *source, unsigned char *data, size_t si
         if (inflater->member_ended) {
             if (stream->avail_in == 0)
                 break;
+            if (stream->next_in[0] == 0) { /* padding, which gzip passes over too */
+                stream->next_in++;
+                stream->avail_in--;
+                continue;
+            }
             if (stream->next_in[0] != 0x1f)
                 refuse(source, "has stray bytes after its gzip stream. Get the file again");
             inflateReset(stream);

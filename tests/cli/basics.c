@@ -2,6 +2,7 @@
 #include "support/program.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 TEST(wrong_usage_exits_with_2_and_names_the_mistake)
 {
@@ -64,6 +65,25 @@ TEST(no_platform_is_explained)
     struct outcome run = CLAMP(vendors, "OCL_ICD_FILENAMES=", "train", "--model", "mlp", "--json");
     CHECK_EXIT(run, 1, "no OpenCL platform");
     CHECK(json_is_string(json_object_get(run.json, "error")));
+}
+
+TEST(a_driver_that_only_some_loaders_are_told_of_gets_the_folder_cure)
+{
+    const char *folder = temp_path("driver"), *search = getenv("LD_LIBRARY_PATH");
+    CHECK(mkdir(folder, 0700) == 0 && /* any library will do for the driver's */
+          symlink(SHIM_PATH, temp_path("driver/libnvidia-opencl.so.1")) == 0);
+    char libraries[4096], in_folder[4096], in_file[4096];
+    snprintf(libraries, sizeof libraries, "LD_LIBRARY_PATH=%s:%s", folder,
+             search ? search : folder);
+    snprintf(in_folder, sizeof in_folder, "OCL_ICD_VENDORS=%s", folder);
+    snprintf(in_file, sizeof in_file, "OCL_ICD_VENDORS=%s",
+             write_temp_file("nvidia.icd", "libnvidia-opencl.so.1\n", 22, "", 0));
+    const char *settings[][2] = {{in_folder, "OCL_ICD_FILENAMES=libnvidia-opencl.so.1"},
+                                 {in_file, "OCL_ICD_FILENAMES="}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        const char *out = CLAMP(libraries, settings[i][0], settings[i][1], "devices").out;
+        CHECKF(strstr(out, "export OCL_ICD_VENDORS=") && !strstr(out, "reboot"), "%s", out);
+    }
 }
 
 TEST(an_unwritable_cache_does_not_hide_the_device)

@@ -73,11 +73,9 @@ TEST(ctrl_c_leaves_a_checkpoint_that_resumes)
 
 static void wait_for_a_save_to_begin(pid_t child)
 {
-    char name[64];
-    snprintf(name, sizeof name, "clamp-%ld-0.tmp", (long)child);
-    const char *temporary = temp_path(name);
+    const char *pattern = temp_path("*.tmp");
     siginfo_t ended = {0};
-    while (access(temporary, F_OK) != 0 && ended.si_pid == 0) {
+    while (count_files(pattern) == 0 && ended.si_pid == 0) {
         nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
         waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT);
     }

@@ -11,6 +11,7 @@ shim = shared_library(
 
 # What some test programs need besides.
 test_extras = {
+  'cli/basics': declare_dependency(compile_args: '-DSHIM_PATH="@0@"'.format(shim.full_path())),
   'device/exhaustion': declare_dependency(
     link_with: shim,
     link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=realpath,--wrap=free',

@@ -198,10 +198,23 @@ TEST(refuses_every_cut_and_any_trailing_byte)
         for (size_t size = 1; size < files[i].size; size++)
             CHECK_REFUSED(plain(files[i].data, size), "cut off");
         CHECK(clamp_array_load(ctx, plain(files[i].data, files[i].size)));
+        files[i].data[files[i].size] = 1;
         CHECK_REFUSED(plain(files[i].data, files[i].size + 1), "stray bytes");
     }
     files[2].data[files[2].size - 8] ^= 1; /* the checksum */
     CHECK_REFUSED(plain(files[2].data, files[2].size), "damaged gzip");
+}
+
+TEST(zeros_may_pad_a_gzip_stream)
+{
+    static const char zeros[100000];
+    struct bytes file = file_bytes(gzipped("wb", LITERAL(SMALL_IDX)));
+    const size_t counts[] = {1, 512, sizeof zeros};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        CHECK_VALUES(
+            clamp_npy_load(ctx, write_temp_file("padded", file.data, file.size, zeros, counts[i])),
+            0, 1, 2, 3, 4, 5, 6);
+    CHECK_REFUSED(write_temp_file("padded", file.data, file.size, LITERAL("\0\0x")), "stray bytes");
 }
 
 TEST(any_damaged_byte_gives_an_array_or_a_refusal)
@@ -246,7 +259,18 @@ TEST(says_what_a_wrong_file_is)
     CHECK_REFUSED(FORMAT_FIXTURE("legacy.pt"), "pickle", "numpy.save");
     CHECK_REFUSED(FORMAT_FIXTURE("types.safetensors"), "is a safetensors file");
     CHECK_REFUSED(plain(LITERAL("<!DOCTYPE html>")), "web page");
-    CHECK_REFUSED(plain(LITERAL("1,2,3\n")), "not an IDX or .npy file");
+    CHECK_REFUSED(plain(LITERAL("1,2,3\n")), "not an IDX or .npy file", "CSV", "numpy.save");
+    CHECK_REFUSED(plain(LITERAL("\xef\xbb\xbfgr\xc3\xb6\xc3\x9f"
+                                "e;label\r\n1,5;2\r\n")),
+                  "CSV");
+    CHECK_REFUSED(gzipped("wb", LITERAL("7\n3\n")), "CSV");
+    CHECK_REFUSED(plain(LITERAL("\xff\xfe"
+                                "1\0,\0"
+                                "2\0")),
+                  "UTF-16");
+    CHECK_REFUSED(plain(LITERAL("\x89PNG\r\n")), "picture");
+    CHECK_REFUSED(npy_with_header("{'descr': '<V2', 'fortran_order': False, 'shape': (2,)}"),
+                  ".view(ml_dtypes.bfloat16).astype(numpy.float32)");
     CHECK_REFUSED(plain(LITERAL("")), "is empty");
     CHECK_REFUSED(FORMAT_FIXTURE(""), "directory");
     CHECK_REFUSED(temp_path("absent"), "absent", "cannot be opened");

@@ -1,10 +1,12 @@
 /* A checkpoint's save, stopped at each of its calls to the system. The linker sends them here. */
+#include "io/sink.h"
 #include "support/files.h"
 #include "support/network.h"
 
 #include <errno.h>
-#include <glob.h>
-#include <sys/types.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
 ssize_t __real_write(int file, const void *data, size_t size);
@@ -72,6 +74,11 @@ static bool save_asking(bool (*question)(void))
     return saved;
 }
 
+static size_t count_temporaries(void)
+{
+    return count_files(temp_path("*.tmp"));
+}
+
 static int calls_left;
 
 static bool has_room(void)
@@ -82,14 +89,11 @@ static bool has_room(void)
 TEST(a_full_disk_at_any_call_leaves_the_previous_checkpoint)
 {
     prepare();
-    const char *litter = temp_path("*.tmp");
     int failures = 0;
     for (calls_left = 0; !save_asking(has_room); calls_left = ++failures) {
-        glob_t found = {0};
         if (!CHECK_ERROR(CLAMP_ERROR_FILE, path, "cannot be written", "No space"))
             return;
-        CHECK(same_files(path, older) && glob(litter, 0, NULL, &found) == GLOB_NOMATCH);
-        globfree(&found);
+        CHECK(same_files(path, older) && count_temporaries() == 0);
     }
     /* The first failure that is no error is that of syncing the folder. */
     CHECK(failures > 20 && same_files(path, newer) && strstr(test_log(), "power cut"));
@@ -112,4 +116,41 @@ TEST(the_file_is_a_whole_checkpoint_at_every_moment)
     prepare();
     CHECK(save_asking(look_at_file) && synced_before_rename);
     CHECK(moments_older > 20 && moments_newer > 0);
+}
+
+/* Starts another process that writes `path` and stops half-way. */
+static pid_t start_writer(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        struct sink sink;
+        sink_open(&sink, ctx, "start_writer", path);
+        raise(SIGSTOP);
+        sink_write(&sink, "late", 4);
+        _exit(!sink_finish(&sink));
+    }
+    int status = 0;
+    CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+    return child;
+}
+
+/* Returns the writer's wait status. */
+static int signal_writer(pid_t child, int number)
+{
+    int status = -1;
+    CHECK(child > 0 && kill(child, number) == 0 && waitpid(child, &status, 0) == child);
+    return status;
+}
+
+TEST(a_save_removes_the_files_of_killed_writers_and_not_of_live_ones)
+{
+    prepare();
+    pid_t first = start_writer(), live = start_writer(), last = start_writer();
+    signal_writer(first, SIGKILL);
+    signal_writer(last, SIGKILL);
+    CHECK_EQ(count_temporaries(), 3);
+    CHECK(clamp_checkpoint_save(ctx, path, &run) && same_files(path, newer));
+    CHECK_EQ(count_temporaries(), 1);
+    CHECK(signal_writer(live, SIGCONT) == 0 && strcmp(file_bytes(path).data, "late") == 0);
+    CHECK_EQ(count_temporaries(), 0);
 }

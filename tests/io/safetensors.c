@@ -71,6 +71,18 @@ TEST(takes_any_order_padding_and_alignment)
     CHECK(clamp_weights_at(file, 0) == clamp_weights_find(file, "a"));
 }
 
+TEST(a_null_character_in_the_header_reads_as_the_replacement_character)
+{
+    const char *header =
+        "{\"__metadata__\":{\"value\":\"a\\u0000b\",\"key\\u0000\":\"\\\\u0000\"}," ENTRY(
+            "x", "U8", "1", "0,1") "}";
+    clamp_weights *file = clamp_weights_open(ctx, with_zeros(header, 1));
+    CHECK_VALUES(clamp_weights_tensor(file, "x"), 0, 0);
+    const char *value = clamp_weights_metadata(file, "value");
+    const char *escaped = clamp_weights_metadata(file, "key\ufffd");
+    CHECK(value && strcmp(value, "a\ufffdb") == 0 && escaped && strcmp(escaped, "\\u0000") == 0);
+}
+
 TEST(a_header_length_is_not_taken_for_a_magic_number)
 {
     const size_t lengths[] = {0x0280, 0x088b1f, 0x080000}; /* pickle, gzip, IDX */
@@ -98,7 +110,6 @@ TEST(refuses_headers_that_do_not_add_up)
         {"{\"a\":1}", 0, "a needs a dtype"},
         {"{\"__metadata__\":{\"n\":1}}", 0, "must hold strings"},
         {"{" ENTRY("\xff", "F32", "1", "0,4") "}", 4, "byte 0xff"},
-        {"{" ENTRY("a\\u0000b", "F32", "1", "0,4") "}", 4, "damaged header"},
         {"{" ENTRY("a", "F32", "2", "0,4") "}", 4, "take 8 bytes, but its offsets span 4"},
         {"{" ENTRY("a", "F32", "-1", "0,4") "}", 4, "whole numbers"},
         {"{" ENTRY("a", "F32", "1.0", "0,4") "}", 4, "whole numbers"},
@@ -133,6 +144,10 @@ TEST(says_what_a_wrong_file_is)
 {
     const char pointer[] = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n";
     CHECK_REFUSED(write_file(temp_path("pointer"), pointer, strlen(pointer)), "git lfs pull");
+    const char index[] =
+        "{\n  \"metadata\": {\n    \"total_size\": 8\n  },\n  \"weight_map\": {}\n}";
+    CHECK_REFUSED(write_file(temp_path("index"), index, strlen(index)), "index", "shards");
+    CHECK_REFUSED(write_file(temp_path("config"), "{\"n_head\": 4}", 13), "is JSON text");
     CHECK_REFUSED(FORMAT_FIXTURE("zipped.pt"), "zipped pickle", "save_file");
     CHECK_REFUSED(FORMAT_FIXTURE("legacy.pt"), "Python pickle", "save_file");
     CHECK_REFUSED(FORMAT_FIXTURE("f4.npy"), "not a safetensors file", "is a .npy file");

@@ -1,5 +1,7 @@
 #include "support/files.h"
 
+#include <glob.h>
+
 struct bytes file_bytes(const char *path)
 {
     struct bytes bytes = {0};
@@ -61,6 +63,14 @@ bool same_files(const char *a, const char *b)
     if (second)
         fclose(second);
     return same;
+}
+
+size_t count_files(const char *pattern)
+{
+    glob_t found = {0};
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
 }
 
 const char *write_safetensors(const char *path, const char *header, const void *data,

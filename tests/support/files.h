@@ -27,6 +27,9 @@ const char *write_temp_file(const char *name, const void *head, size_t head_size
 /* Of any size. False if either is missing or empty. */
 bool same_files(const char *a, const char *b);
 
+/* How many paths match a glob pattern. */
+size_t count_files(const char *pattern);
+
 /* A safetensors file with this header, and `data_size` bytes of data. */
 const char *write_safetensors(const char *path, const char *header, const void *data,
                               size_t data_size);

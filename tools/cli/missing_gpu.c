@@ -29,14 +29,14 @@ static bool names_nvidia(const char *icd_path)
     return named;
 }
 
-/* Whether the OpenCL loader is told of NVIDIA's library. */
+/* Only a folder serves both loaders: ocl-icd ignores OCL_ICD_FILENAMES, and Khronos's ignores a
+ * file in OCL_ICD_VENDORS. */
 static bool has_nvidia_icd(void)
 {
-    const char *vendors = getenv("OCL_ICD_VENDORS"), *libraries = getenv("OCL_ICD_FILENAMES");
+    const char *vendors = getenv("OCL_ICD_VENDORS");
     if (!vendors || !*vendors)
         vendors = "/etc/OpenCL/vendors";
-    bool found = names_nvidia(vendors) || (libraries && strstr(libraries, "libnvidia-opencl"));
-
+    bool found = false;
     char pattern[4096];
     glob_t files = {0};
     snprintf(pattern, sizeof pattern, "%s/*.icd", vendors);
@@ -60,8 +60,10 @@ static const char *missing_nvidia(void)
                              "(Ubuntu).\n"
                              "Start a container with NVIDIA_DRIVER_CAPABILITIES=compute,utility.";
     if (!has_nvidia_icd())
-        return "NVIDIA's OpenCL driver is installed, but no ICD file names it. With no need for "
-               "root:\n"
+        return "NVIDIA's OpenCL driver is installed, but no ICD file in the loader's folder names "
+               "it.\n"
+               "Not every loader reads OCL_ICD_FILENAMES, or a file in OCL_ICD_VENDORS.\n"
+               "With no need for root:\n"
                "  mkdir -p ~/.config/opencl-vendors\n"
                "  echo " NVIDIA_LIBRARY " > ~/.config/opencl-vendors/nvidia.icd\n"
                "  export OCL_ICD_VENDORS=~/.config/opencl-vendors\n"
