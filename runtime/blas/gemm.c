@@ -1,5 +1,5 @@
 /* Brings a product into the form that the engines take, and chooses one. */
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 
 #include <clamp/tuning.h>

@@ -1,5 +1,5 @@
 /* Cutting a product along its rows, columns and batches. */
-#include "blas/engine.h"
+#include "blas/backend.h"
 
 int64_t even_part(int64_t total, int64_t limit, int64_t multiple)
 {

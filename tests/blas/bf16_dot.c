@@ -2,7 +2,7 @@
  * where the CPU has it. */
 #include "support/test.h"
 
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 
 /* Whole numbers from -3 to 3, laid out by rows, by columns, or with gaps and an offset. */

@@ -2,7 +2,7 @@
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for RTLD_NEXT
 #include "support/test.h"
 
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 
 #include <dlfcn.h>

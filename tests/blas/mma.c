@@ -2,7 +2,7 @@
  * has them. */
 #include "interop/own.h"
 
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 #include "device/sources.h"
 #include "gemm/mma_types.h"

@@ -1,6 +1,6 @@
 #include "support/test.h"
 
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 
 TEST(every_candidate_keeps_the_rules)

@@ -1,4 +1,4 @@
-#include "blas/packed.h"
+#include "blas/clblast/packed.h"
 #include "ops/conv/method.h"
 
 #include <stdlib.h>

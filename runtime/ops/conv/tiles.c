@@ -1,6 +1,6 @@
 #include "ops/conv/tiles.h"
 
-#include "blas/packed.h"
+#include "blas/clblast/packed.h"
 #include "blas/state.h"
 
 /* With fewer places than this, a product is not worth its launch. */

@@ -1,7 +1,7 @@
 /* Products through CLBlast, in blocks that bound the scratch memory and stay in a CPU's cache:
  * bands of rows, panels of columns within those, and slices along the depth. */
-#include "blas/engine.h"
-#include "blas/packed.h"
+#include "blas/backend.h"
+#include "blas/clblast/packed.h"
 #include "blas/state.h"
 
 static void finish(const struct gemm *gemm, clamp_tensor *product)

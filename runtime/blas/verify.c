@@ -1,5 +1,5 @@
 /* The test that a way to multiply must pass before it is trusted. */
-#include "blas/engine.h"
+#include "blas/backend.h"
 
 #include <math.h>
 #include <stdlib.h>

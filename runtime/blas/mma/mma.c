@@ -1,5 +1,5 @@
 /* fp16 and bf16 products on NVIDIA's tensor cores: see cl/gemm/mma.cl. */
-#include "blas/engine.h"
+#include "blas/backend.h"
 #include "blas/state.h"
 
 #include "gemm/mma_types.h"

@@ -1,6 +1,6 @@
 /* The only caller of CLBlast. */
-#include "blas/engine.h"
-#include "blas/packed.h"
+#include "blas/backend.h"
+#include "blas/clblast/packed.h"
 #include "blas/state.h"
 
 #include <clblast_c.h>

@@ -1,5 +1,5 @@
 /* bf16 products with x86's dot-product instruction, vdpbf16ps: see cl/gemm/bf16.cl. */
-#include "blas/engine.h"
+#include "blas/backend.h"
 
 #include "gemm/bf16_types.h"
 #include "tensor/walk.h"

@@ -1,4 +1,4 @@
-#include "blas/packed.h"
+#include "blas/clblast/packed.h"
 
 #include "blas/state.h"
 #include "tensor/walk.h"
