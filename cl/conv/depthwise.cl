@@ -7,7 +7,7 @@ INLINE int tap_count(const struct windows *w)
     return w->taps[1] * w->taps[2] * w->taps[3];
 }
 
-/* Forward gathers from the image to the places. Backward it is the other way round. */
+/* Forward gathers from the image to the positions. Backward it is the other way round. */
 kernel void depthwise_gather(struct windows w, TENSOR(out), TENSOR(in), TENSOR(weight),
                              TENSOR(bias), int backward, int accumulate)
 {
@@ -16,12 +16,12 @@ kernel void depthwise_gather(struct windows w, TENSOR(out), TENSOR(in), TENSOR(w
     OPEN(weight);
     OPEN(bias);
     BEGIN_SHARE(backward);
-    const struct side source = backward ? w.places : w.image;
+    const struct side source = backward ? w.positions : w.image;
     const global float *weights = ELEMENTS(weight, float) + mine.first_channel * tap_count(&w);
 
     FOR_POINTS (mine, w) {
         const anchor origin = anchor_on(&source, &mine, backward ? 0 : w.stride);
-        const spots own = backward ? own_elements(&w, &mine) : own_places(&w, &mine);
+        const spots own = backward ? own_elements(&w, &mine) : own_positions(&w, &mine);
         vec sums[WIDTH], terms[WIDTH];
         start_sums(sums, out, &to, &own, accumulate);
         FOR_TAPS (taps) {
@@ -57,9 +57,9 @@ kernel void depthwise_weight_parts(struct windows w, global float *parts, TENSOR
         FOR_POINTS (mine, w) {
             const anchor corner = anchor_on(&w.image, &mine, w.stride);
             const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
-            const spots places = own_places(&w, &mine);
+            const spots positions = own_positions(&w, &mine);
             load_block(values, image, &from, &touched);
-            load_block(grads, grad, &to, &places);
+            load_block(grads, grad, &to, &positions);
             FOR_COUNT (c, mine.channels)
                 sums[c] += values[c] * grads[c];
         }

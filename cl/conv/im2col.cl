@@ -1,5 +1,5 @@
 /* Either side of a convolution's products: images to columns, and columns back to images. The
- * columns have an element for each channel, tap and place; their taps lie `tap_stride` apart. */
+ * columns have an element for each channel, tap and position; their taps lie `tap_stride` apart. */
 #include "conv/window.h"
 
 /* Stores each point's channels as one vector. Dealing a block's elements into evens and odds once
@@ -33,7 +33,7 @@ kernel void im2col(struct windows w, TENSOR(image), TENSOR(columns), int tap_str
 
     FOR_POINTS (mine, w) {
         const anchor corner = anchor_on(&w.image, &mine, w.stride);
-        const spots places = own_places(&w, &mine);
+        const spots positions = own_positions(&w, &mine);
         FOR_TAPS (taps) {
             const spots touched = spots_at(&w.image, &corner, TAP_SHIFT(taps));
             const tensor row = advance(columns, TAP_NUMBER(w, taps) * tap_stride);
@@ -42,9 +42,9 @@ kernel void im2col(struct windows w, TENSOR(image), TENSOR(columns), int tap_str
                 fetch_ahead(image, &w.image, &from, &touched);
             load_block(values, image, &from, &touched);
             if (to.adjacent && row.dtype == F32)
-                store_across(values, ELEMENTS(row, float) + to.at[0], &places);
+                store_across(values, ELEMENTS(row, float) + to.at[0], &positions);
             else
-                store_block(values, row, &to, &places);
+                store_block(values, row, &to, &positions);
         }
     }
 }
@@ -58,14 +58,15 @@ kernel void col2im(struct windows w, TENSOR(image), TENSOR(columns), int tap_str
     BEGIN_SHARE(true);
 
     FOR_POINTS (mine, w) {
-        const anchor nearest = anchor_on(&w.places, &mine, 0);
+        const anchor nearest = anchor_on(&w.positions, &mine, 0);
         const spots elements = own_elements(&w, &mine);
         vec sums[WIDTH], terms[WIDTH];
         fetch_ahead(image, &w.image, &to, &elements);
         start_sums(sums, image, &to, &elements, accumulate);
         FOR_TAPS (taps) {
-            const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));
-            load_block(terms, advance(columns, TAP_NUMBER(w, taps) * tap_stride), &from, &places);
+            const spots positions = spots_at(&w.positions, &nearest, TAP_SHIFT(taps));
+            load_block(terms, advance(columns, TAP_NUMBER(w, taps) * tap_stride), &from,
+                       &positions);
             FOR_COUNT (c, mine.channels)
                 sums[c] += terms[c];
         }

@@ -25,22 +25,22 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
     OPEN(columns);
     BEGIN_PLANES;
     const tensor from = channel_of(image, &w, &w.image, channel);
-    const tensor to = channel_of(columns, &w, &w.places, channel);
+    const tensor to = channel_of(columns, &w, &w.positions, channel);
     FOR_SHIFTS (w) {
         FOR_RANGE (n, images) {
-            FOR_STRIP_ROWS (w.places) {
+            FOR_STRIP_ROWS (w.positions) {
                 const long row =
-                    row_at(&w.places, n * w.places.stride[0], z, top) + tap * tap_stride;
+                    row_at(&w.positions, n * w.positions.stride[0], z, top) + tap * tap_stride;
                 range touched;
                 const long source =
                     find_touched(&touched, &w, n * w.image.stride[0], z, top, rows, dz, dy);
                 const long step = touched_row_step(&w);
                 const int count = touched.end - touched.first;
-                FOR_ROW_VECTORS (x, w.places.size[3]) {
+                FOR_ROW_VECTORS (x, w.positions.size[3]) {
                     if (to.dtype == F32 && within_reach(&w.image, source + x + dx, step, count)) {
                         WITH_FLOAT_TYPE(type, from.dtype,
                                         copy_strip(ELEMENTS(to, float) + row + x,
-                                                   w.places.stride[2], rows, touched,
+                                                   w.positions.stride[2], rows, touched,
                                                    advance(as_type(from, type), source + x + dx),
                                                    step, inside_row(&w.image, x + dx, 1)));
                         continue;
@@ -49,7 +49,7 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                     load_strip(strip + touched.first, from.data, from.dtype, &w.image, source, step,
                                count, x + dx);
                     zero_untouched(strip, touched, rows);
-                    store_strip(strip, to.data, to.dtype, row + x, w.places.stride[2], rows,
+                    store_strip(strip, to.data, to.dtype, row + x, w.positions.stride[2], rows,
                                 INT_MAX);
                 }
             }
@@ -64,7 +64,7 @@ kernel void col2im_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
     OPEN(columns);
     BEGIN_PLANES;
     const tensor to = channel_of(image, &w, &w.image, channel);
-    const tensor first_tap = channel_of(columns, &w, &w.places, channel);
+    const tensor first_tap = channel_of(columns, &w, &w.positions, channel);
     FOR_RANGE (n, images) {
         FOR_STRIP_ROWS (w.image) {
             const long row = row_at(&w.image, n * w.image.stride[0], z, top);
@@ -75,7 +75,7 @@ kernel void col2im_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                 FOR_SHIFTS (w) {
                     sources found;
                     const tensor from = advance(first_tap, tap * tap_stride);
-                    find_sources(&found, &w, n * w.places.stride[0], z, top, rows, dz, dy);
+                    find_sources(&found, &w, n * w.positions.stride[0], z, top, rows, dz, dy);
                     LOAD_SOURCES(terms, from, found, x - dx);
                     for (int r = 0; r < found.count; r++)
                         sums[found.first + r * w.stride[2]] += terms[r];

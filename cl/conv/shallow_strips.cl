@@ -13,20 +13,22 @@ typedef struct {
 INLINE void locate_band(band *mine, const struct windows *w)
 {
     const int groups = w->channels / w->channels_per_group;
-    const int bands = (w->places.size[2] + SHALLOW_ROWS - 1) / SHALLOW_ROWS;
+    const int bands = (w->positions.size[2] + SHALLOW_ROWS - 1) / SHALLOW_ROWS;
     const int layer = global_id() / groups / bands;
     mine->group = global_id() % groups;
     mine->top = global_id() / groups % bands * SHALLOW_ROWS;
-    mine->rows = min(SHALLOW_ROWS, w->places.size[2] - mine->top);
-    mine->z = layer % w->places.size[1];
-    mine->image = layer / w->places.size[1];
+    mine->rows = min(SHALLOW_ROWS, w->positions.size[2] - mine->top);
+    mine->z = layer % w->positions.size[1];
+    mine->image = layer / w->positions.size[1];
     mine->terms = w->channels_per_group * w->taps[1] * w->taps[2] * w->taps[3];
-    mine->first_place = row_at(&w->places, mine->image * w->places.stride[0], mine->z, mine->top);
+    mine->first_place =
+        row_at(&w->positions, mine->image * w->positions.stride[0], mine->z, mine->top);
 }
 
 INLINE tensor output_of(tensor t, const struct windows *w, const band *mine, int output)
 {
-    return advance(t, mine->group * w->places.group_stride + output * w->places.channel_stride);
+    return advance(t,
+                   mine->group * w->positions.group_stride + output * w->positions.channel_stride);
 }
 
 /* terms[input, tap] = what that tap touches from the strip at x, and zeros in all other rows. */
@@ -53,7 +55,7 @@ kernel void conv_shallow_forward(struct windows w, TENSOR(out), TENSOR(image), i
     OPEN(bias);
     band mine;
     locate_band(&mine, &w);
-    FOR_ROW_VECTORS (x, w.places.size[3]) {
+    FOR_ROW_VECTORS (x, w.positions.size[3]) {
         vec terms[SHALLOW_TERMS * SHALLOW_ROWS], results[2][SHALLOW_ROWS];
         load_terms(terms, image, &w, &mine, x);
 
@@ -81,7 +83,7 @@ kernel void conv_shallow_forward(struct windows w, TENSOR(out), TENSOR(image), i
             }
             for (int k = 0; k < pair; k++)
                 store_strip(results[k], output_of(out, &w, &mine, output + k).data, out.dtype,
-                            mine.first_place + x, w.places.stride[2], mine.rows, INT_MAX);
+                            mine.first_place + x, w.positions.stride[2], mine.rows, INT_MAX);
         }
     }
 }
@@ -95,15 +97,15 @@ kernel void conv_shallow_weight_parts(struct windows w, TENSOR(grad), TENSOR(ima
     band mine;
     locate_band(&mine, &w);
     parts += global_id() * outputs * mine.terms;
-    FOR_ROW_VECTORS (x, w.places.size[3]) {
+    FOR_ROW_VECTORS (x, w.positions.size[3]) {
         vec terms[SHALLOW_TERMS * SHALLOW_ROWS], grads[SHALLOW_ROWS];
         load_terms(terms, image, &w, &mine, x);
         zero_untouched(grads, (range){0, mine.rows}, SHALLOW_ROWS);
         const ivec counted = IOTA < next - x; /* with the vector before, where they overlap */
 
         for (int output = 0; output < outputs; output++) {
-            load_strip(grads, output_of(grad, &w, &mine, output).data, grad.dtype, &w.places,
-                       mine.first_place, w.places.stride[2], mine.rows, x);
+            load_strip(grads, output_of(grad, &w, &mine, output).data, grad.dtype, &w.positions,
+                       mine.first_place, w.positions.stride[2], mine.rows, x);
             for (int term = 0; term < mine.terms; term++) {
                 vec sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
 #pragma unroll

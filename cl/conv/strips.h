@@ -105,8 +105,8 @@ INLINE long row_at(const struct side *side, long plane, long z, long y)
     return plane + z * side->stride[1] + y * side->stride[2];
 }
 
-/* The rows of a strip of places from which a tap touches the image. Gives where the image's row for
- * the first of them starts. */
+/* The rows of a strip of positions from which a tap touches the image. Gives where the image's row
+ * for the first of them starts. */
 INLINE long find_touched(range *touched, const struct windows *w, long plane, int z, int top,
                          int rows, int dz, int dy)
 {
@@ -121,7 +121,7 @@ INLINE long touched_row_step(const struct windows *w)
     return (long)w->stride[2] * w->image.stride[2];
 }
 
-/* What a tap touches from a strip of places: sets strip[r] for r in `touched`. */
+/* What a tap touches from a strip of positions: sets strip[r] for r in `touched`. */
 INLINE void load_touched(vec *strip, range *touched, tensor image, const struct windows *w,
                          long plane, int z, int top, int rows, int x, int dz, int dy)
 {
@@ -138,7 +138,7 @@ INLINE void zero_untouched(vec *strip, range touched, int rows)
         strip[r] = 0.0f;
 }
 
-/* The rows of places from which a tap touches a strip of the image. */
+/* The rows of positions from which a tap touches a strip of the image. */
 typedef struct {
     long row;  /* where the first starts */
     int count; /* may be 0 */
@@ -149,15 +149,16 @@ INLINE void find_sources(sources *found, const struct windows *w, long plane, in
                          int rows, int dz, int dy)
 {
     range layer, y;
-    find_range(&layer, (long)dz - z, w->stride[1], w->places.size[1], 1);
-    find_range(&y, (long)dy - top, w->stride[2], layer.first < layer.end ? w->places.size[2] : 0,
+    find_range(&layer, (long)dz - z, w->stride[1], w->positions.size[1], 1);
+    find_range(&y, (long)dy - top, w->stride[2], layer.first < layer.end ? w->positions.size[2] : 0,
                rows);
-    found->row = row_at(&w->places, plane, layer.first, y.first);
+    found->row = row_at(&w->positions, plane, layer.first, y.first);
     found->count = y.end - y.first;
     found->first = (long)y.first * w->stride[2] + dy - top;
 }
 
 #define LOAD_SOURCES(strip, t, found, x)                                                           \
-    load_strip(strip, t.data, t.dtype, &w.places, found.row, w.places.stride[2], found.count, x)
+    load_strip(strip, t.data, t.dtype, &w.positions, found.row, w.positions.stride[2],             \
+               found.count, x)
 
 #endif

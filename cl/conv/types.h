@@ -21,9 +21,10 @@ struct side {
     int reach; /* one more than the last offset within a channel */
 };
 
-/* A window stands at each of the `places`, and each of its taps touches one element of `image`. */
+/* A window stands at each of the `positions`, and each of its taps touches one element of `image`.
+ */
 struct windows {
-    struct side image, places;
+    struct side image, positions;
     int taps[WINDOW_AXES], stride[WINDOW_AXES], padding[WINDOW_AXES], dilation[WINDOW_AXES];
     int channels, channels_per_group;
 

@@ -3,9 +3,9 @@
  * A vector holds consecutive points of a grid, across the ends of rows and images, so short rows
  * waste nothing. Where its elements lie is worked out once for a block of channels.
  *
- * Forward, the points are the windows' places. Backward, they are the image's elements of one
+ * Forward, the points are the windows' positions. Backward, they are the image's elements of one
  * phase, which is their position modulo the stride: the same taps reach all of them, from
- * consecutive places. So a gradient is a gather, with its terms in a fixed order.
+ * consecutive positions. So a gradient is a gather, with its terms in a fixed order.
  *
  * Coordinates and offsets are unsigned. Outside a tensor they may wrap, and are masked. */
 #ifndef CL_CONV_WINDOW_H
@@ -148,8 +148,8 @@ INLINE void find_taps(tap_range *taps, const share *mine, const struct windows *
     tap_range taps[WINDOW_AXES - 1];                                                               \
     if (!find_share(&mine, &w))                                                                    \
         return;                                                                                    \
-    find_block(&from, &mine, &w, backward ? &w.places : &w.image);                                 \
-    find_block(&to, &mine, &w, backward ? &w.image : &w.places);                                   \
+    find_block(&from, &mine, &w, backward ? &w.positions : &w.image);                              \
+    find_block(&to, &mine, &w, backward ? &w.image : &w.positions);                                \
     find_taps(taps, &mine, &w, backward)
 
 /* Within FOR_TAPS, TAP_NUMBER counts through the whole window in row-major order. */
@@ -202,10 +202,10 @@ INLINE spots spots_at(const struct side *side, const anchor *a, uint4 shift)
     return s;
 }
 
-INLINE spots own_places(const struct windows *w, const share *mine)
+INLINE spots own_positions(const struct windows *w, const share *mine)
 {
-    const anchor a = anchor_on(&w->places, mine, 0);
-    return spots_at(&w->places, &a, 0);
+    const anchor a = anchor_on(&w->positions, mine, 0);
+    return spots_at(&w->positions, &a, 0);
 }
 
 INLINE spots own_elements(const struct windows *w, const share *mine)

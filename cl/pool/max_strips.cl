@@ -26,11 +26,11 @@ kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TE
     OPEN(image);
     OPEN(out);
     OPEN(chosen);
-    BEGIN_PLANES(w.places);
+    BEGIN_PLANES(w.positions);
     FOR_RANGE (plane, planes) {
         const int start = plane * plane_size(&w.image);
-        FOR_STRIP_ROWS (w.places) {
-            FOR_VECTORS_LEFTWARDS (x, w.places.size[3], WIDTH) {
+        FOR_STRIP_ROWS (w.positions) {
+            FOR_VECTORS_LEFTWARDS (x, w.positions.size[3], WIDTH) {
                 vec best[STRIP_ROWS], winners[STRIP_ROWS], low[STRIP_ROWS], high[STRIP_ROWS];
                 for (int r = 0; r < rows; r++) {
                     best[r] = -INFINITY;
@@ -49,9 +49,9 @@ kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TE
                         winners[r] = wins ? (vec)tap : winners[r];
                     }
                 }
-                STORE_STRIP(best, out, w.places, x);
+                STORE_STRIP(best, out, w.positions, x);
                 if (present(chosen))
-                    STORE_STRIP(winners, chosen, w.places, x);
+                    STORE_STRIP(winners, chosen, w.positions, x);
             }
         }
     }
@@ -74,7 +74,8 @@ kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), 
                     sums[0][r] = sums[1][r] = 0.0f;
                 FOR_SHIFTS (w) {
                     sources found;
-                    find_sources(&found, &w, plane * plane_size(&w.places), z, top, rows, dz, dy);
+                    find_sources(&found, &w, plane * plane_size(&w.positions), z, top, rows, dz,
+                                 dy);
                     LOAD_SOURCES(terms, grad, found, (x - dx + 1) >> 1);
                     LOAD_SOURCES(winners, chosen, found, (x - dx + 1) >> 1);
                     for (int r = 0; r < found.count; r++)
@@ -99,10 +100,11 @@ kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), 
  * A work-item's planes are then one tall image. Here vectors go from left to right, and what one
  * writes past the end of its row is overwritten with the next row. `chosen` is fp16. */
 
-/* Rows of places, and where the tensors that are laid out like the image and the places end. */
+/* Rows of positions, and where the tensors that are laid out like the image and the positions end.
+ */
 typedef struct {
     range rows;
-    int width, image_end, places_end;
+    int width, image_end, positions_end;
     bool near_end;
 } pairs;
 
@@ -113,8 +115,9 @@ INLINE int room(const pairs *p, int at, int end)
 
 /* Calls `function` for the work-item's rows. Most need no look at the end, nor at the types. */
 #define RUN_ON_PAIRS(function, large, small)                                                       \
-    BEGIN_PLANES(w.places);                                                                        \
-    const int width = w.places.size[3], first = planes.first * plane_size(&w.places) / width;      \
+    BEGIN_PLANES(w.positions);                                                                     \
+    const int width = w.positions.size[3],                                                         \
+              first = planes.first * plane_size(&w.positions) / width;                             \
     const int last = end / width;                                                                  \
     const int plain = large.dtype == small.dtype ? max(first, last - WIDTH / width - 1) : first;   \
     const pairs most = {{first, plain}, width, 4 * end, end, false};                               \
@@ -143,10 +146,10 @@ INLINE void halve(const pairs *p, tensor image, tensor out, tensor chosen)
                 compete(&best, &winner, (vec)(low.even, high.even), 2 * down);
                 compete(&best, &winner, (vec)(low.odd, high.odd), 2 * down + 1);
             }
-            const int place = row * p->width + x, n = room(p, place, p->places_end);
-            store(out, place, n, best);
+            const int position = row * p->width + x, n = room(p, position, p->positions_end);
+            store(out, position, n, best);
             if (present(chosen))
-                store(as_type(chosen, F16), place, n, winner);
+                store(as_type(chosen, F16), position, n, winner);
         }
     }
 }
@@ -165,10 +168,10 @@ INLINE void spread(const pairs *p, tensor total, tensor grad, tensor chosen)
 #pragma unroll
         for (int down = 0; down < 2; down++) {
             for (int x = 0; x < p->width; x += WIDTH) {
-                const int place = row * p->width + x, n = room(p, place, p->places_end);
-                const vec term = load(grad, place, n);
+                const int position = row * p->width + x, n = room(p, position, p->positions_end);
+                const vec term = load(grad, position, n);
                 /* By its bits, or LLVM compares in fp16, an element at a time. */
-                const uvec winner = as_uvec(load(as_type(chosen, F16), place, n));
+                const uvec winner = as_uvec(load(as_type(chosen, F16), position, n));
                 const vec even = winner == as_uint(2.0f * down) ? term : (vec)0.0f;
                 const vec odd = winner == as_uint(2.0f * down + 1.0f) ? term : (vec)0.0f;
                 const int at = 2 * ((2 * row + down) * p->width + x);

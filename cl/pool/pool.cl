@@ -4,16 +4,16 @@
 
 enum { POOL_MAX, POOL_AVERAGE_PADDED, POOL_AVERAGE_INSIDE }; /* enum pool_kind */
 
-/* What the sums of the windows at these places are divided by. The limits are vectors because
+/* What the sums of the windows at these positions are divided by. The limits are vectors because
  * Oclgrind's unsigned min and max go wrong with a scalar. */
-INLINE vec window_sizes(const struct windows *w, const anchor *places, uint4 shift, int kind)
+INLINE vec window_sizes(const struct windows *w, const anchor *positions, uint4 shift, int kind)
 {
     const uint shifts[] = {0, shift.s1, shift.s2, shift.s3};
     vec size = 1.0f;
 #pragma unroll
     for (int axis = 1; axis < WINDOW_AXES; axis++) {
         const uint padding = w->padding[axis], left_out = kind == POOL_AVERAGE_INSIDE ? padding : 0;
-        const uvec begin = (places->at[axis] + shifts[axis]) * (uint)w->stride[axis];
+        const uvec begin = (positions->at[axis] + shifts[axis]) * (uint)w->stride[axis];
         const uvec end =
             min(begin + (uint)w->taps[axis], (uvec)(w->image.size[axis] + 2 * padding - left_out));
         size *= convert_vec(as_ivec(end - max(begin, (uvec)left_out)));
@@ -56,16 +56,16 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
             untouched &= ~touched.inside;
         }
 
-        const anchor own = anchor_on(&w.places, &mine, 0);
-        const spots places = spots_at(&w.places, &own, 0);
+        const anchor own = anchor_on(&w.positions, &mine, 0);
+        const spots positions = spots_at(&w.positions, &own, 0);
         if (kind != POOL_MAX) {
             const vec sizes = window_sizes(&w, &own, 0, kind);
             FOR_COUNT (c, mine.channels)
                 results[c] /= sizes;
         }
-        store_block(results, out, &to, &places);
+        store_block(results, out, &to, &positions);
         if (present(chosen))
-            store_block(winners, chosen, &to, &places);
+            store_block(winners, chosen, &to, &positions);
     }
 }
 
@@ -78,23 +78,23 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
     BEGIN_SHARE(true);
 
     FOR_POINTS (mine, w) {
-        const anchor nearest = anchor_on(&w.places, &mine, 0);
+        const anchor nearest = anchor_on(&w.positions, &mine, 0);
         const spots elements = own_elements(&w, &mine);
         vec sums[WIDTH], terms[WIDTH], winners[WIDTH];
         fetch_ahead(total, &w.image, &to, &elements);
         start_sums(sums, total, &to, &elements, accumulate);
         FOR_TAPS (taps) {
-            const spots places = spots_at(&w.places, &nearest, TAP_SHIFT(taps));
-            fetch_ahead(grad, &w.places, &from, &places);
-            load_block(terms, grad, &from, &places);
+            const spots positions = spots_at(&w.positions, &nearest, TAP_SHIFT(taps));
+            fetch_ahead(grad, &w.positions, &from, &positions);
+            load_block(terms, grad, &from, &positions);
             if (kind == POOL_MAX) {
                 const float tap = TAP_NUMBER(w, taps);
-                load_block(winners, chosen, &from, &places);
+                load_block(winners, chosen, &from, &positions);
                 FOR_COUNT (c, mine.channels)
                     sums[c] += winners[c] == tap ? terms[c] : 0.0f;
             } else {
                 const vec sizes =
-                    places.inside ? window_sizes(&w, &nearest, TAP_SHIFT(taps), kind) : 1.0f;
+                    positions.inside ? window_sizes(&w, &nearest, TAP_SHIFT(taps), kind) : 1.0f;
                 FOR_COUNT (c, mine.channels)
                     sums[c] += terms[c] / sizes;
             }

@@ -35,11 +35,11 @@ static const struct conv_method *general_method(const struct conv_plan *plan)
 }
 
 static const struct conv_method *method_for(const struct conv_plan *plan, const clamp_tensor *in,
-                                            const clamp_tensor *places)
+                                            const clamp_tensor *positions)
 {
     const struct conv_method *general = general_method(plan);
-    return general == &conv_by_products && conv_is_shallow(plan, in, places) ? &conv_shallow
-                                                                             : general;
+    return general == &conv_by_products && conv_is_shallow(plan, in, positions) ? &conv_shallow
+                                                                                : general;
 }
 
 /* The bias's shape, with axes that broadcast it over an image. */
@@ -59,7 +59,7 @@ static bool find_result_shape(const struct op_call *call, struct shape *shape)
         return op_fail(call,
                        "the weight must be [out, in / groups] and then %d kernel sizes above 0",
                        window.rank);
-    if (!window_places(call, &window, shape))
+    if (!window_positions(call, &window, shape))
         return false;
 
     int64_t *channels = &shape->dims[shape->rank - window.rank - 1];

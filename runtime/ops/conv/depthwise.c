@@ -17,7 +17,7 @@ static void gather(const struct conv_plan *plan, enum window_direction direction
 static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
                     const clamp_tensor *weight, const clamp_tensor *bias)
 {
-    gather(plan, TO_PLACES, out, in, weight, bias, false);
+    gather(plan, TO_POSITIONS, out, in, weight, bias, false);
 }
 
 static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,

@@ -25,7 +25,7 @@ extern const struct conv_method conv_depthwise;
  * a layer usually comes first. */
 extern const struct conv_method conv_shallow;
 bool conv_is_shallow(const struct conv_plan *plan, const clamp_tensor *in,
-                     const clamp_tensor *places);
+                     const clamp_tensor *positions);
 
 /* For both: sums the shares along the first axis of `parts` into the weights' gradient. */
 void conv_add_weight_parts(clamp_tensor *total, clamp_tensor *parts, bool accumulate);

@@ -13,8 +13,8 @@ struct step {
 };
 
 enum matrix_order {
-    ROW_PER_TAP,   /* [groups][channel, tap][place] */
-    ROW_PER_PLACE, /* [groups][place][tap, channel] */
+    ROW_PER_TAP,      /* [groups][channel, tap][position] */
+    ROW_PER_POSITION, /* [groups][position][tap, channel] */
 };
 
 /* A packed matrix as a tile's columns. */
@@ -50,7 +50,7 @@ static clamp_tensor *unfolded(const struct tile *tile, const struct window *wind
 {
     clamp_context *ctx = image->ctx;
     int64_t channels = tensor_dim(image, CHANNEL_AXIS), taps = window_taps(window);
-    int64_t rows = order == ROW_PER_TAP ? channels * taps : tile->places;
+    int64_t rows = order == ROW_PER_TAP ? channels * taps : tile->positions;
     int64_t depth = packed_size(ctx, (struct gemm_size){.depth = rows}).depth;
     clamp_tensor *packed = packed_new(ctx, tensor_dim(image, GROUP_AXIS), depth, width);
     zero_past(packed, 1, rows);
@@ -58,16 +58,16 @@ static clamp_tensor *unfolded(const struct tile *tile, const struct window *wind
     return packed;
 }
 
-/* The same as a left operand whose depth is the places. Its rows are [channel, tap] if it lies by
- * rows, and else [tap, channel]. */
+/* The same as a left operand whose depth is the positions. Its rows are [channel, tap] if it lies
+ * by rows, and else [tap, channel]. */
 static clamp_tensor *unfolded_left(const struct tile *tile, const clamp_tensor *image, int64_t rows)
 {
     clamp_context *ctx = image->ctx;
     if (!packed_left_is_by_rows(ctx))
-        return unfolded(tile, &tile->window, image, ROW_PER_PLACE, rows);
-    int64_t depth = packed_size(ctx, (struct gemm_size){.depth = tile->places}).depth;
+        return unfolded(tile, &tile->window, image, ROW_PER_POSITION, rows);
+    int64_t depth = packed_size(ctx, (struct gemm_size){.depth = tile->positions}).depth;
     clamp_tensor *left = packed_new_left(ctx, tensor_dim(image, GROUP_AXIS), depth, rows);
-    zero_past(left, 1, tile->places);
+    zero_past(left, 1, tile->positions);
     im2col(&tile->window, image,
            columns_in(tensor_transpose(left, 1, 2), ROW_PER_TAP, tile,
                       tensor_dim(image, CHANNEL_AXIS), window_taps(&tile->window)));
@@ -105,7 +105,7 @@ static clamp_tensor **pack_weights(const struct conv_plan *plan, const clamp_ten
     return packed;
 }
 
-/* out[output][place] = sum of weight[input, tap][output] * columns[input, tap][place] */
+/* out[output][position] = sum of weight[input, tap][output] * columns[input, tap][position] */
 static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
                     const clamp_tensor *weight, const clamp_tensor *bias)
 {
@@ -118,7 +118,7 @@ static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp
              : NULL;
     FOR_STEPS (ctx, step, plan->tiles) {
         struct tile tile = tile_at(plan, step.index);
-        int64_t width = padded_columns(ctx, tile.places);
+        int64_t width = padded_columns(ctx, tile.positions);
         clamp_tensor *product = packed_new(ctx, plan->groups, tensor_dim(weights[0], 2), width);
         FOR_STEPS (ctx, slice, plan->slices) {
             clamp_tensor *image = box_view(in, box_of_slice(plan, tile.in, slice.index));
@@ -127,13 +127,13 @@ static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp
                             slice.index > 0);
         }
         packed_finish(box_view(out, tile.out),
-                      columns_in(product, ROW_PER_TAP, &tile, plan->outputs, 1).places, biases, 1,
-                      false);
+                      columns_in(product, ROW_PER_TAP, &tile, plan->outputs, 1).positions, biases,
+                      1, false);
     }
     free(weights);
 }
 
-/* columns[input, tap][place] = sum of weight[output][input, tap] * grad[output][place] */
+/* columns[input, tap][position] = sum of weight[output][input, tap] * grad[output][position] */
 static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
                        const clamp_tensor *weight, bool accumulate)
 {
@@ -143,7 +143,7 @@ static void input_grad(const struct conv_plan *plan, clamp_tensor *total, const 
         return;
     FOR_STEPS (ctx, step, plan->tiles) {
         struct tile tile = tile_at(plan, step.index);
-        int64_t width = padded_columns(ctx, tile.places);
+        int64_t width = padded_columns(ctx, tile.positions);
         clamp_tensor *grads =
             unfolded(&tile, &POINT_WINDOW, box_view(grad, tile.out), ROW_PER_TAP, width);
         FOR_STEPS (ctx, slice, plan->slices) {
@@ -177,7 +177,7 @@ static void add_weight_sums(const struct conv_plan *plan, clamp_tensor *total,
     (accumulate ? tensor_accumulate : tensor_copy)(to, from);
 }
 
-/* sums[tap, input][output] = sum of columns[place][tap, input] * grad[place][output] */
+/* sums[tap, input][output] = sum of columns[position][tap, input] * grad[position][output] */
 static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
                         const clamp_tensor *in, bool accumulate)
 {
@@ -192,8 +192,8 @@ static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const
 
     FOR_STEPS (ctx, step, plan->tiles) {
         struct tile tile = tile_at(plan, step.index);
-        clamp_tensor *grads =
-            unfolded(&tile, &POINT_WINDOW, box_view(grad, tile.out), ROW_PER_PLACE, size.columns);
+        clamp_tensor *grads = unfolded(&tile, &POINT_WINDOW, box_view(grad, tile.out),
+                                       ROW_PER_POSITION, size.columns);
         FOR_STEPS (ctx, slice, plan->slices) {
             clamp_tensor *image = box_view(in, box_of_slice(plan, tile.in, slice.index));
             packed_multiply(sums[slice.index], unfolded_left(&tile, image, size.rows), grads,

@@ -1,10 +1,10 @@
 #include "ops/conv/method.h"
 
 bool conv_is_shallow(const struct conv_plan *plan, const clamp_tensor *in,
-                     const clamp_tensor *places)
+                     const clamp_tensor *positions)
 {
     return plan->in.dims[CHANNEL_AXIS] <= SHALLOW_TERMS / plan->taps &&
-           window_suits_strips(&plan->window, in, places);
+           window_suits_strips(&plan->window, in, positions);
 }
 
 static int64_t bands_in(const struct conv_plan *plan)
@@ -17,7 +17,7 @@ static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp
                     const clamp_tensor *weight, const clamp_tensor *bias)
 {
     struct windows windows = {0};
-    window_grid(&plan->window, in, out, TO_PLACES, &windows);
+    window_grid(&plan->window, in, out, TO_POSITIONS, &windows);
     LAUNCH(out->ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_forward"),
            grid_items(bands_in(plan) * plan->groups), ARG_STRUCT(windows), arg_tensor(out),
            arg_tensor(in), arg_int(plan->outputs), arg_whole(tensor_clone(weight, CLAMP_F32)),
@@ -28,7 +28,7 @@ static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const
                         const clamp_tensor *in, bool accumulate)
 {
     struct windows windows = {0};
-    window_grid(&plan->window, in, grad, TO_PLACES, &windows);
+    window_grid(&plan->window, in, grad, TO_POSITIONS, &windows);
     clamp_tensor *parts =
         tensor_new(total->ctx, CLAMP_F32, shape_with(total->shape, 0, bands_in(plan)));
     LAUNCH(total->ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_weight_parts"),

@@ -3,8 +3,8 @@
 #include "blas/clblast/packed.h"
 #include "blas/state.h"
 
-/* With fewer places than this, a product is not worth its launch. */
-enum { MIN_TILE_PLACES = 256 };
+/* With fewer positions than this, a product is not worth its launch. */
+enum { MIN_TILE_POSITIONS = 256 };
 
 /* The length of the fewest even parts that are no longer than `limit`, or 1. */
 static int64_t part_length(int64_t total, int64_t limit)
@@ -12,20 +12,20 @@ static int64_t part_length(int64_t total, int64_t limit)
     return ceil_div(total, ceil_div(total, max64(limit, 1)));
 }
 
-static int next_place_axis(int axis)
+static int next_position_axis(int axis)
 {
     return axis == IMAGE_AXIS ? FIRST_SPATIAL_AXIS : axis + 1;
 }
 
-static void plan_tiles(struct conv_plan *plan, int64_t most_places)
+static void plan_tiles(struct conv_plan *plan, int64_t most_positions)
 {
     plan->tiles = 1;
-    for (plan->axis = IMAGE_AXIS;; plan->axis = next_place_axis(plan->axis)) {
+    for (plan->axis = IMAGE_AXIS;; plan->axis = next_position_axis(plan->axis)) {
         int64_t size = plan->out.dims[plan->axis];
-        int64_t each = shape_product(plan->out, next_place_axis(plan->axis), plan->out.rank);
-        plan->length = part_length(size, most_places / each);
+        int64_t each = shape_product(plan->out, next_position_axis(plan->axis), plan->out.rank);
+        plan->length = part_length(size, most_positions / each);
         plan->tiles *= ceil_div(size, plan->length);
-        if (each <= most_places)
+        if (each <= most_positions)
             return;
     }
 }
@@ -51,7 +51,8 @@ struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
     struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};
     size = packed_size(in->ctx, size);
     int64_t budget = (in->ctx->device->shape.for_cpu ? 2 : 1) * tuning[SIDE] * tuning[DEPTH];
-    plan_tiles(&plan, max64(MIN_TILE_PLACES, budget / plan.groups / max64(size.rows, size.depth)));
+    plan_tiles(&plan,
+               max64(MIN_TILE_POSITIONS, budget / plan.groups / max64(size.rows, size.depth)));
     return plan;
 }
 
@@ -85,7 +86,7 @@ struct tile tile_at(const struct conv_plan *plan, int64_t index)
     }
     tile.in.start[IMAGE_AXIS] = tile.out.start[IMAGE_AXIS];
     tile.in.shape.dims[IMAGE_AXIS] = tile.out.shape.dims[IMAGE_AXIS];
-    tile.places = shape_count(tile.out.shape) / (plan->groups * plan->outputs);
+    tile.positions = shape_count(tile.out.shape) / (plan->groups * plan->outputs);
     return tile;
 }
 

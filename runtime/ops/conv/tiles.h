@@ -1,5 +1,5 @@
-/* Cuts a convolution into tiles of places and slices of input channels, so that scratch memory is
- * bounded and, on a CPU, stays in cache. Tensors and shapes here have as_planes's axes. */
+/* Cuts a convolution into tiles of positions and slices of input channels, so that scratch memory
+ * is bounded and, on a CPU, stays in cache. Tensors and shapes here have as_planes's axes. */
 #ifndef OPS_CONV_TILES_H
 #define OPS_CONV_TILES_H
 
@@ -31,7 +31,7 @@ struct box {
 struct tile {
     struct window window;
     struct box in, out;
-    int64_t places;
+    int64_t positions;
 };
 
 struct tile tile_at(const struct conv_plan *plan, int64_t index);

@@ -74,15 +74,16 @@ static bool fit_axis(const struct op_call *call, const struct window *window, in
     return true;
 }
 
-bool window_places(const struct op_call *call, const struct window *window, struct shape *places)
+bool window_positions(const struct op_call *call, const struct window *window,
+                      struct shape *positions)
 {
     static const char *const sizes[] = {"length", "height, width", "depth, height, width"};
-    *places = call->in[0]->shape;
-    if (places->rank != window->rank + 1 && places->rank != window->rank + 2)
+    *positions = call->in[0]->shape;
+    if (positions->rank != window->rank + 1 && positions->rank != window->rank + 2)
         return op_fail(call, "the input must be [batch, channels, %s], with or without the batch",
                        sizes[window->rank - 1]);
     for (int back = 1; back <= window->rank; back++)
-        if (!fit_axis(call, window, SPATIAL_AXES - back, &places->dims[places->rank - back]))
+        if (!fit_axis(call, window, SPATIAL_AXES - back, &positions->dims[positions->rank - back]))
             return false;
     return true;
 }

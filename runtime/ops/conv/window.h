@@ -31,9 +31,10 @@ bool window_read(clamp_context *ctx, const char *name, int rank, struct window_s
 /* How many elements it has. Saturates. */
 int64_t window_taps(const struct window *window);
 
-/* The shape of the call's first input, with the window's places for its spatial sizes. Fails if the
- * window does not fit it. */
-bool window_places(const struct op_call *call, const struct window *window, struct shape *places);
+/* The shape of the call's first input, with the window's positions for its spatial sizes. Fails if
+ * the window does not fit it. */
+bool window_positions(const struct op_call *call, const struct window *window,
+                      struct shape *positions);
 
 /* ---- window_launch.c: on views with these six axes, and any strides ---- */
 
@@ -42,10 +43,11 @@ enum { IMAGE_AXIS, GROUP_AXIS, CHANNEL_AXIS, FIRST_SPATIAL_AXIS };
 /* Such a view of [batch, channels, sizes...] with `rank` sizes. The batch axis is optional. */
 clamp_tensor *as_planes(const clamp_tensor *tensor, int rank, int64_t groups);
 
-/* An element for each channel, tap and place: the view of the first tap, and the way to the next.
+/* An element for each channel, tap and position: the view of the first tap, and the way to the
+ * next.
  */
 struct columns {
-    clamp_tensor *places;
+    clamp_tensor *positions;
     int64_t tap_stride;
 };
 
@@ -62,18 +64,18 @@ enum { MIN_STRIP_ROWS = 4 };
 /* Whether the convolutions among them apply: on a CPU, with a stride of 1 along contiguous rows
  * that are a vector long or more. */
 bool window_suits_strips(const struct window *window, const clamp_tensor *image,
-                         const clamp_tensor *places);
+                         const clamp_tensor *positions);
 
 /* What a kernel writes. */
 enum window_direction {
-    TO_PLACES,
+    TO_POSITIONS,
     TO_IMAGE,
-    TO_TAPS, /* a sum over each span of places */
+    TO_TAPS, /* a sum over each span of positions */
 };
 
 /* Divides the work of a kernel that builds on cl/conv/window.h, and fills in its parameter. */
 struct grid window_grid(const struct window *window, const clamp_tensor *image,
-                        const clamp_tensor *places, enum window_direction direction,
+                        const clamp_tensor *positions, enum window_direction direction,
                         struct windows *w);
 
 #endif

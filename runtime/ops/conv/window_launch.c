@@ -44,14 +44,14 @@ static int64_t vectors_per_span(const struct kernel_shape *shape, enum window_di
 }
 
 struct grid window_grid(const struct window *window, const clamp_tensor *image,
-                        const clamp_tensor *places, enum window_direction direction,
+                        const clamp_tensor *positions, enum window_direction direction,
                         struct windows *w)
 {
     if (!clamp_ok(image->ctx) || tensor_count(image) == 0)
         return grid_items(0);
     *w = (struct windows){
         .image = side_of(image),
-        .places = side_of(places),
+        .positions = side_of(positions),
         .channels = (int)shape_product(image->shape, GROUP_AXIS, FIRST_SPATIAL_AXIS),
         .channels_per_group = (int)image->shape.dims[CHANNEL_AXIS],
         .points = 1,
@@ -64,7 +64,8 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
         w->taps[axis] = (int)along->kernel[from];
         w->padding[axis] = (int)along->padding[from];
         w->dilation[axis] = (int)along->dilation[from];
-        w->grid[axis] = direction == TO_IMAGE ? (int)ceil_div(size, stride) : w->places.size[axis];
+        w->grid[axis] =
+            direction == TO_IMAGE ? (int)ceil_div(size, stride) : w->positions.size[axis];
         w->phases[axis] = direction == TO_IMAGE ? (int)min64(size, stride) : 1;
         w->points *= w->grid[axis];
         phases *= w->phases[axis];
@@ -78,23 +79,23 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
 }
 
 bool window_suits_strips(const struct window *window, const clamp_tensor *image,
-                         const clamp_tensor *places)
+                         const clamp_tensor *positions)
 {
     enum { ROW_AXIS = FIRST_SPATIAL_AXIS + SPATIAL_AXES - 1 };
     return clamp_ok(image->ctx) && image->ctx->device->shape.for_cpu && tensor_count(image) > 0 &&
            window->stride[SPATIAL_AXES - 1] == 1 && image->strides[ROW_AXIS] == 1 &&
-           places->strides[ROW_AXIS] == 1 &&
-           min64(tensor_dim(image, -1), tensor_dim(places, -1)) >= WINDOW_CPU_WIDTH &&
-           tensor_dim(places, -2) >= MIN_STRIP_ROWS;
+           positions->strides[ROW_AXIS] == 1 &&
+           min64(tensor_dim(image, -1), tensor_dim(positions, -1)) >= WINDOW_CPU_WIDTH &&
+           tensor_dim(positions, -2) >= MIN_STRIP_ROWS;
 }
 
 /* Divides the work anew, for cl/conv/im2col_strips.cl. */
 static struct grid divide_into_strips(struct windows *w)
 {
     enum { ELEMENTS_PER_ITEM = 1 << 13 };
-    const struct side *image = &w->image, *places = &w->places;
+    const struct side *image = &w->image, *positions = &w->positions;
     int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
-    int64_t each = taps * places->size[1] * places->size[2] * places->size[3];
+    int64_t each = taps * positions->size[1] * positions->size[2] * positions->size[3];
     w->span = (int)max64(min64(ELEMENTS_PER_ITEM / max64(each, 1), image->size[0]), 1);
     w->spans = (int)ceil_div(image->size[0], w->span);
     return grid_items((int64_t)w->channels * w->spans);
@@ -102,10 +103,10 @@ static struct grid divide_into_strips(struct windows *w)
 
 /* A window of one element that takes in the whole image is a copy, unless it transposes. */
 static bool only_copies(const struct window *window, const clamp_tensor *image,
-                        const clamp_tensor *places)
+                        const clamp_tensor *positions)
 {
-    bool copies = clamp_ok(image->ctx) && shape_equal(image->shape, places->shape) &&
-                  places->strides[CHANNEL_AXIS] != 1;
+    bool copies = clamp_ok(image->ctx) && shape_equal(image->shape, positions->shape) &&
+                  positions->strides[CHANNEL_AXIS] != 1;
     for (int axis = 0; axis < SPATIAL_AXES; axis++)
         copies &= window->kernel[axis] == 1 && window->stride[axis] == 1 && !window->padding[axis];
     return copies;
@@ -113,32 +114,32 @@ static bool only_copies(const struct window *window, const clamp_tensor *image,
 
 void im2col(const struct window *window, const clamp_tensor *image, struct columns columns)
 {
-    if (only_copies(window, image, columns.places)) {
-        tensor_copy(columns.places, image);
+    if (only_copies(window, image, columns.positions)) {
+        tensor_copy(columns.positions, image);
         return;
     }
     struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.places, TO_PLACES, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct grid grid = window_grid(window, image, columns.positions, TO_POSITIONS, &windows);
+    bool in_strips = window_suits_strips(window, image, columns.positions);
     struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "im2col_strips")
                                         : KERNEL("conv/im2col.cl", "im2col");
     LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride));
+           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride));
 }
 
 void col2im(const struct window *window, clamp_tensor *image, struct columns columns,
             bool accumulate)
 {
-    if (only_copies(window, image, columns.places)) {
-        (accumulate ? tensor_accumulate : tensor_copy)(image, columns.places);
+    if (only_copies(window, image, columns.positions)) {
+        (accumulate ? tensor_accumulate : tensor_copy)(image, columns.positions);
         return;
     }
     struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.places, TO_IMAGE, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.places);
+    struct grid grid = window_grid(window, image, columns.positions, TO_IMAGE, &windows);
+    bool in_strips = window_suits_strips(window, image, columns.positions);
     struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "col2im_strips")
                                         : KERNEL("conv/im2col.cl", "col2im");
     LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.places), arg_int(columns.tap_stride),
+           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride),
            arg_int(accumulate));
 }

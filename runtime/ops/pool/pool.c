@@ -16,7 +16,8 @@ struct pool_attrs {
     bool global; /* the window's one axis is all of the input's spatial axes */
 };
 
-/* A global pool has few places per channel, so its planes count as images: those share vectors. */
+/* A global pool has few positions per channel, so its planes count as images: those share vectors.
+ */
 static clamp_tensor *planes_of(const struct op_call *call, clamp_tensor *tensor)
 {
     const struct pool_attrs *attrs = call->attrs;
@@ -40,16 +41,16 @@ static bool check_window(const struct op_call *call)
 
 /* If cl/pool/max_strips.cl can do the work, divides it anew and returns true. */
 static bool divide_by_planes(const struct op_call *call, const clamp_tensor *image,
-                             const clamp_tensor *places, struct windows *w, struct grid *grid)
+                             const clamp_tensor *positions, struct windows *w, struct grid *grid)
 {
     enum { ELEMENTS_PER_ITEM = 1 << 14 };
     const struct pool_attrs *attrs = call->attrs;
     if (grid->count == 0 || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
-        w->stride[3] != 2 || w->places.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
+        w->stride[3] != 2 || w->positions.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
         return false;
     int64_t planes = shape_product(image->shape, 0, FIRST_SPATIAL_AXIS);
     w->image.reach = (int)tensor_count(image);
-    w->places.reach = (int)tensor_count(places);
+    w->positions.reach = (int)tensor_count(positions);
     w->span = (int)min64(max64(ELEMENTS_PER_ITEM / (w->image.reach / planes), 1), planes);
     *grid = grid_items(ceil_div(planes, w->span));
     return true;
@@ -61,7 +62,7 @@ static bool halves_planes(const struct windows *w)
     for (int axis = 1; axis < WINDOW_AXES; axis++) {
         int size = axis == 1 ? 1 : 2;
         if (w->taps[axis] != size || w->stride[axis] != size || w->padding[axis] != 0 ||
-            w->dilation[axis] != 1 || w->image.size[axis] != size * w->places.size[axis])
+            w->dilation[axis] != 1 || w->image.size[axis] != size * w->positions.size[axis])
             return false;
     }
     return true;
@@ -72,7 +73,7 @@ static void pool_forward(struct op_call *call)
     clamp_context *ctx = call->ctx;
     const struct pool_attrs *attrs = call->attrs;
     struct shape shape = SHAPE(tensor_dim(call->in[0], 0), tensor_dim(call->in[0], 1));
-    if (!check_window(call) || (!attrs->global && !window_places(call, &attrs->window, &shape)))
+    if (!check_window(call) || (!attrs->global && !window_positions(call, &attrs->window, &shape)))
         return;
     call->out = tensor_new(ctx, call->dtype, shape);
     if (attrs->kind == POOL_MAX && call->recorded)
@@ -81,7 +82,7 @@ static void pool_forward(struct op_call *call)
 
     struct windows windows;
     clamp_tensor *image = planes_of(call, call->in[0]), *out = planes_of(call, call->out);
-    struct grid grid = window_grid(&attrs->window, image, out, TO_PLACES, &windows);
+    struct grid grid = window_grid(&attrs->window, image, out, TO_POSITIONS, &windows);
     if (divide_by_planes(call, image, out, &windows, &grid))
         LAUNCH(ctx,
                KERNEL("pool/max_strips.cl",
