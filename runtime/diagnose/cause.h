@@ -2,7 +2,7 @@
 #ifndef DIAGNOSE_CAUSE_H
 #define DIAGNOSE_CAUSE_H
 
-#include "diagnose/trial.h"
+#include "probe/rerun.h"
 
 #include <clamp/diagnosis.h>
 

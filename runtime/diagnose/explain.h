@@ -3,7 +3,7 @@
 #define DIAGNOSE_EXPLAIN_H
 
 #include "diagnose/cause.h"
-#include "diagnose/pins.h"
+#include "probe/pin_search.h"
 
 /* A finding, and what was done about it. */
 struct incident {

@@ -2,8 +2,8 @@
 #ifndef REPORT_REPORT_H
 #define REPORT_REPORT_H
 
+#include "audit/audit.h"
 #include "core/writer.h"
-#include "diagnose/audit.h"
 
 #include <clamp/report.h>
 

@@ -1,6 +1,6 @@
 #include "train/attempt.h"
 
-#include "train/replica.h"
+#include "train/distributed/replica.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The replay and heal modes: what to do about a batch that is not finite. With several ranks, each
  * choice here rests only on what they all know, so they take the same path. */
 #include "train/attempt.h"
-#include "train/replica.h"
+#include "train/distributed/replica.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "train/replica.h"
+#include "train/distributed/replica.h"
 
 #include <math.h>
 #include <stdlib.h>

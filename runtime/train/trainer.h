@@ -3,8 +3,8 @@
 #define TRAIN_TRAINER_H
 
 #include "autograd/watch.h"
-#include "diagnose/trial.h"
 #include "optim/optim.h"
+#include "probe/rerun.h"
 
 #include <clamp/trainer.h>
 

@@ -1,6 +1,6 @@
 #include "support/test.h"
 
-#include "diagnose/summary.h"
+#include "probe/summary.h"
 
 TEST(a_summary_counts_each_kind_of_value)
 {

@@ -2,7 +2,7 @@
  * checkpoint's fields are either refused or survive being written again. */
 #include "fuzz/fuzz.h"
 
-#include "train/checkpoint.h"
+#include "train/checkpoint/checkpoint.h"
 
 static void check_entry(clamp_weights *file, const struct weights_entry *entry, const uint8_t *data)
 {

@@ -1,0 +1,122 @@
+/* The audit inside the library. audit_exam.c measures; the other files read what it measured. */
+#ifndef AUDIT_AUDIT_H
+#define AUDIT_AUDIT_H
+
+#include "probe/pin_search.h"
+
+#include <clamp/audit.h>
+
+/* A value this many times larger should still fit: the margin of a scale and of a result. */
+enum { SAFE_HEADROOM = 4 };
+
+/* Rounding alone makes fewer new zeros than this, in a difference or before a ReLU. */
+#define NOTABLE_SHARE 0.02
+
+/* Counted. It lives no longer than its context, whose names it points to. */
+struct audit {
+    struct object object;
+    struct handle handle;
+    clamp_context *ctx;
+    clamp_audit public;
+    void **blocks; /* all that `public` points to */
+    size_t block_count, block_capacity;
+};
+
+static inline struct audit *audit_of(const clamp_audit *public)
+{
+    return (struct audit *)((const char *)public - offsetof(struct audit, public));
+}
+
+/* Hands a block from the host's heap to the audit, and returns it. NULL on failure. */
+void *audit_own(struct audit *audit, void *block);
+#define AUDIT_NEW(audit, type, count)                                                              \
+    audit_own(audit, host_alloc((audit)->ctx, count, sizeof(type)))
+
+/* ---- audit_stand_in.c ---- */
+
+/* Storage that the parameters' handles point to for a while, laid out as at another precision. */
+struct stand_in {
+    clamp_model *model;
+    struct storage **own; /* each parameter's, to go back to */
+    struct scope_mark mark;
+    size_t count;
+};
+
+/* Call stand_in_end whatever happens. They do not nest. */
+struct stand_in stand_in_begin(clamp_model *model, clamp_dtype precision, clamp_level level);
+void stand_in_end(struct stand_in *stand_in);
+
+/* ---- audit_exam.c ---- */
+
+/* The batch in fp32, which all else is measured against. */
+struct reference {
+    struct subject subject; /* at the audit's level */
+    double tolerance;
+    struct trial exact; /* probed, with its gradients */
+    bool *is_noise;     /* for each parameter */
+    double norm;        /* of all gradients */
+};
+
+struct reference reference_new(const struct subject *given, double tolerance);
+void reference_free(struct reference *reference);
+
+/* The batch at one precision, with some pins. */
+struct exam {
+    clamp_dtype precision;
+    struct trial unscaled, scaled; /* both probed */
+    double max_scale, scale;
+    clamp_audit_gradient *gradients; /* for each parameter; no name if it gets none */
+    clamp_audit_gradient total;      /* `disagrees` if any does */
+};
+
+/* A scale of 0 asks for the one to recommend. Free it whether or not the context has failed. */
+struct exam exam_run(const struct reference *reference, clamp_dtype precision, struct pins pins,
+                     double scale);
+void exam_free(struct exam *exam);
+
+/* Whether the gradients alone agree with fp32's, which is much less work than an exam. The caller
+ * provides the stand-in. */
+bool gradients_agree(const struct reference *reference, const struct subject *subject,
+                     struct pins pins, double scale);
+
+/* ---- audit_sites.c ---- */
+
+void audit_list_sites(struct audit *audit, const struct reference *reference,
+                      const struct exam *exam);
+
+/* Whether the record is of a site that computes 16-bit numbers, so that a pin would change it. */
+bool computes_in_16_bits(const struct record *record);
+
+/* `twin` is the same site in fp32. As in clamp_audit_values. */
+double result_headroom(const struct record *record, const struct record *twin);
+double result_flushed(const struct record *record, const struct record *twin);
+double share_flushed(const struct summary *mixed, const struct summary *exact);
+
+/* Not if its largest value is one of its constants, such as a mask's, which no batch can raise. */
+bool nearly_overflows(const struct record *record, const struct record *twin);
+
+/* ---- Each of these needs those before it ---- */
+
+void audit_list_findings(struct audit *audit, const struct reference *reference,
+                         const struct exam *exam);
+
+/* `known` is an exam with no pins at its recommended scale, to save running it again; or NULL. */
+void audit_make_plans(struct audit *audit, const struct reference *reference,
+                      const struct exam *known);
+
+void audit_write_advice(struct audit *audit);
+void audit_write_json(struct audit *owner);
+void audit_write_text(struct audit *owner);
+
+/* A loss scale as people read it: 1024, or 2^120. Valid to the end of the enclosing block. */
+#define SCALE_TEXT(scale) scale_text(scale, (char[SCALE_TEXT_SIZE]){0})
+enum { SCALE_TEXT_SIZE = 32 };
+const char *scale_text(double scale, char *buffer);
+
+/* Whether mixed precision has non-finite values here; NULL has none. */
+static inline bool has_non_finite(const clamp_audit_values *values)
+{
+    return values && values->nans + values->infinities > 0;
+}
+
+#endif

@@ -1,0 +1,244 @@
+/* What in an exam deserves attention, in words. A healthy network flushes a few values and rounds
+ * all of them, so a figure is a finding only with evidence that it does harm. */
+#include "audit/audit.h"
+#include "diagnose/explain.h"
+
+#include <math.h>
+
+enum { MAX_OF_A_KIND = 5, KIND_COUNT = CLAMP_FINDING_LOW_HEADROOM + 1 };
+
+struct review {
+    struct audit *audit;
+    const struct reference *reference;
+    const struct exam *exam;
+    const clamp_audit_finding **list;
+    int counts[KIND_COUNT];
+};
+
+const char *clamp_finding_name(clamp_finding_kind kind)
+{
+    static const char *const names[KIND_COUNT] = {"not_finite", "hidden", "flushed", "inaccurate",
+                                                  "low_headroom"};
+    return (size_t)kind < COUNT_OF(names) ? names[kind] : NULL;
+}
+
+static void add(struct review *review, clamp_finding_kind kind, clamp_cause cause,
+                const char *where, const struct text *message)
+{
+    struct audit *audit = review->audit;
+    if (review->counts[kind]++ >= MAX_OF_A_KIND)
+        return;
+    clamp_audit_finding *finding = AUDIT_NEW(audit, clamp_audit_finding, 1);
+    if (!finding)
+        return;
+    *finding = (clamp_audit_finding){audit_own(audit, host_string(audit->ctx, message->chars)),
+                                     where, kind, cause};
+    review->list[audit->public.finding_count++] = finding;
+}
+
+static const char *site_of(const struct review *review, const struct record *record)
+{
+    return record ? name_string(review->audit->ctx, record->site) : "";
+}
+
+static const struct record *twin_of(const struct review *review, const struct record *record)
+{
+    return trace_find(&review->reference->exact.trace, record->site);
+}
+
+/* ---- NaN and infinity ---- */
+
+static bool reads(const struct record *reader, const struct record *source)
+{
+    for (int i = 0; i < reader->operand_count; i++)
+        if (reader->operands[i].producer == source)
+            return true;
+    return false;
+}
+
+/* Downstream to the op that makes them finite again; NULL if none does. */
+static const struct record *hider_of(const struct trace *trace, const struct record *record)
+{
+    for (size_t i = record->index + 1; i < trace->count; i++) {
+        if (!reads(trace->records[i], record))
+            continue;
+        record = trace->records[i];
+        if (non_finite_in(&record->out.values) == 0)
+            return record;
+    }
+    return NULL;
+}
+
+static void add_fault(struct review *review, const struct trial *trial, struct finding finding)
+{
+    struct text message = {0};
+    const struct record *hider =
+        finding.record && !finding.backward ? hider_of(&trial->trace, finding.record) : NULL;
+    incident_describe(review->audit->ctx, &(struct incident){.finding = finding, .lowest_scale = 1},
+                      &message);
+    if (trial->finite && hider)
+        text_add(&message, " %s hides it, so the step looks healthy.", site_of(review, hider));
+    else if (trial->finite)
+        text_add(&message, " The step is finite all the same.");
+    add(review, trial->finite ? CLAMP_FINDING_HIDDEN : CLAMP_FINDING_NOT_FINITE, finding.cause,
+        site_of(review, finding.record), &message);
+}
+
+static void find_faults(struct review *review)
+{
+    const struct trial *exact = &review->reference->exact, *mixed = &review->exam->unscaled;
+    if (!exact->finite) {
+        add_fault(review, exact, find_fault(exact));
+        return;
+    }
+    struct finding first = {0};
+    if (!mixed->finite || first_divergence(mixed, exact)) {
+        first = find_precision_fault(mixed, exact);
+        add_fault(review, mixed, first);
+    }
+    for (size_t i = 0; i < mixed->trace.count; i++) {
+        struct finding other = find_anomaly(mixed->trace.records[i], false);
+        if (other.record && (!first.record || other.record->site != first.record->site))
+            add_fault(review, mixed, other);
+    }
+}
+
+static void check_scale(struct review *review)
+{
+    const struct exam *exam = review->exam;
+    if (!exam->unscaled.finite || (exam->scaled.finite && exam->scale < 2 * exam->max_scale))
+        return;
+    struct text message = {0};
+    text_add(&message, "The gradients overflow at a loss scale of %s. They are finite up to %s.",
+             SCALE_TEXT(exam->scale), SCALE_TEXT(exam->max_scale));
+    add(review, CLAMP_FINDING_NOT_FINITE, CLAMP_CAUSE_SCALE_TOO_HIGH,
+        site_of(review, exam->scaled.blamed), &message);
+}
+
+/* ---- Values that become zero ---- */
+
+static bool inherits_zeros(const struct record *record, const struct record *twin)
+{
+    for (int i = 0; i < record->operand_count && i < twin->operand_count; i++)
+        if (record->operands[i].producer &&
+            share_flushed(&record->operands[i].values, &twin->operands[i].values) >= NOTABLE_SHARE)
+            return true;
+    return false;
+}
+
+/* A tensor that vanishes whole, such as an epsilon, matters even if this batch does without it. */
+static void find_flushed_results(struct review *review)
+{
+    const struct exam *exam = review->exam;
+    bool harm = (exam->total.disagrees && exam->scaled.finite) || !exam->unscaled.finite ||
+                first_divergence(&exam->unscaled, &review->reference->exact);
+    for (size_t i = 0; i < exam->unscaled.trace.count; i++) {
+        const struct record *record = exam->unscaled.trace.records[i];
+        const struct record *twin = twin_of(review, record);
+        if (!twin || !computes_in_16_bits(record) || inherits_zeros(record, twin))
+            continue;
+        double share = result_flushed(record, twin);
+        if (share < (harm ? NOTABLE_SHARE : 1))
+            continue;
+        struct text message = {0};
+        text_add(&message,
+                 "%s loses %.3g%% of its non-zero values in %s: they become zero, where fp32 keeps "
+                 "them. If they are an epsilon, it guards nothing. Compute them in fp32, or make "
+                 "them larger.",
+                 site_of(review, record), 100 * share, clamp_dtype_name(record->dtype));
+        add(review, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW, site_of(review, record),
+            &message);
+    }
+}
+
+/* Backward runs last to first, so that is where the loss of a gradient begins. */
+static void find_flushed_gradient(struct review *review)
+{
+    const struct exam *exam = review->exam;
+    for (size_t i = exam->scaled.trace.count; i-- > 0;) {
+        const struct record *record = exam->scaled.trace.records[i];
+        const struct record *twin = twin_of(review, record);
+        if (!twin || !twin->has_grad || !record->has_grad || !computes_in_16_bits(record))
+            continue;
+        double share = share_flushed(&record->grad.values, &twin->grad.values);
+        if (share < review->reference->tolerance)
+            continue;
+        struct text message = {0};
+        text_add(&message,
+                 "The gradient of %s loses %.3g%% of its non-zero values in %s, at a loss scale of "
+                 "%s. Scales up to %s do not overflow.",
+                 site_of(review, record), 100 * share, clamp_dtype_name(record->grad.dtype),
+                 SCALE_TEXT(exam->scale), SCALE_TEXT(exam->max_scale));
+        add(review, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW, site_of(review, record),
+            &message);
+        return;
+    }
+}
+
+/* ---- Finite, but wrong or nearly too large ---- */
+
+static void find_worst_gradient(struct review *review)
+{
+    const clamp_audit *audit = &review->audit->public;
+    const clamp_audit_gradient *worst = NULL;
+    int64_t count = 0;
+    for (int64_t i = 0; i < audit->gradient_count; i++) {
+        const clamp_audit_gradient *gradient = audit->gradients[i];
+        count += gradient->disagrees;
+        if (gradient->disagrees && (!worst || gradient->relative_error > worst->relative_error))
+            worst = gradient;
+    }
+    if (!worst)
+        return;
+    struct text message = {0};
+    text_add(&message,
+             "The gradient of %s is finite but far from fp32's: norm %.3g against %.3g, cosine "
+             "%.3f. Of %lld parameters, %lld %s off by more than %.3g%%.",
+             worst->name, worst->norm, worst->fp32_norm, worst->cosine,
+             (long long)audit->gradient_count, (long long)count, count == 1 ? "is" : "are",
+             100 * review->reference->tolerance);
+    add(review, CLAMP_FINDING_INACCURATE, CLAMP_CAUSE_UNKNOWN, worst->name, &message);
+}
+
+static void find_low_headroom(struct review *review)
+{
+    const struct trace *trace = &review->exam->unscaled.trace;
+    const struct record *worst = NULL;
+    double least = INFINITY;
+    for (size_t i = 0; i < trace->count; i++) {
+        const struct record *record = trace->records[i], *twin = twin_of(review, record);
+        if (twin && nearly_overflows(record, twin) && result_headroom(record, twin) < least) {
+            worst = record;
+            least = result_headroom(record, twin);
+        }
+    }
+    if (!worst)
+        return;
+    struct text message = {0};
+    text_add(&message,
+             "%s reaches %.0f%% of the largest %s number. Another batch, or larger weights, may "
+             "overflow it.",
+             site_of(review, worst), 100 / least, clamp_dtype_name(worst->dtype));
+    add(review, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN, site_of(review, worst), &message);
+}
+
+void audit_list_findings(struct audit *audit, const struct reference *reference,
+                         const struct exam *exam)
+{
+    struct review review = {audit, reference, exam};
+    review.list = AUDIT_NEW(audit, clamp_audit_finding *, (size_t)KIND_COUNT * MAX_OF_A_KIND);
+    audit->public.findings = review.list;
+    if (!clamp_ok(audit->ctx))
+        return;
+    find_faults(&review);
+    if (!reference->exact.finite)
+        return;
+    check_scale(&review);
+    find_flushed_results(&review);
+    if (exam->scaled.finite && exam->total.disagrees) {
+        if (audit->public.finding_count == 0)
+            find_flushed_gradient(&review);
+        find_worst_gradient(&review);
+    }
+    find_low_headroom(&review);
+}

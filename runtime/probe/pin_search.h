@@ -1,0 +1,17 @@
+/* The fewest sites that have to run in fp32 for a batch to be as finite as it is in fp32. */
+#ifndef PROBE_PIN_SEARCH_H
+#define PROBE_PIN_SEARCH_H
+
+#include "probe/rerun.h"
+
+struct pins {
+    int *sites; /* name ids, in the order they run. The caller frees it */
+    size_t count;
+};
+
+/* `mixed` and `exact` are probed trials at `scale`, and `exact` is finite. Every set returned has
+ * been tried; it is empty if none works. The policy is left as it was. */
+struct pins pins_find(const struct subject *subject, double scale, const struct trial *mixed,
+                      const struct trial *exact);
+
+#endif

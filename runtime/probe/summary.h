@@ -1,0 +1,39 @@
+/* What is in a tensor: its range, its exponents, and anything that is not finite. */
+#ifndef PROBE_SUMMARY_H
+#define PROBE_SUMMARY_H
+
+#include "tensor/tensor.h"
+
+#include "probe/stats_types.h"
+
+struct summary {
+    int64_t count, zeros, nans, plus_infinities, minus_infinities;
+    double min, max; /* of the finite elements; NaN if there are none */
+
+    /* Of the first NaN or +infinity, or else of the first -infinity, which may only be a mask. -1
+     * if all is finite. */
+    int64_t first_bad;
+
+    /* [e] counts magnitudes from 2^(e - 127) up to twice that; [0] has all smaller ones but zero.
+     */
+    unsigned exponents[EXPONENTS];
+};
+
+/* Waits for the device. After an error it is that of an empty tensor. */
+struct summary summarise(clamp_tensor *tensor);
+
+static inline int64_t non_finite_in(const struct summary *summary)
+{
+    return summary->nans + summary->plus_infinities + summary->minus_infinities;
+}
+
+/* Whether it holds something that no mask explains. */
+static inline bool is_spoiled(const struct summary *summary)
+{
+    return summary->nans + summary->plus_infinities > 0;
+}
+
+/* The largest finite magnitude; 0 if there is none. */
+double largest_in(const struct summary *summary);
+
+#endif

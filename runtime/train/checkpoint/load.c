@@ -1,0 +1,307 @@
+/* Resuming. All is read, checked and allocated before the first change to the run. */
+#include "train/checkpoint/checkpoint.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What the run is to become. */
+struct load {
+    struct run run;
+    struct staging staging;
+    struct merge merge;
+
+    struct snapshot next;
+    struct parameter_snapshot *parameters;
+    clamp_position *positions;
+    struct site_snapshot *sites;
+    size_t site_capacity;
+    clamp_tensor **averages; /* for each slab, or NULL; new ones belong to the current scope */
+    double gradient_factor;  /* from the file's loss scale to the run's */
+};
+
+static const struct source *source_of(const struct load *load)
+{
+    return &load->staging.file->source;
+}
+
+static bool read_version(struct load *load)
+{
+    clamp_weights *file = load->staging.file;
+    if (!clamp_weights_metadata(file, RESERVED_PREFIX "version"))
+        return refuse(source_of(load), "is not a checkpoint: it holds tensors, but no training "
+                                       "state. Load it as weights, to start a new run from them");
+    if (!fields_read(file, RESERVED_PREFIX, "", version_fields, &load->next))
+        return false;
+    return load->next.version <= CHECKPOINT_VERSION ||
+           refuse(source_of(load),
+                  "is a checkpoint of format %d, but libclamp %s reads only up to %d. Use a newer "
+                  "libclamp, or load it as weights",
+                  load->next.version, clamp_version(), CHECKPOINT_VERSION);
+}
+
+static bool read_run_fields(struct load *load)
+{
+    clamp_weights *file = load->staging.file;
+    struct snapshot *next = &load->next;
+    if (!fields_read(file, RESERVED_PREFIX, "", run_fields, next) ||
+        (next->has_trainer && !fields_read(file, RESERVED_PREFIX, "", trainer_fields, next)))
+        return false;
+    if (next->optimizer != load->run.now.optimizer)
+        return refuse(source_of(load),
+                      "holds the state of the optimizer %s, which is of no use to %s. Resume with "
+                      "the same kind, or load it as weights",
+                      optimizer_words[next->optimizer], optimizer_words[load->run.now.optimizer]);
+    if (next->schedule.kind == SCHEDULE_COSINE &&
+        next->schedule.total_steps <= next->schedule.warmup_steps)
+        return refuse(source_of(load), "is damaged: its schedule ends within its warm-up");
+    if (!next->has_trainer) {
+        next->stats = (clamp_train_stats){.steps = next->updates,
+                                          .applied = next->optim.steps,
+                                          .skipped = next->skipped,
+                                          .loss = NAN};
+        next->batches_in_hand = 0;
+    }
+    return true;
+}
+
+static bool read_parameter_fields(struct load *load)
+{
+    const struct run *run = &load->run;
+    const struct entry_list *entries = &run->model->parameters;
+    load->parameters = host_alloc(run->ctx, entries->count, sizeof *load->parameters);
+    if (!load->parameters)
+        return false;
+    for (size_t i = 0; i < entries->count; i++) {
+        if (!fields_read(load->staging.file, PARAMETER_FIELDS, entry_name(&entries->items[i]),
+                         parameter_fields, &load->parameters[i]))
+            return false;
+        /* Only a trainer counts and averages the batches that it accumulates. */
+        if (load->parameters[i].has_gradient && load->next.has_trainer != run->now.has_trainer)
+            return refuse(source_of(load),
+                          "was saved in the middle of accumulating gradients, so only %s can "
+                          "resume it",
+                          load->next.has_trainer ? "a trainer" : "a manual loop");
+    }
+    return true;
+}
+
+static bool read_positions(struct load *load)
+{
+    const clamp_checkpoint_opts *opts = &load->run.opts;
+    load->positions = host_alloc(load->run.ctx, opts->position_count, sizeof *load->positions);
+    for (int i = 0; i < opts->position_count && load->positions; i++)
+        fields_read(load->staging.file, POSITION_FIELDS, opts->positions[i].name, position_fields,
+                    &load->positions[i]);
+    return clamp_ok(load->run.ctx);
+}
+
+/* Also takes the memory that policy_change will need. */
+static bool read_site_rules(struct load *load)
+{
+    clamp_context *ctx = load->run.ctx;
+    struct autograd *state = autograd_state(ctx);
+    size_t count = (size_t)load->next.site_count;
+    for (size_t i = 0; i < count; i++) {
+        struct text number = {0};
+        text_add(&number, "%zu", i);
+        if (!RESERVE(ctx, load->sites, load->site_capacity, i + 1) ||
+            !fields_read(load->staging.file, SITE_FIELDS, number.chars, site_fields,
+                         &load->sites[i]))
+            return false;
+        int name = name_intern(ctx, load->sites[i].pattern);
+        for (size_t own = 0; own < state->change_count; own++) {
+            const struct rule_change *change = &state->changes[own];
+            if (change->for_sites && change->name == name && change->rule != load->sites[i].rule)
+                listing_add(&load->merge.taken, "the rule of %.200s", load->sites[i].pattern);
+        }
+    }
+    return RESERVE(ctx, state->changes, state->change_capacity, state->change_count + count + 1);
+}
+
+static bool is_dynamic(const struct scaler_rules *rules)
+{
+    return rules->floor < rules->ceiling;
+}
+
+/* A static scale says nothing about what a dynamic one should be, nor the other way round. */
+static void adapt_scaler(struct load *load)
+{
+    const struct snapshot *now = &load->run.now;
+    const struct scaler_rules *rules = &now->scaler_rules;
+    struct snapshot *next = &load->next;
+    float saved_scale = next->scaler.scale;
+    if (is_dynamic(&next->scaler_rules) != is_dynamic(rules)) {
+        next->scaler = (struct scaler_state){.scale = now->scaler.scale,
+                                             .tolerance = rules->hysteresis,
+                                             .notes = next->scaler.notes};
+        next->skips_in_row = next->bad_losses_in_row = 0;
+    }
+    next->scaler.scale = fminf(fmaxf(next->scaler.scale, rules->floor), rules->ceiling);
+    next->scaler.tolerance = (int)min64(next->scaler.tolerance, rules->hysteresis);
+    next->stats.scale = next->scaler.scale;
+    load->gradient_factor = (double)next->scaler.scale / saved_scale;
+}
+
+static void merge_settings(struct load *load)
+{
+    const struct run *run = &load->run;
+    adapt_scaler(load);
+    if (!load->next.has_average)
+        load->next.rule.ema_weight = run->now.rule.ema_weight;
+    fields_merge(&load->merge, "", run_fields, &load->next, &run->now);
+    if (run->trainer && load->next.has_trainer)
+        fields_merge(&load->merge, "", trainer_fields, &load->next, &run->now);
+    for (size_t i = 0; i < run->model->parameters.count; i++)
+        fields_merge(&load->merge, entry_name(&run->model->parameters.items[i]), parameter_fields,
+                     &load->parameters[i], &run->parameters[i]);
+}
+
+static bool prepare_averages(struct load *load)
+{
+    const struct run *run = &load->run;
+    bool adds = load->next.has_average && !run->now.has_average && run->opts.restore_settings;
+    if (load->next.has_average != run->now.has_average && !adds)
+        listing_add(&load->merge.kept, "%s",
+                    run->now.has_average ? "a moving average, which starts from the file's weights"
+                                         : "no moving average");
+    load->averages = host_alloc(run->ctx, run->model->slab_count, sizeof(clamp_tensor *));
+    for (size_t i = 0; i < run->model->slab_count && load->averages; i++) {
+        load->averages[i] = run->optim->slabs[i].ema;
+        if (adds)
+            load->averages[i] = tensor_new_for(run->ctx, CLAMP_F32,
+                                               SHAPE(run->model->slabs[i].count), LIFETIME_MODEL);
+    }
+    return clamp_ok(run->ctx);
+}
+
+static struct staged *want_part(struct load *load, const char *prefix, const struct entry *entry,
+                                const clamp_tensor *flat, enum staged_values values)
+{
+    if (!flat)
+        return NULL;
+    return staging_want(&load->staging, prefix, entry_name(entry), entry_view(entry, flat), values);
+}
+
+static bool want_state_tensors(struct load *load)
+{
+    const clamp_model *model = load->run.model;
+    for (size_t i = 0; i < model->parameters.count; i++) {
+        const struct entry *entry = &model->parameters.items[i];
+        const struct optim_slab *slab = &load->run.optim->slabs[entry->slab];
+        want_part(load, FIRST_MOMENT, entry, slab->first, FP32_FINITE);
+        want_part(load, SECOND_MOMENT, entry, slab->second, FP32_NOT_NEGATIVE);
+        want_part(load, load->next.has_average ? AVERAGE : "", entry, load->averages[entry->slab],
+                  ANY_FLOATS);
+        if (!load->parameters[i].has_gradient)
+            continue;
+        struct staged *gradient =
+            want_part(load, GRADIENT, entry, model->slabs[entry->slab].grads, FP32_ANY);
+        if (gradient)
+            gradient->factor = load->gradient_factor;
+    }
+    /* After the buffers themselves, whose assignment writes here too. */
+    for (size_t i = 0; i < model->buffers.count; i++)
+        want_part(load, COMMITTED, &model->buffers.items[i], model->committed, FP32_ANY);
+    return staging_check(&load->staging);
+}
+
+static bool prepare(struct load *load)
+{
+    load->next = load->run.now;
+    if (!read_version(load) ||
+        !staging_want_model(&load->staging, load->run.model, CLAMP_LOAD_OPTS(.refuse_extra = 1)) ||
+        !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load) ||
+        !read_site_rules(load))
+        return false;
+    merge_settings(load);
+    return prepare_averages(load) && want_state_tensors(load) && staging_read(&load->staging);
+}
+
+static void commit_optimizer(struct load *load)
+{
+    const struct run *run = &load->run;
+    clamp_optim *optim = run->optim;
+    optim_end_step(optim, GRAD_NONE);
+    for (size_t i = 0; i < run->model->parameters.count; i++) {
+        const struct parameter_snapshot *parameter = &load->parameters[i];
+        struct node *leaf = model_leaf(run->model, i);
+        run->parameter_states[i] = (struct parameter_state){.steps = parameter->steps};
+        optim->settings[i] = parameter->settings;
+        if (parameter->has_gradient && !leaf->frozen) {
+            leaf_reset(leaf, GRAD_PENDING);
+            leaf->scale = run->scaler->id;
+        }
+    }
+    for (size_t i = 0; i < run->model->slab_count; i++)
+        if (!optim->slabs[i].ema)
+            optim->slabs[i].ema = object_ref(load->averages[i]);
+    optim->settings_changed = true;
+    optim->last_scale = UNSCALED;
+    optim->lr = load->next.lr;
+    optim->rule = load->next.rule;
+    optim->schedule = load->next.schedule;
+    tensor_upload(optim->parameter_states, run->parameter_states);
+    tensor_upload(optim->state, &load->next.optim);
+    tensor_upload(optim->verdict, &load->next.verdict);
+}
+
+static void commit_scaler(clamp_scaler *scaler, const struct snapshot *next)
+{
+    scaler->stepped = false;
+    scaler->reports_started = scaler->reports_read = (uint64_t)next->updates;
+    scaler->skipped = next->skipped;
+    scaler->skips_in_row = next->skips_in_row;
+    scaler->bad_losses_in_row = next->bad_losses_in_row;
+    tensor_upload(scaler->state, &next->scaler);
+}
+
+static void commit(struct load *load)
+{
+    const struct run *run = &load->run;
+    commit_optimizer(load);
+    commit_scaler(run->scaler, &load->next);
+    if (run->trainer) {
+        run->trainer->stats = load->next.stats;
+        run->trainer->batches_in_hand = load->next.batches_in_hand;
+    }
+    run->ctx->random = load->next.random;
+    for (int i = 0; i < load->next.site_count; i++)
+        policy_change(run->ctx, load->sites[i].pattern, true, load->sites[i].rule);
+    for (int i = 0; i < run->opts.position_count; i++)
+        run->opts.positions[i].value = load->positions[i].value;
+}
+
+static void log_settings(struct load *load, struct listing *listing, const char *whose)
+{
+    if (listing->count > 0)
+        log_message(load->run.ctx, CLAMP_LOG_WARNING,
+                    "%s was saved with other settings. The run goes on with %s: %s",
+                    source_of(load)->path, whose, listing_finish(listing));
+}
+
+bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
+{
+    if (!clamp_ok(ctx))
+        return false;
+    const char *function = "clamp_checkpoint_load";
+    struct scope_mark mark = scope_mark(ctx);
+    struct load load = {0};
+    if (run_open(&load.run, ctx, function, opts) &&
+        staging_open(&load.staging, ctx, function, path)) {
+        load.merge.takes_tunables = load.run.opts.restore_settings;
+        if (prepare(&load) && staging_commit(&load.staging)) {
+            commit(&load);
+            log_settings(&load, &load.merge.kept, "the program's");
+            log_settings(&load, &load.merge.taken, "the file's");
+        }
+    }
+    free(load.parameters);
+    free(load.positions);
+    free(load.sites);
+    free(load.averages);
+    staging_close(&load.staging);
+    run_close(&load.run);
+    scope_unwind(ctx, mark);
+    return clamp_ok(ctx);
+}

@@ -1,0 +1,128 @@
+/* One run of a batch, of which each rank has a part. */
+#include "train/distributed/replica.h"
+
+#include <math.h>
+#include <string.h>
+
+struct part_result {
+    double weighted_loss;
+    uint64_t draws;
+    float grad_norm;
+    int bad_loss, overflow;
+};
+
+/* Changes are averaged, not values, so that a buffer that stands still keeps its bits. */
+static void sum_changes(const clamp_trainer *trainer)
+{
+    const struct replica *replica = trainer->replica;
+    const clamp_model *model = trainer->optim->model;
+    size_t count = count_statistics(model);
+    if (count > 0)
+        tensor_download(model->statistics, replica->changes);
+    for (size_t i = 0; i < count; i++) {
+        float before = replica->statistics[i], now = replica->changes[i];
+        replica->changes[i] = now == before ? 0 : (float)(replica->weight * ((double)now - before));
+    }
+    ranks_sum(trainer->opts.ranks, replica->changes, count, CLAMP_F32);
+}
+
+static void keep_changes(const clamp_trainer *trainer)
+{
+    const struct replica *replica = trainer->replica;
+    const clamp_model *model = trainer->optim->model;
+    for (size_t i = 0; i < count_statistics(model); i++)
+        if (replica->changes[i] != 0)
+            replica->statistics[i] += replica->changes[i];
+    if (model->statistics)
+        tensor_upload(model->statistics, replica->statistics);
+}
+
+/* Enqueues forward, backward and this rank's own check. The caller gets a reference to the loss. */
+static clamp_tensor *start_part(clamp_trainer *trainer, const struct subject *subject,
+                                const struct backward_watch *watch)
+{
+    clamp_tensor *loss = trainer_run_batch(trainer, subject, trainer->replica->weight, watch);
+    if (trainer->opts.on_overflow != CLAMP_SKIP) {
+        trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
+        optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step");
+        optim_uncheck(trainer->optim);
+    }
+    return loss;
+}
+
+/* Adds all parts to the notes of the step's earlier batches. */
+static struct step_notes add_parts(clamp_trainer *trainer, struct step_notes notes)
+{
+    const clamp_ranks *ranks = trainer->opts.ranks;
+    struct replica *replica = trainer->replica;
+    double loss = 0;
+    notes.grad_norm = 0;
+    for (int rank = ranks->hook.count - 1; rank >= 0; rank--) {
+        struct part_result part;
+        ranks_read_note(ranks, rank, &part, sizeof part);
+        loss += part.weighted_loss;
+        notes.bad_loss |= part.bad_loss;
+        notes.overflow |= part.overflow;
+        if (part.draws > trainer->ctx->random.draws)
+            trainer->ctx->random.draws = part.draws;
+        if (part.bad_loss || part.overflow) {
+            replica->first_at_fault = rank;
+            notes.grad_norm = part.grad_norm;
+        }
+    }
+    notes.losses++;
+    notes.loss_sum += (float)loss;
+    return notes;
+}
+
+bool replica_run_batch(clamp_trainer *trainer, const struct subject *subject,
+                       struct scaler_state *after)
+{
+    clamp_ranks *ranks = trainer->opts.ranks;
+    struct replica *replica = trainer->replica;
+    struct scaler_state before = {0};
+    if (trainer->batches_in_hand > 0)
+        tensor_download(trainer->scaler->state, &before);
+    if (subject->model->statistics)
+        tensor_download(subject->model->statistics, replica->statistics);
+    if (!ranks_all_ok(ranks))
+        return false;
+
+    bool is_last = trainer->batches_in_hand + 1 >= trainer->opts.accumulate;
+    const struct backward_watch watch = buckets_begin(&replica->buckets, trainer->opts.wire);
+    clamp_tensor *loss =
+        replica->weight > 0 ? start_part(trainer, subject, is_last ? &watch : NULL) : NULL;
+    if (is_last)
+        buckets_finish(&replica->buckets);
+    sum_changes(trainer);
+
+    tensor_download(trainer->scaler->state, after);
+    const struct part_result own = {loss ? replica->weight * clamp_tensor_item(loss) : 0,
+                                    trainer->ctx->random.draws, after->notes.grad_norm,
+                                    after->notes.bad_loss, after->notes.overflow};
+    object_unref(loss);
+    replica->at_fault = own.bad_loss || own.overflow;
+    if (!ranks_meet(ranks, &own, sizeof own))
+        return false;
+
+    after->notes = add_parts(trainer, before.notes);
+    tensor_upload(trainer->scaler->state, after);
+    if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->notes) == STEP_APPLIED) {
+        keep_changes(trainer);
+        if (is_last)
+            buckets_keep(&replica->buckets, trainer->scaler->id);
+    }
+    return clamp_ok(trainer->ctx);
+}
+
+bool replica_sum_gradients(clamp_trainer *trainer, clamp_dtype wire)
+{
+    clamp_ranks *ranks = trainer->opts.ranks;
+    if (!ranks || !ranks_all_ok(ranks))
+        return clamp_ok(trainer->ctx);
+    buckets_begin(&trainer->replica->buckets, wire);
+    buckets_finish(&trainer->replica->buckets);
+    if (ranks_all_ok(ranks))
+        buckets_keep(&trainer->replica->buckets, trainer->scaler->id);
+    return clamp_ok(trainer->ctx);
+}
