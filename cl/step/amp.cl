@@ -68,10 +68,10 @@ kernel void amp_judge(global struct verdict *verdict, global struct scaler_state
     const bool clips = !overflow && norm + 1e-6f > max_norm; /* PyTorch's 1e-6 */
     verdict->factor = clips ? max_norm / (norm + 1e-6f) * unscale : unscale;
     verdict->norm = norm;
-    verdict->skip = overflow || (scaler && scaler->notes.bad_loss) ? 1.0f : 0.0f;
+    verdict->skip = overflow || (scaler && scaler->status.bad_loss) ? 1.0f : 0.0f;
     if (scaler) {
-        scaler->notes.overflow |= overflow;
-        scaler->notes.grad_norm = norm;
+        scaler->status.overflow |= overflow;
+        scaler->status.grad_norm = norm;
     }
 }
 
@@ -83,23 +83,23 @@ kernel void amp_scale_loss(TENSOR(out), TENSOR(loss), global struct scaler_state
         return;
     const float value = load1(loss, 0);
     store1(out, 0, value * scaler->scale);
-    scaler->notes.bad_loss |= is_non_finite(value);
-    scaler->notes.loss_sum += value;
-    scaler->notes.losses++;
+    scaler->status.bad_loss |= is_non_finite(value);
+    scaler->status.loss_sum += value;
+    scaler->status.losses++;
 }
 
 kernel void amp_update_scale(global struct scaler_state *scaler, struct scaler_rules rules)
 {
     if (global_id() != 0)
         return;
-    const struct step_notes notes = scaler->notes, none = {0};
+    const struct step_status status = scaler->status, none = {0};
     scaler->last_scale = scaler->scale;
-    scaler->last_notes = notes;
-    scaler->notes = none;
+    scaler->last_status = status;
+    scaler->status = none;
 
-    if (notes.bad_loss)
+    if (status.bad_loss)
         return; /* no scale can cure that */
-    if (notes.overflow) {
+    if (status.overflow) {
         scaler->clean_steps = 0;
         scaler->tolerance = max(scaler->tolerance - 1, 0);
         if (scaler->tolerance == 0)

@@ -33,7 +33,7 @@ kernel void optim_count_step(global struct optim_state *state,
 {
     const int parameter = global_id();
     if (parameter == 0) {
-        state->lr = scaler->notes.lr = lr * schedule_factor(schedule, state->steps);
+        state->lr = scaler->status.lr = lr * schedule_factor(schedule, state->steps);
         state->steps += verdict->skip == 0.0f;
     }
     if (parameter >= parameter_count || verdict->skip || !settings[parameter].active)

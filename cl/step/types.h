@@ -6,7 +6,7 @@
 enum step_outcome { STEP_APPLIED, STEP_OVERFLOW, STEP_BAD_LOSS };
 
 /* What happened between two updates of a scaler. */
-struct step_notes {
+struct step_status {
     int overflow, bad_loss;
     int losses;
     float loss_sum, grad_norm, lr;
@@ -16,10 +16,10 @@ struct scaler_state {
     float scale; /* first, so that it can be read as a tensor */
     int clean_steps;
     int tolerance; /* overflows left before the scale backs off */
-    struct step_notes notes;
+    struct step_status status;
 
     float last_scale;
-    struct step_notes last_notes;
+    struct step_status last_status;
 };
 
 struct scaler_rules {

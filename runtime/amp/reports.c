@@ -36,7 +36,7 @@ static void explain_stall(clamp_scaler *scaler, const struct step_report *report
 
 static void count(clamp_scaler *scaler, const struct step_report *report)
 {
-    enum step_outcome outcome = outcome_of(&report->state.last_notes);
+    enum step_outcome outcome = outcome_of(&report->state.last_status);
     scaler->skipped += outcome != STEP_APPLIED;
     scaler->skips_in_row = outcome == STEP_APPLIED ? 0 : scaler->skips_in_row + 1;
     scaler->bad_losses_in_row = outcome == STEP_BAD_LOSS ? scaler->bad_losses_in_row + 1 : 0;

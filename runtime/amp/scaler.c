@@ -172,9 +172,9 @@ bool clamp_scaler_update(clamp_scaler *scaler)
 
 void scaler_abandon_step(clamp_scaler *scaler)
 {
-    const struct step_notes none = {0};
+    const struct step_status none = {0};
     scaler->stepped = false;
-    queue_write(scaler->ctx, scaler->state->storage->buffer, offsetof(struct scaler_state, notes),
+    queue_write(scaler->ctx, scaler->state->storage->buffer, offsetof(struct scaler_state, status),
                 &none, sizeof none);
 }
 

@@ -59,9 +59,9 @@ void scaler_abandon_step(clamp_scaler *scaler);
 /* For the call of clamp_scaler_scale that backward is passing. Waits for the device. */
 bool scale_is_above_floor(const struct op_call *call);
 
-static inline enum step_outcome outcome_of(const struct step_notes *notes)
+static inline enum step_outcome outcome_of(const struct step_status *status)
 {
-    return notes->bad_loss ? STEP_BAD_LOSS : notes->overflow ? STEP_OVERFLOW : STEP_APPLIED;
+    return status->bad_loss ? STEP_BAD_LOSS : status->overflow ? STEP_OVERFLOW : STEP_APPLIED;
 }
 
 /* ---- reports.c ---- */

@@ -38,38 +38,39 @@ static bool check_call(clamp_context *ctx, clamp_loss_fn *loss_fn, const clamp_a
     return precision_check(ctx, "clamp_audit_run", opts->precision, opts->level);
 }
 
-static void list_gradients(struct audit *audit, const struct exam *exam, size_t parameter_count)
+static void list_gradients(struct audit *audit, const struct measurement *measurement,
+                           size_t parameter_count)
 {
     clamp_audit_gradient *copies = AUDIT_NEW(audit, clamp_audit_gradient, parameter_count + 1);
     const clamp_audit_gradient **list = AUDIT_NEW(audit, clamp_audit_gradient *, parameter_count);
     if (!copies || !list)
         return;
     for (size_t i = 0; i < parameter_count; i++) {
-        copies[i] = exam->gradients[i];
+        copies[i] = measurement->gradients[i];
         if (copies[i].name)
             list[audit->public.gradient_count++] = &copies[i];
     }
-    copies[parameter_count] = exam->total;
+    copies[parameter_count] = measurement->total;
     audit->public.gradients = list;
     audit->public.total = &copies[parameter_count];
 }
 
-static void examine(struct audit *audit, const struct subject *subject,
-                    const clamp_audit_opts *opts)
+static void examine(struct audit *audit, const struct batch *batch, const clamp_audit_opts *opts)
 {
-    struct reference reference = reference_new(subject, opts->tolerance);
-    struct exam exam = exam_run(&reference, audit->public.precision, (struct pins){0}, opts->scale);
+    struct reference reference = reference_new(batch, opts->tolerance);
+    struct measurement measurement =
+        measure(&reference, audit->public.precision, (struct pins){0}, opts->scale);
     if (clamp_ok(audit->ctx)) {
-        audit->public.loss = exam.unscaled.loss;
-        audit->public.fp32_loss = reference.exact.loss;
-        audit->public.scale = exam.scale;
-        audit->public.max_scale = exam.max_scale;
-        list_gradients(audit, &exam, subject->model->parameters.count);
-        audit_list_sites(audit, &reference, &exam);
-        audit_list_findings(audit, &reference, &exam);
-        audit_make_plans(audit, &reference, opts->scale == 0 ? &exam : NULL);
+        audit->public.loss = measurement.unscaled.loss;
+        audit->public.fp32_loss = reference.fp32.loss;
+        audit->public.scale = measurement.scale;
+        audit->public.max_scale = measurement.max_scale;
+        list_gradients(audit, &measurement, batch->model->parameters.count);
+        audit_list_sites(audit, &reference, &measurement);
+        audit_list_findings(audit, &reference, &measurement);
+        audit_make_plans(audit, &reference, opts->scale == 0 ? &measurement : NULL);
     }
-    exam_free(&exam);
+    measurement_free(&measurement);
     reference_free(&reference);
 }
 
@@ -87,14 +88,14 @@ static void warn_of_idle_rules(const struct audit *audit, const struct autograd 
     }
 }
 
-static void examine_between_sites(struct audit *audit, const struct subject *subject,
+static void examine_between_sites(struct audit *audit, const struct batch *batch,
                                   const clamp_audit_opts *opts)
 {
     struct autograd *state = autograd_state(audit->ctx);
     struct site_counts counts = sites_pause(audit->ctx, state);
     if (!counts.uses)
         return;
-    examine(audit, subject, opts);
+    examine(audit, batch, opts);
     sites_resume(state, counts);
 }
 
@@ -112,7 +113,7 @@ const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, v
 
     /* An audit of fp32 still plans for 16 bits, at the default level. */
     bool is_mixed = opts.precision != CLAMP_F32 && opts.level != CLAMP_O0;
-    const struct subject subject = {
+    const struct batch batch = {
         .model = model,
         .loss_fn = loss_fn,
         .user = user,
@@ -122,7 +123,7 @@ const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, v
     audit->ctx = ctx;
     audit->public.precision = is_mixed ? opts.precision : CLAMP_F32;
     audit->public.level = is_mixed ? opts.level : CLAMP_O0;
-    examine_between_sites(audit, &subject, &opts);
+    examine_between_sites(audit, &batch, &opts);
     if (clamp_ok(ctx))
         audit_write_advice(audit);
     if (clamp_ok(ctx)) {

@@ -1,4 +1,5 @@
-/* The audit inside the library. audit_exam.c measures; the other files read what it measured. */
+/* The audit inside the library. audit_measurement.c measures; the other files read what it
+ * measured. */
 #ifndef AUDIT_AUDIT_H
 #define AUDIT_AUDIT_H
 
@@ -32,77 +33,78 @@ void *audit_own(struct audit *audit, void *block);
 #define AUDIT_NEW(audit, type, count)                                                              \
     audit_own(audit, host_alloc((audit)->ctx, count, sizeof(type)))
 
-/* ---- audit_stand_in.c ---- */
+/* ---- audit_override.c ---- */
 
 /* Storage that the parameters' handles point to for a while, laid out as at another precision. */
-struct stand_in {
+struct override {
     clamp_model *model;
     struct storage **own; /* each parameter's, to go back to */
     struct scope_mark mark;
     size_t count;
 };
 
-/* Call stand_in_end whatever happens. They do not nest. */
-struct stand_in stand_in_begin(clamp_model *model, clamp_dtype precision, clamp_level level);
-void stand_in_end(struct stand_in *stand_in);
+/* Call override_end whatever happens. They do not nest. */
+struct override override_begin(clamp_model *model, clamp_dtype precision, clamp_level level);
+void override_end(struct override *override);
 
-/* ---- audit_exam.c ---- */
+/* ---- audit_measurement.c ---- */
 
 /* The batch in fp32, which all else is measured against. */
 struct reference {
-    struct subject subject; /* at the audit's level */
+    struct batch batch; /* at the audit's level */
     double tolerance;
-    struct trial exact; /* probed, with its gradients */
-    bool *is_noise;     /* for each parameter */
-    double norm;        /* of all gradients */
+    struct rerun fp32; /* probed, with its gradients */
+    bool *is_noise;    /* for each parameter */
+    double norm;       /* of all gradients */
 };
 
-struct reference reference_new(const struct subject *given, double tolerance);
+struct reference reference_new(const struct batch *given, double tolerance);
 void reference_free(struct reference *reference);
 
 /* The batch at one precision, with some pins. */
-struct exam {
+struct measurement {
     clamp_dtype precision;
-    struct trial unscaled, scaled; /* both probed */
+    struct rerun unscaled, scaled; /* both probed */
     double max_scale, scale;
     clamp_audit_gradient *gradients; /* for each parameter; no name if it gets none */
     clamp_audit_gradient total;      /* `disagrees` if any does */
 };
 
 /* A scale of 0 asks for the one to recommend. Free it whether or not the context has failed. */
-struct exam exam_run(const struct reference *reference, clamp_dtype precision, struct pins pins,
-                     double scale);
-void exam_free(struct exam *exam);
+struct measurement measure(const struct reference *reference, clamp_dtype precision,
+                           struct pins pins, double scale);
+void measurement_free(struct measurement *measurement);
 
-/* Whether the gradients alone agree with fp32's, which is much less work than an exam. The caller
- * provides the stand-in. */
-bool gradients_agree(const struct reference *reference, const struct subject *subject,
-                     struct pins pins, double scale);
+/* Whether the gradients alone agree with fp32's, which is much less work than a measurement. The
+ * caller provides the stand-in. */
+bool gradients_agree(const struct reference *reference, const struct batch *batch, struct pins pins,
+                     double scale);
 
 /* ---- audit_sites.c ---- */
 
 void audit_list_sites(struct audit *audit, const struct reference *reference,
-                      const struct exam *exam);
+                      const struct measurement *measurement);
 
 /* Whether the record is of a site that computes 16-bit numbers, so that a pin would change it. */
 bool computes_in_16_bits(const struct record *record);
 
-/* `twin` is the same site in fp32. As in clamp_audit_values. */
-double result_headroom(const struct record *record, const struct record *twin);
-double result_flushed(const struct record *record, const struct record *twin);
-double share_flushed(const struct summary *mixed, const struct summary *exact);
+/* `in_fp32` is the same site in fp32. As in clamp_audit_values. */
+double result_headroom(const struct record *record, const struct record *in_fp32);
+double result_flushed(const struct record *record, const struct record *in_fp32);
+double share_flushed(const struct summary *mixed, const struct summary *fp32);
 
 /* Not if its largest value is one of its constants, such as a mask's, which no batch can raise. */
-bool nearly_overflows(const struct record *record, const struct record *twin);
+bool nearly_overflows(const struct record *record, const struct record *in_fp32);
 
 /* ---- Each of these needs those before it ---- */
 
 void audit_list_findings(struct audit *audit, const struct reference *reference,
-                         const struct exam *exam);
+                         const struct measurement *measurement);
 
-/* `known` is an exam with no pins at its recommended scale, to save running it again; or NULL. */
+/* `known` is a measurement with no pins at its recommended scale, to save running it again; or
+ * NULL. */
 void audit_make_plans(struct audit *audit, const struct reference *reference,
-                      const struct exam *known);
+                      const struct measurement *known);
 
 void audit_write_advice(struct audit *audit);
 void audit_write_json(struct audit *owner);

@@ -1,5 +1,5 @@
-/* What in an exam deserves attention, in words. A healthy network flushes a few values and rounds
- * all of them, so a figure is a finding only with evidence that it does harm. */
+/* What in a measurement deserves attention, in words. A healthy network flushes a few values and
+ * rounds all of them, so a figure is a finding only with evidence that it does harm. */
 #include "audit/audit.h"
 #include "diagnose/explain.h"
 
@@ -10,7 +10,7 @@ enum { MAX_OF_A_KIND = 5, KIND_COUNT = CLAMP_FINDING_LOW_HEADROOM + 1 };
 struct review {
     struct audit *audit;
     const struct reference *reference;
-    const struct exam *exam;
+    const struct measurement *measurement;
     const clamp_audit_finding **list;
     int counts[KIND_COUNT];
 };
@@ -41,9 +41,9 @@ static const char *site_of(const struct review *review, const struct record *rec
     return record ? name_string(review->audit->ctx, record->site) : "";
 }
 
-static const struct record *twin_of(const struct review *review, const struct record *record)
+static const struct record *in_fp32_of(const struct review *review, const struct record *record)
 {
-    return trace_find(&review->reference->exact.trace, record->site);
+    return trace_find(&review->reference->fp32.trace, record->site);
 }
 
 /* ---- NaN and infinity ---- */
@@ -69,31 +69,31 @@ static const struct record *hider_of(const struct trace *trace, const struct rec
     return NULL;
 }
 
-static void add_fault(struct review *review, const struct trial *trial, struct finding finding)
+static void add_fault(struct review *review, const struct rerun *rerun, struct finding finding)
 {
     struct text message = {0};
     const struct record *hider =
-        finding.record && !finding.backward ? hider_of(&trial->trace, finding.record) : NULL;
+        finding.record && !finding.backward ? hider_of(&rerun->trace, finding.record) : NULL;
     incident_describe(review->audit->ctx, &(struct incident){.finding = finding, .lowest_scale = 1},
                       &message);
-    if (trial->finite && hider)
+    if (rerun->finite && hider)
         text_add(&message, " %s hides it, so the step looks healthy.", site_of(review, hider));
-    else if (trial->finite)
+    else if (rerun->finite)
         text_add(&message, " The step is finite all the same.");
-    add(review, trial->finite ? CLAMP_FINDING_HIDDEN : CLAMP_FINDING_NOT_FINITE, finding.cause,
+    add(review, rerun->finite ? CLAMP_FINDING_HIDDEN : CLAMP_FINDING_NOT_FINITE, finding.cause,
         site_of(review, finding.record), &message);
 }
 
 static void find_faults(struct review *review)
 {
-    const struct trial *exact = &review->reference->exact, *mixed = &review->exam->unscaled;
-    if (!exact->finite) {
-        add_fault(review, exact, find_fault(exact));
+    const struct rerun *fp32 = &review->reference->fp32, *mixed = &review->measurement->unscaled;
+    if (!fp32->finite) {
+        add_fault(review, fp32, find_fault(fp32));
         return;
     }
     struct finding first = {0};
-    if (!mixed->finite || first_divergence(mixed, exact)) {
-        first = find_precision_fault(mixed, exact);
+    if (!mixed->finite || first_divergence(mixed, fp32)) {
+        first = find_precision_fault(mixed, fp32);
         add_fault(review, mixed, first);
     }
     for (size_t i = 0; i < mixed->trace.count; i++) {
@@ -105,23 +105,25 @@ static void find_faults(struct review *review)
 
 static void check_scale(struct review *review)
 {
-    const struct exam *exam = review->exam;
-    if (!exam->unscaled.finite || (exam->scaled.finite && exam->scale < 2 * exam->max_scale))
+    const struct measurement *measurement = review->measurement;
+    if (!measurement->unscaled.finite ||
+        (measurement->scaled.finite && measurement->scale < 2 * measurement->max_scale))
         return;
     struct text message = {0};
     text_add(&message, "The gradients overflow at a loss scale of %s. They are finite up to %s.",
-             SCALE_TEXT(exam->scale), SCALE_TEXT(exam->max_scale));
+             SCALE_TEXT(measurement->scale), SCALE_TEXT(measurement->max_scale));
     add(review, CLAMP_FINDING_NOT_FINITE, CLAMP_CAUSE_SCALE_TOO_HIGH,
-        site_of(review, exam->scaled.blamed), &message);
+        site_of(review, measurement->scaled.blamed), &message);
 }
 
 /* ---- Values that become zero ---- */
 
-static bool inherits_zeros(const struct record *record, const struct record *twin)
+static bool inherits_zeros(const struct record *record, const struct record *in_fp32)
 {
-    for (int i = 0; i < record->operand_count && i < twin->operand_count; i++)
+    for (int i = 0; i < record->operand_count && i < in_fp32->operand_count; i++)
         if (record->operands[i].producer &&
-            share_flushed(&record->operands[i].values, &twin->operands[i].values) >= NOTABLE_SHARE)
+            share_flushed(&record->operands[i].values, &in_fp32->operands[i].values) >=
+                NOTABLE_SHARE)
             return true;
     return false;
 }
@@ -129,15 +131,16 @@ static bool inherits_zeros(const struct record *record, const struct record *twi
 /* A tensor that vanishes whole, such as an epsilon, matters even if this batch does without it. */
 static void find_flushed_results(struct review *review)
 {
-    const struct exam *exam = review->exam;
-    bool harm = (exam->total.disagrees && exam->scaled.finite) || !exam->unscaled.finite ||
-                first_divergence(&exam->unscaled, &review->reference->exact);
-    for (size_t i = 0; i < exam->unscaled.trace.count; i++) {
-        const struct record *record = exam->unscaled.trace.records[i];
-        const struct record *twin = twin_of(review, record);
-        if (!twin || !computes_in_16_bits(record) || inherits_zeros(record, twin))
+    const struct measurement *measurement = review->measurement;
+    bool harm = (measurement->total.disagrees && measurement->scaled.finite) ||
+                !measurement->unscaled.finite ||
+                first_divergence(&measurement->unscaled, &review->reference->fp32);
+    for (size_t i = 0; i < measurement->unscaled.trace.count; i++) {
+        const struct record *record = measurement->unscaled.trace.records[i];
+        const struct record *in_fp32 = in_fp32_of(review, record);
+        if (!in_fp32 || !computes_in_16_bits(record) || inherits_zeros(record, in_fp32))
             continue;
-        double share = result_flushed(record, twin);
+        double share = result_flushed(record, in_fp32);
         if (share < (harm ? NOTABLE_SHARE : 1))
             continue;
         struct text message = {0};
@@ -154,13 +157,13 @@ static void find_flushed_results(struct review *review)
 /* Backward runs last to first, so that is where the loss of a gradient begins. */
 static void find_flushed_gradient(struct review *review)
 {
-    const struct exam *exam = review->exam;
-    for (size_t i = exam->scaled.trace.count; i-- > 0;) {
-        const struct record *record = exam->scaled.trace.records[i];
-        const struct record *twin = twin_of(review, record);
-        if (!twin || !twin->has_grad || !record->has_grad || !computes_in_16_bits(record))
+    const struct measurement *measurement = review->measurement;
+    for (size_t i = measurement->scaled.trace.count; i-- > 0;) {
+        const struct record *record = measurement->scaled.trace.records[i];
+        const struct record *in_fp32 = in_fp32_of(review, record);
+        if (!in_fp32 || !in_fp32->has_grad || !record->has_grad || !computes_in_16_bits(record))
             continue;
-        double share = share_flushed(&record->grad.values, &twin->grad.values);
+        double share = share_flushed(&record->grad.values, &in_fp32->grad.values);
         if (share < review->reference->tolerance)
             continue;
         struct text message = {0};
@@ -168,7 +171,7 @@ static void find_flushed_gradient(struct review *review)
                  "The gradient of %s loses %.3g%% of its non-zero values in %s, at a loss scale of "
                  "%s. Scales up to %s do not overflow.",
                  site_of(review, record), 100 * share, clamp_dtype_name(record->grad.dtype),
-                 SCALE_TEXT(exam->scale), SCALE_TEXT(exam->max_scale));
+                 SCALE_TEXT(measurement->scale), SCALE_TEXT(measurement->max_scale));
         add(review, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW, site_of(review, record),
             &message);
         return;
@@ -202,14 +205,15 @@ static void find_worst_gradient(struct review *review)
 
 static void find_low_headroom(struct review *review)
 {
-    const struct trace *trace = &review->exam->unscaled.trace;
+    const struct trace *trace = &review->measurement->unscaled.trace;
     const struct record *worst = NULL;
     double least = INFINITY;
     for (size_t i = 0; i < trace->count; i++) {
-        const struct record *record = trace->records[i], *twin = twin_of(review, record);
-        if (twin && nearly_overflows(record, twin) && result_headroom(record, twin) < least) {
+        const struct record *record = trace->records[i], *in_fp32 = in_fp32_of(review, record);
+        if (in_fp32 && nearly_overflows(record, in_fp32) &&
+            result_headroom(record, in_fp32) < least) {
             worst = record;
-            least = result_headroom(record, twin);
+            least = result_headroom(record, in_fp32);
         }
     }
     if (!worst)
@@ -223,19 +227,19 @@ static void find_low_headroom(struct review *review)
 }
 
 void audit_list_findings(struct audit *audit, const struct reference *reference,
-                         const struct exam *exam)
+                         const struct measurement *measurement)
 {
-    struct review review = {audit, reference, exam};
+    struct review review = {audit, reference, measurement};
     review.list = AUDIT_NEW(audit, clamp_audit_finding *, (size_t)KIND_COUNT * MAX_OF_A_KIND);
     audit->public.findings = review.list;
     if (!clamp_ok(audit->ctx))
         return;
     find_faults(&review);
-    if (!reference->exact.finite)
+    if (!reference->fp32.finite)
         return;
     check_scale(&review);
     find_flushed_results(&review);
-    if (exam->scaled.finite && exam->total.disagrees) {
+    if (measurement->scaled.finite && measurement->total.disagrees) {
         if (audit->public.finding_count == 0)
             find_flushed_gradient(&review);
         find_worst_gradient(&review);

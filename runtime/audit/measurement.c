@@ -40,18 +40,18 @@ static float *read_gradient(clamp_context *ctx, const clamp_tensor *grad, int64_
 static struct sums sum_up(const struct reference *reference, size_t index, const clamp_tensor *grad,
                           double scale)
 {
-    const clamp_model *model = reference->subject.model;
+    const clamp_model *model = reference->batch.model;
     int64_t count = tensor_count(model->parameters.items[index].tensor);
     float *mixed = read_gradient(model->ctx, grad, count);
-    float *exact = read_gradient(model->ctx, reference->exact.grads[index], count);
+    float *fp32 = read_gradient(model->ctx, reference->fp32.grads[index], count);
     struct sums sums = {0};
     const double unscale = 1 / (double)(float)scale;
-    for (int64_t i = 0; i < count && mixed && exact; i++) {
-        double a = mixed[i] * unscale, b = exact[i];
+    for (int64_t i = 0; i < count && mixed && fp32; i++) {
+        double a = mixed[i] * unscale, b = fp32[i];
         add_sums(&sums, (struct sums){a * a, a * b, b * b, (a - b) * (a - b), fabs(a)});
     }
     free(mixed);
-    free(exact);
+    free(fp32);
     return sums;
 }
 
@@ -70,21 +70,21 @@ static clamp_audit_gradient figures_of(const char *name, struct sums sums)
 }
 
 /* Gives the total, and fills in `each` unless that is NULL. */
-static clamp_audit_gradient compare(const struct reference *reference, const struct trial *trial,
+static clamp_audit_gradient compare(const struct reference *reference, const struct rerun *rerun,
                                     double scale, clamp_audit_gradient *each)
 {
-    const clamp_model *model = reference->subject.model;
+    const clamp_model *model = reference->batch.model;
     struct sums all = {0};
     bool any_disagrees = false;
-    for (size_t i = 0; i < trial->grad_count && clamp_ok(model->ctx); i++) {
-        if (!trial->grads[i] && !reference->exact.grads[i])
+    for (size_t i = 0; i < rerun->grad_count && clamp_ok(model->ctx); i++) {
+        if (!rerun->grads[i] && !reference->fp32.grads[i])
             continue;
-        struct sums sums = sum_up(reference, i, trial->grads[i], scale);
+        struct sums sums = sum_up(reference, i, rerun->grads[i], scale);
         clamp_audit_gradient gradient = figures_of(entry_name(&model->parameters.items[i]), sums);
         gradient.is_noise = reference->is_noise[i];
-        double yardstick = gradient.is_noise ? reference->norm : gradient.fp32_norm;
+        double baseline = gradient.is_noise ? reference->norm : gradient.fp32_norm;
         gradient.disagrees =
-            sums.error != 0 && !(sqrt(sums.error) <= reference->tolerance * yardstick);
+            sums.error != 0 && !(sqrt(sums.error) <= reference->tolerance * baseline);
         any_disagrees |= gradient.disagrees;
         add_sums(&all, sums);
         if (each)
@@ -95,49 +95,49 @@ static clamp_audit_gradient compare(const struct reference *reference, const str
     return total;
 }
 
-static void find_noise(struct reference *reference, const struct subject *subject)
+static void find_noise(struct reference *reference, const struct batch *batch)
 {
-    struct trial again = trial_run(
-        subject, (struct trial_plan){.scale = ODD_SCALE, .in_fp32 = true, .keep_grads = true});
+    struct rerun again = rerun_batch(
+        batch, (struct rerun_opts){.scale = ODD_SCALE, .in_fp32 = true, .keep_grads = true});
     double squares = 0;
-    for (size_t i = 0; i < again.grad_count && clamp_ok(subject->model->ctx); i++) {
+    for (size_t i = 0; i < again.grad_count && clamp_ok(batch->model->ctx); i++) {
         struct sums sums = sum_up(reference, i, again.grads[i], ODD_SCALE);
         reference->is_noise[i] = sums.bb == 0 || sqrt(sums.error) > NOISE_SHARE * sqrt(sums.bb);
         squares += sums.bb;
     }
     reference->norm = sqrt(squares);
-    trial_free(&again);
+    rerun_free(&again);
 }
 
-struct reference reference_new(const struct subject *given, double tolerance)
+struct reference reference_new(const struct batch *given, double tolerance)
 {
-    struct reference reference = {.subject = *given, .tolerance = tolerance};
-    struct subject subject = *given;
-    subject.precision = CLAMP_F32;
-    struct stand_in stand_in = stand_in_begin(subject.model, CLAMP_F32, CLAMP_O0);
-    reference.is_noise = host_alloc(subject.model->ctx, stand_in.count, sizeof(bool));
-    reference.exact = trial_run(
-        &subject,
-        (struct trial_plan){.scale = 1, .in_fp32 = true, .probed = true, .keep_grads = true});
-    find_noise(&reference, &subject);
-    stand_in_end(&stand_in);
+    struct reference reference = {.batch = *given, .tolerance = tolerance};
+    struct batch batch = *given;
+    batch.precision = CLAMP_F32;
+    struct override override = override_begin(batch.model, CLAMP_F32, CLAMP_O0);
+    reference.is_noise = host_alloc(batch.model->ctx, override.count, sizeof(bool));
+    reference.fp32 = rerun_batch(
+        &batch,
+        (struct rerun_opts){.scale = 1, .in_fp32 = true, .probed = true, .keep_grads = true});
+    find_noise(&reference, &batch);
+    override_end(&override);
     return reference;
 }
 
 void reference_free(struct reference *reference)
 {
-    trial_free(&reference->exact);
+    rerun_free(&reference->fp32);
     free(reference->is_noise);
 }
 
-static struct trial_plan plan_for(struct pins pins, double scale)
+static struct rerun_opts plan_for(struct pins pins, double scale)
 {
-    return (struct trial_plan){.scale = scale, .pins = pins.sites, .pin_count = pins.count};
+    return (struct rerun_opts){.scale = scale, .pins = pins.sites, .pin_count = pins.count};
 }
 
 /* By halves, between a power that was seen to work and one that was seen to fail. */
-static double find_max_scale(const struct subject *subject, struct pins pins,
-                             const struct trial *unscaled)
+static double find_max_scale(const struct batch *batch, struct pins pins,
+                             const struct rerun *unscaled)
 {
     if (!isfinite(unscaled->loss))
         return 0;
@@ -145,7 +145,7 @@ static double find_max_scale(const struct subject *subject, struct pins pins,
     int fails = unscaled->finite ? MOST_SCALE + 1 : 0;
     while (fails - works > 1) {
         int middle = works + (fails - works) / 2;
-        if (trial_is_finite(subject, plan_for(pins, ldexp(1, middle))))
+        if (rerun_is_finite(batch, plan_for(pins, ldexp(1, middle))))
             works = middle;
         else
             fails = middle;
@@ -154,54 +154,57 @@ static double find_max_scale(const struct subject *subject, struct pins pins,
 }
 
 /* Within the default scaler's floor and ceiling, where a trainer scales at all. */
-static double scale_to_recommend(const struct subject *subject, double max_scale)
+static double scale_to_recommend(const struct batch *batch, double max_scale)
 {
-    if (subject->precision != CLAMP_F16 || subject->level == CLAMP_O3)
+    if (batch->precision != CLAMP_F16 || batch->level == CLAMP_O3)
         return 1;
     return fmax(1, fmin(max_scale / SAFE_HEADROOM, ldexp(1, DEFAULT_CEILING)));
 }
 
-struct exam exam_run(const struct reference *reference, clamp_dtype precision, struct pins pins,
-                     double scale)
+struct measurement measure(const struct reference *reference, clamp_dtype precision,
+                           struct pins pins, double scale)
 {
-    struct subject subject = reference->subject;
-    subject.precision = precision;
-    struct stand_in stand_in = stand_in_begin(subject.model, precision, subject.level);
-    struct exam exam = {.precision = precision};
-    exam.gradients = host_alloc(subject.model->ctx, stand_in.count, sizeof *exam.gradients);
+    struct batch batch = reference->batch;
+    batch.precision = precision;
+    struct override override = override_begin(batch.model, precision, batch.level);
+    struct measurement measurement = {.precision = precision};
+    measurement.gradients =
+        host_alloc(batch.model->ctx, override.count, sizeof *measurement.gradients);
 
-    struct trial_plan plan = plan_for(pins, 1);
+    struct rerun_opts plan = plan_for(pins, 1);
     plan.probed = true;
-    exam.unscaled = trial_run(&subject, plan);
-    exam.max_scale = find_max_scale(&subject, pins, &exam.unscaled);
-    exam.scale = plan.scale = scale > 0 ? scale : scale_to_recommend(&subject, exam.max_scale);
+    measurement.unscaled = rerun_batch(&batch, plan);
+    measurement.max_scale = find_max_scale(&batch, pins, &measurement.unscaled);
+    measurement.scale = plan.scale =
+        scale > 0 ? scale : scale_to_recommend(&batch, measurement.max_scale);
     plan.keep_grads = true;
-    exam.scaled = trial_run(&subject, plan);
-    exam.total = compare(reference, &exam.scaled, exam.scale, exam.gradients);
-    stand_in_end(&stand_in);
+    measurement.scaled = rerun_batch(&batch, plan);
+    measurement.total =
+        compare(reference, &measurement.scaled, measurement.scale, measurement.gradients);
+    override_end(&override);
 
     /* A step also needs the scaled gradients' norm in fp32, which can be what limits bf16. */
-    double norm = isfinite(exam.total.norm) ? exam.total.norm : reference->norm;
-    while (isfinite(norm) && exam.max_scale * norm > FLT_MAX)
-        exam.max_scale /= 2;
-    return exam;
+    double norm = isfinite(measurement.total.norm) ? measurement.total.norm : reference->norm;
+    while (isfinite(norm) && measurement.max_scale * norm > FLT_MAX)
+        measurement.max_scale /= 2;
+    return measurement;
 }
 
-void exam_free(struct exam *exam)
+void measurement_free(struct measurement *measurement)
 {
-    trial_free(&exam->unscaled);
-    trial_free(&exam->scaled);
-    free(exam->gradients);
-    *exam = (struct exam){0};
+    rerun_free(&measurement->unscaled);
+    rerun_free(&measurement->scaled);
+    free(measurement->gradients);
+    *measurement = (struct measurement){0};
 }
 
-bool gradients_agree(const struct reference *reference, const struct subject *subject,
-                     struct pins pins, double scale)
+bool gradients_agree(const struct reference *reference, const struct batch *batch, struct pins pins,
+                     double scale)
 {
-    struct trial_plan plan = plan_for(pins, scale);
+    struct rerun_opts plan = plan_for(pins, scale);
     plan.keep_grads = true;
-    struct trial trial = trial_run(subject, plan);
-    bool agree = trial.finite && !compare(reference, &trial, scale, NULL).disagrees;
-    trial_free(&trial);
+    struct rerun rerun = rerun_batch(batch, plan);
+    bool agree = rerun.finite && !compare(reference, &rerun, scale, NULL).disagrees;
+    rerun_free(&rerun);
     return agree;
 }

@@ -5,35 +5,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Past this many trials, a set of pins that works is good enough. */
-enum { MAX_TRIALS = 64 };
+/* Past this many reruns, a set of pins that works is good enough. */
+enum { MAX_RERUNS = 64 };
 
 struct planner {
     const struct reference *reference;
-    struct subject subject;
+    struct batch batch;
     struct pins pins;
-    const struct exam *latest; /* with those pins */
-    struct exam own;
+    const struct measurement *latest; /* with those pins */
+    struct measurement own;
 };
 
 static void examine_again(struct planner *planner)
 {
-    exam_free(&planner->own);
-    planner->own = exam_run(planner->reference, planner->subject.precision, planner->pins, 0);
+    measurement_free(&planner->own);
+    planner->own = measure(planner->reference, planner->batch.precision, planner->pins, 0);
     planner->latest = &planner->own;
 }
 
 static bool is_as_finite_as_fp32(const struct planner *planner)
 {
-    const struct exam *exam = planner->latest;
-    return exam->unscaled.finite && exam->scaled.finite &&
-           !first_divergence(&exam->unscaled, &planner->reference->exact);
+    const struct measurement *measurement = planner->latest;
+    return measurement->unscaled.finite && measurement->scaled.finite &&
+           !first_divergence(&measurement->unscaled, &planner->reference->fp32);
 }
 
 static void pin_for_range(struct planner *planner)
 {
     planner->pins =
-        pins_find(&planner->subject, 1, &planner->latest->unscaled, &planner->reference->exact);
+        pins_find(&planner->batch, 1, &planner->latest->unscaled, &planner->reference->fp32);
 }
 
 /* Drops ever shorter runs of the pins after the first `kept`, wherever the gradients still agree.
@@ -41,14 +41,14 @@ static void pin_for_range(struct planner *planner)
 static void thin_out(struct planner *planner, size_t kept, int *spare)
 {
     struct pins *pins = &planner->pins;
-    int trials = 0;
+    int reruns = 0;
     for (size_t run = (pins->count - kept + 1) / 2; run > 0; run = run > 1 ? (run + 1) / 2 : 0) {
-        for (size_t at = kept; at < pins->count && trials++ < MAX_TRIALS;) {
+        for (size_t at = kept; at < pins->count && reruns++ < MAX_RERUNS;) {
             size_t end = at + run < pins->count ? at + run : pins->count;
             struct pins fewer = {spare, pins->count - (end - at)};
             memcpy(spare, pins->sites, at * sizeof *spare);
             memcpy(spare + at, pins->sites + end, (pins->count - end) * sizeof *spare);
-            if (gradients_agree(planner->reference, &planner->subject, fewer,
+            if (gradients_agree(planner->reference, &planner->batch, fewer,
                                 planner->latest->scale)) {
                 memcpy(pins->sites, spare, fewer.count * sizeof *spare);
                 pins->count = fewer.count;
@@ -62,7 +62,7 @@ static void thin_out(struct planner *planner, size_t kept, int *spare)
 /* Digits can be lost anywhere, with no sign at the site. So this starts from every site. */
 static void pin_for_accuracy(struct planner *planner)
 {
-    clamp_context *ctx = planner->subject.model->ctx;
+    clamp_context *ctx = planner->batch.model->ctx;
     const struct trace *trace = &planner->latest->unscaled.trace;
     struct pins *pins = &planner->pins;
     size_t kept = pins->count, capacity = kept;
@@ -71,7 +71,7 @@ static void pin_for_accuracy(struct planner *planner)
         for (size_t i = 0; i < trace->count; i++)
             if (computes_in_16_bits(trace->records[i]))
                 pins->sites[pins->count++] = trace->records[i]->site;
-        if (gradients_agree(planner->reference, &planner->subject, *pins, planner->latest->scale))
+        if (gradients_agree(planner->reference, &planner->batch, *pins, planner->latest->scale))
             thin_out(planner, kept, spare);
     }
     free(spare);
@@ -79,12 +79,12 @@ static void pin_for_accuracy(struct planner *planner)
 
 static void repair(struct planner *planner, void (*pin)(struct planner *planner))
 {
-    const struct subject *subject = &planner->subject;
-    if (!clamp_ok(subject->model->ctx))
+    const struct batch *batch = &planner->batch;
+    if (!clamp_ok(batch->model->ctx))
         return;
-    struct stand_in stand_in = stand_in_begin(subject->model, subject->precision, subject->level);
+    struct override override = override_begin(batch->model, batch->precision, batch->level);
     pin(planner);
-    stand_in_end(&stand_in);
+    override_end(&override);
     examine_again(planner);
 }
 
@@ -96,10 +96,10 @@ static double cost_of(const struct planner *planner)
     bool any_16_bit = false, tight = false;
     for (size_t i = 0; i < trace->count; i++) {
         const struct record *record = trace->records[i];
-        const struct record *twin = trace_find(&planner->reference->exact.trace, record->site);
-        if (twin && computes_in_16_bits(record)) {
+        const struct record *in_fp32 = trace_find(&planner->reference->fp32.trace, record->site);
+        if (in_fp32 && computes_in_16_bits(record)) {
             any_16_bit = true;
-            tight |= nearly_overflows(record, twin) || result_flushed(record, twin) == 1;
+            tight |= nearly_overflows(record, in_fp32) || result_flushed(record, in_fp32) == 1;
         }
     }
     return any_16_bit || planner->pins.count == 0 ? (double)planner->pins.count + 0.5 * tight
@@ -119,10 +119,10 @@ static void adopt(struct audit *audit, const struct planner *planner, clamp_audi
 
 /* Gives the plan's cost, which is infinite if there is none that works. */
 static double make_plan(struct audit *audit, const struct reference *reference,
-                        const struct exam *known, clamp_audit_plan *plan)
+                        const struct measurement *known, clamp_audit_plan *plan)
 {
-    struct planner planner = {reference, reference->subject, .latest = known};
-    planner.subject.precision = plan->precision;
+    struct planner planner = {reference, reference->batch, .latest = known};
+    planner.batch.precision = plan->precision;
     if (!known || known->precision != plan->precision)
         examine_again(&planner);
     if (!is_as_finite_as_fp32(&planner))
@@ -136,13 +136,13 @@ static double make_plan(struct audit *audit, const struct reference *reference,
         adopt(audit, &planner, plan);
         cost = cost_of(&planner);
     }
-    exam_free(&planner.own);
+    measurement_free(&planner.own);
     free(planner.pins.sites);
     return cost;
 }
 
 void audit_make_plans(struct audit *audit, const struct reference *reference,
-                      const struct exam *known)
+                      const struct measurement *known)
 {
     enum { PLAN_COUNT = CLAMP_BF16 + 1 };
     clamp_audit_plan *plans = AUDIT_NEW(audit, clamp_audit_plan, PLAN_COUNT);
@@ -154,7 +154,7 @@ void audit_make_plans(struct audit *audit, const struct reference *reference,
         list[i] = &plans[i];
     }
     audit->public.plans = list;
-    if (!reference->exact.finite)
+    if (!reference->fp32.finite)
         return;
 
     plans[CLAMP_F32].works = true;

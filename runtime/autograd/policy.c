@@ -86,7 +86,7 @@ const char *clamp_policy_site_at(clamp_context *ctx, int index, clamp_rule *rule
     return NULL;
 }
 
-bool input_has_a_say(const struct op_request *request, int i)
+bool input_promotes_dtype(const struct op_request *request, int i)
 {
     const clamp_tensor *input = request->inputs[i];
     return input && dtype_is_float(input->dtype) && !(input_spec(request->op, i)->flags & IN_AS_IS);
@@ -98,7 +98,7 @@ static clamp_dtype widest_input(const struct op_request *request)
     clamp_dtype widest = CLAMP_F32;
     bool found = false;
     for (int i = 0; i < request->input_count; i++) {
-        if (input_has_a_say(request, i)) {
+        if (input_promotes_dtype(request, i)) {
             clamp_dtype dtype = request->inputs[i]->dtype;
             widest = !found || dtype == widest ? dtype : CLAMP_F32;
             found = true;

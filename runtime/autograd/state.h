@@ -93,7 +93,7 @@ clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
 /* Whether that is the type of its widest input, and whether input i counts towards that. */
 bool policy_follows_inputs(clamp_context *ctx, const struct autograd *state,
                            const struct op_request *request, int site);
-bool input_has_a_say(const struct op_request *request, int i);
+bool input_promotes_dtype(const struct op_request *request, int i);
 
 static inline const struct input_spec *input_spec(const struct op *op, int i)
 {

@@ -60,7 +60,7 @@ static clamp_tensor *save(const clamp_tensor *tensor, bool with_values, uint64_t
         return NULL;
     if (with_values && version)
         *version = tensor->storage->version;
-    return object_ref(with_values ? tensor_alias(tensor) : tensor_outline(tensor));
+    return object_ref(with_values ? tensor_alias(tensor) : tensor_metadata(tensor));
 }
 
 void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,

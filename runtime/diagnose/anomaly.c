@@ -52,7 +52,7 @@ static void watch_backward(void *user, struct node *node)
     if (node->applies_scale != UNSCALED)
         anomaly->scale_can_fall = scale_is_above_floor(&node->call);
     const struct record *record = trace_backward(&anomaly->trace, node);
-    if (!record || !record->spoiled_a_grad)
+    if (!record || !record->made_bad_grad)
         return;
 
     bool scaled = node->scale != UNSCALED || node->applies_scale != UNSCALED;

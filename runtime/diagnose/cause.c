@@ -58,10 +58,11 @@ static const struct operand *singular_operand(const struct record *record, bool 
 }
 
 /* Zeros that the same operand in fp32 lacks, or any zeros if there is no such run. */
-static bool has_new_zeros(const struct record *record, int i, const struct trace *exact)
+static bool has_new_zeros(const struct record *record, int i, const struct trace *fp32)
 {
-    const struct record *twin = exact ? trace_find(exact, record->site) : NULL;
-    int64_t expected = twin && i < twin->operand_count ? twin->operands[i].values.zeros : 0;
+    const struct record *in_fp32 = fp32 ? trace_find(fp32, record->site) : NULL;
+    int64_t expected =
+        in_fp32 && i < in_fp32->operand_count ? in_fp32->operands[i].values.zeros : 0;
     return dtype_is_float(record->operands[i].dtype) && record->operands[i].values.zeros > expected;
 }
 
@@ -85,14 +86,14 @@ static double share_of_zeros(const struct operand *operand)
 
 /* The operand that explains the zeros in a result; NULL if the op made most of them itself. A sum
  * passes a zero on only if both terms have it, and a product if either does. */
-static const struct operand *source_of_zeros(const struct record *record, const struct trace *exact)
+static const struct operand *source_of_zeros(const struct record *record, const struct trace *fp32)
 {
     const struct operand *source = NULL;
     bool is_sum = is_op(record, "add") || is_op(record, "sub");
     double most = share_of_zeros(&record->out) / (is_sum ? 1 : 2);
     for (int i = 0; i < record->operand_count && !is_never_zero(record); i++) {
         const struct operand *operand = &record->operands[i];
-        if (has_new_zeros(record, i, exact) && earlier_producer(record, operand) &&
+        if (has_new_zeros(record, i, fp32) && earlier_producer(record, operand) &&
             share_of_zeros(operand) >= most) {
             source = operand;
             most = share_of_zeros(operand);
@@ -103,14 +104,14 @@ static const struct operand *source_of_zeros(const struct record *record, const 
 
 /* Upstream from an operand with zeros, to the op that made them from inputs with none. */
 static void trace_zeros(struct finding *finding, const struct operand *zeros,
-                        const struct trace *exact)
+                        const struct trace *fp32)
 {
     finding->zeros = zeros;
     finding->origin = earlier_producer(finding->record, zeros);
-    while (finding->origin && (zeros = source_of_zeros(finding->origin, exact)))
+    while (finding->origin && (zeros = source_of_zeros(finding->origin, fp32)))
         finding->origin = zeros->producer;
-    if (exact && finding->origin)
-        finding->origin_twin = trace_find(exact, finding->origin->site);
+    if (fp32 && finding->origin)
+        finding->origin_in_fp32 = trace_find(fp32, finding->origin->site);
 }
 
 static struct finding blame(clamp_cause cause, const struct record *record, bool backward)
@@ -129,7 +130,7 @@ static struct finding blame_with_zeros(clamp_cause cause, const struct record *r
     return finding;
 }
 
-static struct finding blame_outsider(const struct record *reader, const struct operand *operand)
+static struct finding blame_external(const struct record *reader, const struct operand *operand)
 {
     return (struct finding){operand->is_parameter ? CLAMP_CAUSE_BAD_PARAMETER
                                                   : CLAMP_CAUSE_BAD_INPUT,
@@ -154,7 +155,7 @@ static bool is_deliberate(const struct record *reader, const struct operand *ope
 static const struct operand *bad_operand(const struct record *record)
 {
     for (int i = 0; i < record->operand_count; i++)
-        if (is_spoiled(&record->operands[i].values))
+        if (has_nan_or_plus_infinity(&record->operands[i].values))
             return &record->operands[i];
     for (int i = 0; i < record->operand_count; i++) {
         const struct operand *operand = &record->operands[i];
@@ -165,18 +166,18 @@ static const struct operand *bad_operand(const struct record *record)
 }
 
 /* Upstream from the failure, so that a NaN which never mattered is not taken for its cause. */
-struct finding find_fault(const struct trial *exact)
+struct finding find_fault(const struct rerun *fp32)
 {
-    const struct record *record = exact->loss_record;
+    const struct record *record = fp32->loss_record;
     bool backward = record && non_finite_in(&record->out.values) == 0;
     if (backward)
-        record = exact->blamed;
+        record = fp32->blamed;
     if (!record)
         return (struct finding){CLAMP_CAUSE_UNKNOWN};
 
     for (const struct operand *bad; (bad = bad_operand(record)); backward = false) {
         if (!bad->producer)
-            return blame_outsider(record, bad);
+            return blame_external(record, bad);
         if (!earlier_producer(record, bad))
             break;
         record = bad->producer;
@@ -185,47 +186,47 @@ struct finding find_fault(const struct trial *exact)
 }
 
 /* The magnitude of the number that outgrows its type; 0 if there is none. */
-static double value_beyond_type(const struct record *record, const struct record *twin)
+static double value_beyond_type(const struct record *record, const struct record *in_fp32)
 {
     double limit = dtype_overflow_limit(dtype_is_float(record->dtype) ? record->dtype : CLAMP_F32);
-    double largest = largest_in(&twin->out.values);
+    double largest = largest_in(&in_fp32->out.values);
     int64_t rounded =
-        record->op->policy == OP_PRODUCT ? min64(twin->operand_count, record->operand_count) : 0;
+        record->op->policy == OP_PRODUCT ? min64(in_fp32->operand_count, record->operand_count) : 0;
     for (int i = 0; i < rounded && largest < limit; i++)
-        if (record->operands[i].has_a_say)
-            largest = largest_in(&twin->operands[i].values);
+        if (record->operands[i].promotes_dtype)
+            largest = largest_in(&in_fp32->operands[i].values);
     return largest >= limit ? largest : 0;
 }
 
-bool outgrows_its_type(const struct record *record, const struct record *twin)
+bool outgrows_its_type(const struct record *record, const struct record *in_fp32)
 {
-    return value_beyond_type(record, twin) > 0;
+    return value_beyond_type(record, in_fp32) > 0;
 }
 
-struct finding find_precision_fault(const struct trial *mixed, const struct trial *exact)
+struct finding find_precision_fault(const struct rerun *mixed, const struct rerun *fp32)
 {
-    const struct record *diverged = first_divergence(mixed, exact);
+    const struct record *diverged = first_divergence(mixed, fp32);
     const struct record *record = diverged ? diverged : mixed->blamed;
-    const struct record *twin = record ? trace_find(&exact->trace, record->site) : NULL;
-    if (!twin)
+    const struct record *in_fp32 = record ? trace_find(&fp32->trace, record->site) : NULL;
+    if (!in_fp32)
         return (struct finding){CLAMP_CAUSE_UNKNOWN};
 
     struct finding finding = blame(
         diverged ? CLAMP_CAUSE_FORWARD_OVERFLOW : CLAMP_CAUSE_BACKWARD_OVERFLOW, record, !diverged);
-    finding.twin = twin;
+    finding.in_fp32 = in_fp32;
     const struct operand *singular = singular_operand(record, finding.backward);
     /* A norm, for one, has a division inside it. NaN is the evidence of that. */
     bool divides_inside = record->op->policy != OP_PRODUCT && !finding.negatives &&
-                          finding.culprit->values.nans > 0 && !outgrows_its_type(record, twin);
+                          finding.culprit->values.nans > 0 && !outgrows_its_type(record, in_fp32);
     for (int i = 0; i < record->operand_count; i++) {
         bool suspect = singular ? singular == &record->operands[i] : divides_inside;
-        if (suspect && has_new_zeros(record, i, &exact->trace)) {
+        if (suspect && has_new_zeros(record, i, &fp32->trace)) {
             finding.cause = CLAMP_CAUSE_UNDERFLOW;
-            trace_zeros(&finding, &record->operands[i], &exact->trace);
+            trace_zeros(&finding, &record->operands[i], &fp32->trace);
             return finding;
         }
     }
-    finding.too_large = diverged ? value_beyond_type(record, twin) : 0;
+    finding.too_large = diverged ? value_beyond_type(record, in_fp32) : 0;
     return finding;
 }
 
@@ -235,19 +236,19 @@ struct finding find_anomaly(const struct record *record, bool backward)
     bool reads_minus_infinity = record->masks;
     for (int i = 0; i < record->operand_count; i++) {
         const struct operand *operand = &record->operands[i];
-        if (is_spoiled(&operand->values))
-            return operand->producer || backward ? nothing : blame_outsider(record, operand);
+        if (has_nan_or_plus_infinity(&operand->values))
+            return operand->producer || backward ? nothing : blame_external(record, operand);
         reads_minus_infinity |= operand->values.minus_infinities > 0;
     }
 
     const struct summary *out = &record->out.values;
-    bool faulty = backward
-                      ? record->spoiled_a_grad && !is_spoiled(out)
-                      : is_spoiled(out) || (out->minus_infinities > 0 && !reads_minus_infinity);
+    bool faulty = backward ? record->made_bad_grad && !has_nan_or_plus_infinity(out)
+                           : has_nan_or_plus_infinity(out) ||
+                                 (out->minus_infinities > 0 && !reads_minus_infinity);
     if (!faulty)
         return nothing;
     const struct operand *bad = bad_operand(record);
     if (bad && !bad->producer)
-        return blame_outsider(record, bad);
+        return blame_external(record, bad);
     return blame_with_zeros(CLAMP_CAUSE_UNKNOWN, record, backward);
 }

@@ -13,12 +13,12 @@ struct finding {
     bool backward;
     const struct operand *culprit;
 
-    const struct record *twin; /* the same site in fp32, for a fault of precision */
-    double too_large;          /* for a forward overflow: the magnitude in fp32 */
+    const struct record *in_fp32; /* the same site in fp32, for a fault of precision */
+    double too_large;             /* for a forward overflow: the magnitude in fp32 */
 
     /* For an op that cannot take zeros: the operand that has them, and where they began. */
     const struct operand *zeros;
-    const struct record *origin, *origin_twin;
+    const struct record *origin, *origin_in_fp32;
 
     const struct operand *negatives; /* for an op that cannot take them */
 };
@@ -28,18 +28,18 @@ bool is_op(const struct record *record, const char *name);
 /* Whether the op's exact result is never zero, so that a zero is an underflow. */
 bool is_never_zero(const struct record *record);
 
-/* For a probed trial that is not finite although every site ran in fp32. */
-struct finding find_fault(const struct trial *exact);
+/* For a probed rerun that is not finite although every site ran in fp32. */
+struct finding find_fault(const struct rerun *fp32);
 
-/* For a probed trial in mixed precision that fails where `exact` is finite. */
-struct finding find_precision_fault(const struct trial *mixed, const struct trial *exact);
+/* For a probed rerun in mixed precision that fails where `fp32` is finite. */
+struct finding find_precision_fault(const struct rerun *mixed, const struct rerun *fp32);
 
 /* What one record shows alone, as it runs. The cause is unknown unless a tensor from outside is
  * bad, and `record` is NULL if nothing is wrong. */
 struct finding find_anomaly(const struct record *record, bool backward);
 
-/* Whether `twin`, the same site in fp32, has a number that this record's op had to store in its own
- * type and could not: its result, or an input that it rounds. */
-bool outgrows_its_type(const struct record *record, const struct record *twin);
+/* Whether `in_fp32`, the same site in fp32, has a number that this record's op had to store in its
+ * own type and could not: its result, or an input that it rounds. */
+bool outgrows_its_type(const struct record *record, const struct record *in_fp32);
 
 #endif

@@ -36,11 +36,11 @@ clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
     return tensor_placeholder(optim->ctx);
 }
 
-static bool check_twin(const clamp_model *model, const clamp_model *twin)
+static bool check_same_entries(const clamp_model *model, const clamp_model *other_model)
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++) {
-        const struct entry *other = model_find(twin, entry_name(entry));
+        const struct entry *other = model_find(other_model, entry_name(entry));
         if (!other || !shape_equal(other->tensor->shape, entry->tensor->shape))
             return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
                         "clamp_optim_copy_ema: only one of the models has %s of the shape %s",
@@ -55,7 +55,7 @@ bool clamp_optim_copy_ema(clamp_optim *optim, clamp_model *target)
     if (!optim || !target || target->ctx != ctx)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clamp_optim_copy_ema needs an optimizer and a model of one context");
-    if (!check_twin(optim->model, target) || !check_twin(target, optim->model))
+    if (!check_same_entries(optim->model, target) || !check_same_entries(target, optim->model))
         return false;
     struct scope_mark mark = scope_mark(ctx);
     const struct entry *entry;

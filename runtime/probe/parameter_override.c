@@ -37,26 +37,26 @@ static struct storage *storage_at(const struct entry *entry, clamp_dtype precisi
     return level == CLAMP_O2 && entry->kind != ENTRY_NORM_WEIGHT ? low : master;
 }
 
-struct stand_in stand_in_begin(clamp_model *model, clamp_dtype precision, clamp_level level)
+struct override override_begin(clamp_model *model, clamp_dtype precision, clamp_level level)
 {
     size_t count = model->parameters.count;
-    struct stand_in stand_in = {model, host_alloc(model->ctx, count, sizeof(struct storage *)),
+    struct override override = {model, host_alloc(model->ctx, count, sizeof(struct storage *)),
                                 scope_mark(model->ctx)};
-    for (size_t i = 0; i < count && stand_in.own; i++) {
+    for (size_t i = 0; i < count && override.own; i++) {
         const struct entry *entry = &model->parameters.items[i];
         struct storage *lent = storage_at(entry, precision, level);
-        stand_in.own[i] = entry->tensor->storage;
+        override.own[i] = entry->tensor->storage;
         if (lent)
             point_to(entry->tensor, lent);
     }
-    stand_in.count = stand_in.own ? count : 0;
-    return stand_in;
+    override.count = override.own ? count : 0;
+    return override;
 }
 
-void stand_in_end(struct stand_in *stand_in)
+void override_end(struct override *override)
 {
-    for (size_t i = 0; i < stand_in->count; i++)
-        point_to(stand_in->model->parameters.items[i].tensor, stand_in->own[i]);
-    scope_unwind(stand_in->model->ctx, stand_in->mark);
-    free(stand_in->own);
+    for (size_t i = 0; i < override->count; i++)
+        point_to(override->model->parameters.items[i].tensor, override->own[i]);
+    scope_unwind(override->model->ctx, override->mark);
+    free(override->own);
 }

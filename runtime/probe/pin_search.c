@@ -5,17 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Past this many trials the search settles for a set that works but may not be the least. */
-enum { MAX_TRIALS = 200 };
+/* Past this many reruns the search settles for a set that works but may not be the least. */
+enum { MAX_RERUNS = 200 };
 
 struct search {
-    const struct subject *subject;
-    const struct trial *mixed, *exact;
+    const struct batch *batch;
+    const struct rerun *mixed, *fp32;
     double scale;
     bool *pinned; /* for each of mixed's records */
     bool *start;  /* the set that works, before it is shrunk */
     struct pins pins;
-    int trials;
+    int reruns;
 };
 
 static bool is_candidate(const struct record *record)
@@ -37,15 +37,15 @@ static bool works(struct search *search)
     list_pins(search);
     if (search->pins.count == 0)
         return false;
-    search->trials++;
-    struct trial trial =
-        trial_run(search->subject, (struct trial_plan){.scale = search->scale,
+    search->reruns++;
+    struct rerun rerun =
+        rerun_batch(search->batch, (struct rerun_opts){.scale = search->scale,
                                                        .probed = true,
                                                        .pins = search->pins.sites,
                                                        .pin_count = search->pins.count,
                                                        .results_only = true});
-    bool cured = trial.finite && !first_divergence(&trial, search->exact);
-    trial_free(&trial);
+    bool cured = rerun.finite && !first_divergence(&rerun, search->fp32);
+    rerun_free(&rerun);
     return cured;
 }
 
@@ -56,29 +56,29 @@ static void pin_by_range(struct search *search, bool *widened)
 {
     for (size_t i = 0; i < search->mixed->trace.count; i++) {
         const struct record *record = search->mixed->trace.records[i];
-        const struct record *twin = trace_find(&search->exact->trace, record->site);
-        if (!twin || !is_candidate(record))
+        const struct record *in_fp32 = trace_find(&search->fp32->trace, record->site);
+        if (!in_fp32 || !is_candidate(record))
             continue;
         for (int k = 0; k < record->operand_count && record->follows_inputs; k++) {
             const struct operand *operand = &record->operands[k];
             widened[i] |=
-                operand->has_a_say && operand->producer && widened[operand->producer->index];
+                operand->promotes_dtype && operand->producer && widened[operand->producer->index];
         }
-        bool grad_outgrows =
-            twin->has_grad && largest_in(&twin->grad.values) >= dtype_overflow_limit(record->dtype);
-        search->pinned[i] = !widened[i] && (grad_outgrows || outgrows_its_type(record, twin));
+        bool grad_outgrows = in_fp32->has_grad && largest_in(&in_fp32->grad.values) >=
+                                                      dtype_overflow_limit(record->dtype);
+        search->pinned[i] = !widened[i] && (grad_outgrows || outgrows_its_type(record, in_fp32));
         widened[i] |= search->pinned[i];
     }
 }
 
 /* Takes out whatever pins in [begin, end) the batch can do without, by halves, so k pins among n
- * sites cost about k log n trials. Early ones go first, which keeps those nearest the fault. */
+ * sites cost about k log n reruns. Early ones go first, which keeps those nearest the fault. */
 static void shrink(struct search *search, size_t begin, size_t end)
 {
     size_t count = 0;
     for (size_t i = begin; i < end; i++)
         count += search->start[i];
-    if (count == 0 || search->trials >= MAX_TRIALS)
+    if (count == 0 || search->reruns >= MAX_RERUNS)
         return;
 
     memset(&search->pinned[begin], 0, (end - begin) * sizeof *search->pinned);
@@ -108,12 +108,12 @@ static bool search_from_pinned(struct search *search)
     return true;
 }
 
-struct pins pins_find(const struct subject *subject, double scale, const struct trial *mixed,
-                      const struct trial *exact)
+struct pins pins_find(const struct batch *batch, double scale, const struct rerun *mixed,
+                      const struct rerun *fp32)
 {
-    clamp_context *ctx = subject->model->ctx;
+    clamp_context *ctx = batch->model->ctx;
     size_t count = mixed->trace.count;
-    struct search search = {subject, mixed, exact, scale};
+    struct search search = {batch, mixed, fp32, scale};
     search.pinned = host_alloc(ctx, count, sizeof *search.pinned);
     search.start = host_alloc(ctx, count, sizeof *search.start);
     search.pins.sites = host_alloc(ctx, count, sizeof *search.pins.sites);

@@ -9,9 +9,9 @@ struct pins {
     size_t count;
 };
 
-/* `mixed` and `exact` are probed trials at `scale`, and `exact` is finite. Every set returned has
+/* `mixed` and `fp32` are probed reruns at `scale`, and `fp32` is finite. Every set returned has
  * been tried; it is empty if none works. The policy is left as it was. */
-struct pins pins_find(const struct subject *subject, double scale, const struct trial *mixed,
-                      const struct trial *exact);
+struct pins pins_find(const struct batch *batch, double scale, const struct rerun *mixed,
+                      const struct rerun *fp32);
 
 #endif

@@ -5,20 +5,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-clamp_tensor *subject_forward(const struct subject *subject)
+clamp_tensor *batch_forward(const struct batch *batch)
 {
-    clamp_context *ctx = subject->model->ctx;
+    clamp_context *ctx = batch->model->ctx;
     struct autograd *state = autograd_state(ctx);
     if (!clamp_ok(ctx))
         return object_ref(tensor_placeholder(ctx));
     const struct modes modes = state->modes;
     struct scope_mark mark = scope_mark(ctx);
-    ctx->random = subject->random;
-    state->trained = subject->model;
+    ctx->random = batch->random;
+    state->trained = batch->model;
     sites_restart(state);
-    clamp_autocast_begin(ctx, subject->precision, subject->level);
+    clamp_autocast_begin(ctx, batch->precision, batch->level);
 
-    clamp_tensor *loss = subject->loss_fn(subject->user);
+    clamp_tensor *loss = batch->loss_fn(batch->user);
     if (tensor_check(ctx, loss, "the result of the loss callback") && tensor_count(loss) != 1)
         fail(ctx, CLAMP_ERROR_ARGUMENT,
              "the loss must have one element, but its shape is %s. Reduce it with clamp_mean",
@@ -29,9 +29,9 @@ clamp_tensor *subject_forward(const struct subject *subject)
     return loss;
 }
 
-void subject_end(const struct subject *subject)
+void batch_end(const struct batch *batch)
 {
-    struct autograd *state = autograd_state(subject->model->ctx);
+    struct autograd *state = autograd_state(batch->model->ctx);
     if (state)
         state->trained = NULL;
 }
@@ -47,12 +47,12 @@ static void observe_backward(void *trace, struct node *node)
     trace_backward(trace, node);
 }
 
-static void run_pass(const struct subject *subject, double scale, struct trial *trial)
+static void run_pass(const struct batch *batch, double scale, struct rerun *rerun)
 {
-    clamp_context *ctx = subject->model->ctx;
-    clamp_tensor *loss = subject_forward(subject);
-    trial->loss = clamp_tensor_item(loss);
-    trial->loss_record = trace_producer(&trial->trace, loss);
+    clamp_context *ctx = batch->model->ctx;
+    clamp_tensor *loss = batch_forward(batch);
+    rerun->loss = clamp_tensor_item(loss);
+    rerun->loss_record = trace_producer(&rerun->trace, loss);
 
     struct scope_mark mark = scope_mark(ctx);
     clamp_tensor *seed = tensor_new(ctx, CLAMP_F32, loss->shape);
@@ -60,20 +60,20 @@ static void run_pass(const struct subject *subject, double scale, struct trial *
     clamp_backward_with(loss, CLAMP_BACKWARD_OPTS(.grad = seed));
     scope_unwind(ctx, mark);
     object_unref(loss);
-    subject_end(subject);
+    batch_end(batch);
 }
 
 /* Judges a leaf's new gradient, and gives the leaf its old one back. */
-static void collect(struct trial *trial, size_t index, struct node *leaf, const struct node *before)
+static void collect(struct rerun *rerun, size_t index, struct node *leaf, const struct node *before)
 {
-    if (leaf->grad && trial->finite) {
+    if (leaf->grad && rerun->finite) {
         struct summary grad = summarise(leaf->grad);
-        trial->finite &= non_finite_in(&grad) == 0;
+        rerun->finite &= non_finite_in(&grad) == 0;
     }
-    if (!trial->blamed)
-        trial->blamed = trace_blame(&trial->trace, leaf);
-    if (trial->grads)
-        trial->grads[index] = leaf->grad;
+    if (!rerun->blamed)
+        rerun->blamed = trace_blame(&rerun->trace, leaf);
+    if (rerun->grads)
+        rerun->grads[index] = leaf->grad;
     else
         object_unref(leaf->grad);
     leaf->grad = before->grad;
@@ -85,71 +85,71 @@ static void collect(struct trial *trial, size_t index, struct node *leaf, const 
     leaf->blame = before->blame;
 }
 
-struct trial trial_run(const struct subject *subject, struct trial_plan plan)
+struct rerun rerun_batch(const struct batch *batch, struct rerun_opts plan)
 {
-    clamp_context *ctx = subject->model->ctx;
-    size_t count = subject->model->parameters.count;
-    struct trial trial = {.loss = NAN, .trace = trace_new(ctx)};
+    clamp_context *ctx = batch->model->ctx;
+    size_t count = batch->model->parameters.count;
+    struct rerun rerun = {.loss = NAN, .trace = trace_new(ctx)};
     struct node *leaves = host_alloc(ctx, count, sizeof *leaves);
-    trial.grads = plan.keep_grads ? host_alloc(ctx, count, sizeof(clamp_tensor *)) : NULL;
-    trial.grad_count = trial.grads ? count : 0;
+    rerun.grads = plan.keep_grads ? host_alloc(ctx, count, sizeof(clamp_tensor *)) : NULL;
+    rerun.grad_count = rerun.grads ? count : 0;
     if (!clamp_ok(ctx)) {
         free(leaves);
-        return trial;
+        return rerun;
     }
 
     struct autograd *state = autograd_state(ctx);
     const struct observer observer = state->observer;
     const struct random_state random = ctx->random;
-    trial.trace.results_only = plan.results_only;
+    rerun.trace.results_only = plan.results_only;
     state->observer = (struct observer){plan.probed ? observe_forward : NULL,
                                         plan.probed && !plan.results_only ? observe_backward : NULL,
-                                        &trial.trace};
+                                        &rerun.trace};
     state->experiment = (struct experiment){true, plan.in_fp32, plan.pins, plan.pin_count};
     for (size_t i = 0; i < count; i++) {
-        struct node *leaf = model_leaf(subject->model, i);
+        struct node *leaf = model_leaf(batch->model, i);
         leaves[i] = *leaf;
         leaf->grad = leaf->grad_factor = NULL;
         leaf->grad_dtype = CLAMP_F32; /* whatever an adopted parameter's own is */
         leaf->state = GRAD_NONE;
     }
 
-    run_pass(subject, plan.scale, &trial);
+    run_pass(batch, plan.scale, &rerun);
 
-    trial.finite = isfinite(trial.loss);
+    rerun.finite = isfinite(rerun.loss);
     for (size_t i = 0; i < count; i++)
-        collect(&trial, i, model_leaf(subject->model, i), &leaves[i]);
-    trial.finite &= clamp_ok(ctx);
+        collect(&rerun, i, model_leaf(batch->model, i), &leaves[i]);
+    rerun.finite &= clamp_ok(ctx);
     state->experiment = (struct experiment){0};
     state->observer = observer;
     ctx->random = random;
     free(leaves);
-    return trial;
+    return rerun;
 }
 
-void trial_free(struct trial *trial)
+void rerun_free(struct rerun *rerun)
 {
-    trace_free(&trial->trace);
-    for (size_t i = 0; i < trial->grad_count; i++)
-        object_unref(trial->grads[i]);
-    free(trial->grads);
-    *trial = (struct trial){0};
+    trace_free(&rerun->trace);
+    for (size_t i = 0; i < rerun->grad_count; i++)
+        object_unref(rerun->grads[i]);
+    free(rerun->grads);
+    *rerun = (struct rerun){0};
 }
 
-bool trial_is_finite(const struct subject *subject, struct trial_plan plan)
+bool rerun_is_finite(const struct batch *batch, struct rerun_opts plan)
 {
-    struct trial trial = trial_run(subject, plan);
-    bool finite = trial.finite;
-    trial_free(&trial);
+    struct rerun rerun = rerun_batch(batch, plan);
+    bool finite = rerun.finite;
+    rerun_free(&rerun);
     return finite;
 }
 
-const struct record *first_divergence(const struct trial *mixed, const struct trial *exact)
+const struct record *first_divergence(const struct rerun *mixed, const struct rerun *fp32)
 {
     for (size_t i = 0; i < mixed->trace.count; i++) {
         const struct record *record = mixed->trace.records[i];
-        const struct record *twin = trace_find(&exact->trace, record->site);
-        if (twin && non_finite_in(&record->out.values) > non_finite_in(&twin->out.values))
+        const struct record *in_fp32 = trace_find(&fp32->trace, record->site);
+        if (in_fp32 && non_finite_in(&record->out.values) > non_finite_in(&in_fp32->out.values))
             return record;
     }
     return NULL;

@@ -1,5 +1,5 @@
 /* Running a batch again to see what happens, leaving no mark: gradients go to tensors of the
- * trial's own, running statistics stand still, and the random numbers are put back. */
+ * rerun's own, running statistics stand still, and the random numbers are put back. */
 #ifndef PROBE_RERUN_H
 #define PROBE_RERUN_H
 
@@ -7,7 +7,7 @@
 #include "probe/trace.h"
 
 /* A model and one batch. */
-struct subject {
+struct batch {
     clamp_model *model;
     clamp_tensor *(*loss_fn)(void *user);
     void *user;
@@ -18,11 +18,11 @@ struct subject {
 
 /* The forward pass, as a step runs it. The caller gets a reference to the loss, which has one
  * element unless the context has failed. The callback's temporaries are gone. Until
- * subject_end, only the model's own parameters take gradients. */
-clamp_tensor *subject_forward(const struct subject *subject);
-void subject_end(const struct subject *subject);
+ * batch_end, only the model's own parameters take gradients. */
+clamp_tensor *batch_forward(const struct batch *batch);
+void batch_end(const struct batch *batch);
 
-struct trial_plan {
+struct rerun_opts {
     double scale;
     bool in_fp32;    /* every site, whatever the policy and casts say */
     bool probed;     /* fill in the trace */
@@ -32,7 +32,7 @@ struct trial_plan {
     bool results_only; /* probe no more than first_divergence needs */
 };
 
-struct trial {
+struct rerun {
     double loss;
     bool finite; /* the loss and every gradient */
 
@@ -45,13 +45,13 @@ struct trial {
 };
 
 /* Free it whether or not the context has failed. */
-struct trial trial_run(const struct subject *subject, struct trial_plan plan);
-void trial_free(struct trial *trial);
+struct rerun rerun_batch(const struct batch *batch, struct rerun_opts plan);
+void rerun_free(struct rerun *rerun);
 
-/* A trial that is only asked whether it is finite. */
-bool trial_is_finite(const struct subject *subject, struct trial_plan plan);
+/* A rerun that is only asked whether it is finite. */
+bool rerun_is_finite(const struct batch *batch, struct rerun_opts plan);
 
-/* The first site with more non-finite results in `mixed` than in `exact`; NULL if there is none. */
-const struct record *first_divergence(const struct trial *mixed, const struct trial *exact);
+/* The first site with more non-finite results in `mixed` than in `fp32`; NULL if there is none. */
+const struct record *first_divergence(const struct rerun *mixed, const struct rerun *fp32);
 
 #endif

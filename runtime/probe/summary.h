@@ -28,7 +28,7 @@ static inline int64_t non_finite_in(const struct summary *summary)
 }
 
 /* Whether it holds something that no mask explains. */
-static inline bool is_spoiled(const struct summary *summary)
+static inline bool has_nan_or_plus_infinity(const struct summary *summary)
 {
     return summary->nans + summary->plus_infinities > 0;
 }

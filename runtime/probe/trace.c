@@ -77,8 +77,8 @@ static struct operand operand_of(const struct trace *trace, const char *role, cl
         .values = summarise(has_master ? tensor_mirror(tensor) : tensor),
         .producer = trace_producer(trace, tensor),
     };
-    if (operand.producer && is_spoiled(&operand.values) &&
-        !is_spoiled(&operand.producer->out.values))
+    if (operand.producer && has_nan_or_plus_infinity(&operand.values) &&
+        !has_nan_or_plus_infinity(&operand.producer->out.values))
         operand.producer = NULL; /* the program has overwritten it since */
     return operand;
 }
@@ -120,7 +120,7 @@ struct record *trace_forward(struct trace *trace, const struct op_request *reque
             continue;
         struct operand *operand = &record->operands[record->operand_count++];
         *operand = operand_of(trace, input_spec(call->op, i)->name, request->inputs[i]);
-        operand->has_a_say = input_has_a_say(request, i);
+        operand->promotes_dtype = input_promotes_dtype(request, i);
     }
     record->out = operand_of(trace, "result", call->out);
     call->out->origin = mark_of(trace, record);
@@ -135,7 +135,7 @@ struct record *trace_backward(struct trace *trace, struct node *node)
     if (!record || call->op->policy == OP_CONTAINER)
         return NULL;
     record->has_grad = true;
-    record->spoiled_a_grad = false;
+    record->made_bad_grad = false;
     record->grad = operand_of(trace, "gradient", node->grad);
     bool inherited = non_finite_in(&record->grad.values) > 0 && trace_blame(trace, node);
 
@@ -147,8 +147,8 @@ struct record *trace_backward(struct trace *trace, struct node *node)
         if (non_finite_in(&total.values) == 0)
             continue;
         input->blame = inherited ? node->blame : mark_of(trace, record);
-        if (!inherited && !record->spoiled_a_grad) {
-            record->spoiled_a_grad = true;
+        if (!inherited && !record->made_bad_grad) {
+            record->made_bad_grad = true;
             record->bad_grad = total;
         }
     }

@@ -11,7 +11,7 @@ struct operand {
     const char *role;
     int name; /* a name id */
     bool is_parameter;
-    bool has_a_say; /* in the op's type */
+    bool promotes_dtype; /* in the op's type */
     clamp_dtype dtype;
     struct shape shape;
     struct summary values;         /* before any cast; a master's, if there is one */
@@ -34,7 +34,7 @@ struct record {
 
     bool has_grad;
     struct operand grad;     /* of `out`, as backward found it */
-    bool spoiled_a_grad;     /* its backward made `bad_grad` from a finite `grad` */
+    bool made_bad_grad;      /* its backward made `bad_grad` from a finite `grad` */
     struct operand bad_grad; /* named after the input that it is the gradient of */
 };
 

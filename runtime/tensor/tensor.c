@@ -14,7 +14,7 @@ static void destroy_storage(void *self)
 }
 
 /* With sizes of 1, arithmetic on its shape is harmless. */
-static clamp_tensor hollow(clamp_context *ctx, bool expired)
+static clamp_tensor without_storage(clamp_context *ctx, bool expired)
 {
     return (clamp_tensor){
         .object.refs = 1 << 30, .ctx = ctx, .shape = {0, {1, 1, 1, 1, 1, 1}}, .expired = expired};
@@ -27,7 +27,7 @@ static void destroy_tensor(void *self)
     clamp_context *ctx = tensor->ctx;
     object_unref(tensor->node);
     object_unref(tensor->storage);
-    *tensor = hollow(ctx, true);
+    *tensor = without_storage(ctx, true);
     if (ctx->activity)
         free(tensor);
     else
@@ -39,7 +39,7 @@ clamp_tensor *tensor_placeholder(clamp_context *ctx)
     if (!ctx)
         return NULL;
     clamp_tensor *placeholder = (clamp_tensor *)ctx->placeholder;
-    *placeholder = hollow(ctx, false);
+    *placeholder = without_storage(ctx, false);
     return placeholder;
 }
 
@@ -76,23 +76,23 @@ bool tensor_is_live(const clamp_tensor *tensor, const char *role)
     return tensor && tensor->storage;
 }
 
-clamp_tensor *tensor_outline(const clamp_tensor *tensor)
+clamp_tensor *tensor_metadata(const clamp_tensor *tensor)
 {
     clamp_context *ctx = tensor->ctx;
-    clamp_tensor *outline = clamp_ok(ctx) ? object_new(ctx, sizeof *outline, destroy_tensor) : NULL;
-    if (outline)
-        outline->ctx = ctx;
-    if (!outline || !scope_own(ctx, outline))
+    clamp_tensor *handle = clamp_ok(ctx) ? object_new(ctx, sizeof *handle, destroy_tensor) : NULL;
+    if (handle)
+        handle->ctx = ctx;
+    if (!handle || !scope_own(ctx, handle))
         return tensor_placeholder(ctx);
-    outline->dtype = tensor->dtype;
-    outline->shape = tensor->shape;
-    tensor_set_contiguous_strides(outline);
-    return outline;
+    handle->dtype = tensor->dtype;
+    handle->shape = tensor->shape;
+    tensor_set_contiguous_strides(handle);
+    return handle;
 }
 
 static clamp_tensor *view_of(const clamp_tensor *tensor, struct storage *storage)
 {
-    clamp_tensor *view = tensor_outline(tensor);
+    clamp_tensor *view = tensor_metadata(tensor);
     if (!clamp_ok(tensor->ctx))
         return view;
     view->storage = object_ref(storage);
@@ -119,7 +119,7 @@ clamp_tensor *tensor_in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_
                                int64_t start, struct shape shape)
 {
     clamp_tensor *tensor =
-        tensor_outline(&(clamp_tensor){.ctx = ctx, .dtype = dtype, .shape = shape});
+        tensor_metadata(&(clamp_tensor){.ctx = ctx, .dtype = dtype, .shape = shape});
     struct storage *storage =
         clamp_ok(ctx) ? object_new(ctx, sizeof *storage, destroy_storage) : NULL;
     if (!storage) {

@@ -74,7 +74,7 @@ clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shap
 clamp_tensor *tensor_alias(const clamp_tensor *tensor);
 
 /* The shape and type alone. */
-clamp_tensor *tensor_outline(const clamp_tensor *tensor);
+clamp_tensor *tensor_metadata(const clamp_tensor *tensor);
 
 /* The same elements in the mirror; NULL if there is none. */
 clamp_tensor *tensor_mirror(const clamp_tensor *tensor);

@@ -5,12 +5,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct attempt attempt_begin(clamp_trainer *trainer, const struct subject *subject)
+struct attempt attempt_begin(clamp_trainer *trainer, const struct batch *batch)
 {
     clamp_context *ctx = trainer->ctx;
-    const clamp_model *model = subject->model;
-    struct attempt attempt = {trainer, subject};
-    if (trainer->batches_in_hand == 0)
+    const clamp_model *model = batch->model;
+    struct attempt attempt = {trainer, batch};
+    if (trainer->accumulated_batches == 0)
         return attempt;
 
     tensor_download(trainer->scaler->state, &attempt.before);
@@ -30,11 +30,10 @@ void attempt_end(struct attempt *attempt)
     free(attempt->had_grad);
 }
 
-static bool run_alone(clamp_trainer *trainer, const struct subject *subject,
-                      struct scaler_state *after)
+static bool run_alone(clamp_trainer *trainer, const struct batch *batch, struct scaler_state *after)
 {
-    object_unref(trainer_run_batch(trainer, subject, 1, NULL));
-    trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
+    object_unref(trainer_run_batch(trainer, batch, 1, NULL));
+    trainer_prepare_optim(trainer, trainer->accumulated_batches + 1);
     return optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step") &&
            tensor_download(trainer->scaler->state, after);
 }
@@ -44,22 +43,22 @@ bool attempt_run(struct attempt *attempt)
     clamp_trainer *trainer = attempt->trainer;
     struct autograd *state = autograd_state(trainer->ctx);
     state->journal = &attempt->journal;
-    bool ran = (trainer->replica ? replica_run_batch : run_alone)(trainer, attempt->subject,
+    bool ran = (trainer->replica ? replica_run_batch : run_alone)(trainer, attempt->batch,
                                                                   &attempt->after);
     state->journal = NULL;
     if (!ran)
         return false;
     if (attempt->before.scale == 0) { /* the first run of a step's first batch */
         attempt->before = attempt->after;
-        attempt->before.notes = (struct step_notes){0};
+        attempt->before.status = (struct step_status){0};
     }
-    return outcome_of(&attempt->after.notes) == STEP_APPLIED;
+    return outcome_of(&attempt->after.status) == STEP_APPLIED;
 }
 
 void attempt_undo(struct attempt *attempt, float scale)
 {
     clamp_trainer *trainer = attempt->trainer;
-    const clamp_model *model = attempt->subject->model;
+    const clamp_model *model = attempt->batch->model;
     journal_undo(&attempt->journal);
 
     struct scaler_state state = attempt->before;

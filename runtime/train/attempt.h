@@ -7,7 +7,7 @@
 
 struct attempt {
     clamp_trainer *trainer;
-    const struct subject *subject;
+    const struct batch *batch;
     struct journal journal;
 
     /* The gradients of earlier batches of the same step: a copy of each slab, and which parameters
@@ -20,7 +20,7 @@ struct attempt {
 };
 
 /* The copies belong to the current scope. Call attempt_end whatever happens. */
-struct attempt attempt_begin(clamp_trainer *trainer, const struct subject *subject);
+struct attempt attempt_begin(clamp_trainer *trainer, const struct batch *batch);
 void attempt_end(struct attempt *attempt);
 
 /* Runs the batch, checks its gradients and waits for the answer. False if they or the loss are not

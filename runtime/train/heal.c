@@ -6,11 +6,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct rescue {
+struct recovery {
     clamp_trainer *trainer;
     struct attempt attempt;
-    float scale;       /* for the next run */
-    bool scale_is_all; /* the batch is known to be finite at the lowest scale */
+    float scale;          /* for the next run */
+    bool finite_at_floor; /* the batch is known to be finite at the lowest scale */
     bool pinned;
     int64_t replays_left;          /* at a lower scale */
     struct diagnosis *explanation; /* the latest for this batch; counted */
@@ -28,31 +28,31 @@ static double lowest_own_scale(const clamp_trainer *trainer)
 }
 
 /* NULL on failure. */
-static struct diagnosis *explain(const struct rescue *rescue, struct incident incident)
+static struct diagnosis *explain(const struct recovery *recovery, struct incident incident)
 {
-    clamp_trainer *trainer = rescue->trainer;
+    clamp_trainer *trainer = recovery->trainer;
     incident.step = trainer->stats.steps + 1;
-    incident.scale = rescue->attempt.before.scale;
-    incident.next_scale = rescue->scale;
+    incident.scale = recovery->attempt.before.scale;
+    incident.next_scale = recovery->scale;
     incident.lowest_scale = trainer->scaler->rules.floor;
     incident.names_rank = trainer->replica;
     return diagnosis_new(trainer->ctx, &incident);
 }
 
-static void report(struct rescue *rescue, struct diagnosis *diagnosis)
+static void report(struct recovery *recovery, struct diagnosis *diagnosis)
 {
-    clamp_trainer *trainer = rescue->trainer;
+    clamp_trainer *trainer = recovery->trainer;
     if (!diagnosis || !scaler_catch_up(trainer->scaler))
         return;
     const clamp_diagnosis *facts = &diagnosis->public;
-    object_unref(rescue->explanation);
-    rescue->explanation = object_ref(diagnosis);
+    object_unref(recovery->explanation);
+    recovery->explanation = object_ref(diagnosis);
     /* The routine search for a scale must not hide the pins before it. */
-    if (!rescue->pinned || facts->action != CLAMP_ACTION_LOWERED_SCALE) {
+    if (!recovery->pinned || facts->action != CLAMP_ACTION_LOWERED_SCALE) {
         object_unref(trainer->diagnosis);
         trainer->diagnosis = object_ref(diagnosis);
     }
-    trainer->stats.scale = rescue->scale;
+    trainer->stats.scale = recovery->scale;
     trainer->stats.causes[facts->cause]++;
     if (facts->action != CLAMP_ACTION_STOPPED)
         diagnosis_log(trainer->ctx, diagnosis);
@@ -62,44 +62,44 @@ static void report(struct rescue *rescue, struct diagnosis *diagnosis)
         fail(trainer->ctx, CLAMP_ERROR_NUMERIC, "%s", facts->message);
 }
 
-static void report_lower_scale(struct rescue *rescue, clamp_action action)
+static void report_lower_scale(struct recovery *recovery, clamp_action action)
 {
-    const struct replica *replica = rescue->trainer->replica;
+    const struct replica *replica = recovery->trainer->replica;
     struct diagnosis *diagnosis =
-        explain(rescue, (struct incident){.finding.cause = CLAMP_CAUSE_SCALE_TOO_HIGH,
-                                          .action = action,
-                                          .rank = replica ? replica->first_at_fault : 0});
-    report(rescue, diagnosis);
+        explain(recovery, (struct incident){.finding.cause = CLAMP_CAUSE_SCALE_TOO_HIGH,
+                                            .action = action,
+                                            .rank = replica ? replica->first_at_fault : 0});
+    report(recovery, diagnosis);
     object_unref(diagnosis);
 }
 
 /* Reruns this rank's part with probes, at the lowest scale, in fp32 and then as it was. Gives what
  * it would do about it; NULL on failure. */
-static struct diagnosis *examine(const struct rescue *rescue)
+static struct diagnosis *examine(const struct recovery *recovery)
 {
-    const struct subject *subject = rescue->attempt.subject;
-    double floor = lowest_own_scale(rescue->trainer);
-    struct incident incident = {.rank = clamp_ranks_index(rescue->trainer->opts.ranks)};
-    struct trial mixed = {0};
-    struct trial exact =
-        trial_run(subject, (struct trial_plan){.scale = floor, .in_fp32 = true, .probed = true});
-    if (!exact.finite) {
-        incident.finding = find_fault(&exact);
+    const struct batch *batch = recovery->attempt.batch;
+    double floor = lowest_own_scale(recovery->trainer);
+    struct incident incident = {.rank = clamp_ranks_index(recovery->trainer->opts.ranks)};
+    struct rerun mixed = {0};
+    struct rerun fp32 =
+        rerun_batch(batch, (struct rerun_opts){.scale = floor, .in_fp32 = true, .probed = true});
+    if (!fp32.finite) {
+        incident.finding = find_fault(&fp32);
     } else {
-        mixed = trial_run(subject, (struct trial_plan){.scale = floor, .probed = true});
+        mixed = rerun_batch(batch, (struct rerun_opts){.scale = floor, .probed = true});
         if (!mixed.finite)
-            incident.finding = find_precision_fault(&mixed, &exact);
-        if (incident.finding.record && !rescue->pinned)
-            incident.pins = pins_find(subject, floor, &mixed, &exact);
+            incident.finding = find_precision_fault(&mixed, &fp32);
+        if (incident.finding.record && !recovery->pinned)
+            incident.pins = pins_find(batch, floor, &mixed, &fp32);
     }
 
     incident.action = incident.pins.count > 0                               ? CLAMP_ACTION_PINNED
                       : incident.finding.cause == CLAMP_CAUSE_BAD_PARAMETER ? CLAMP_ACTION_STOPPED
                                                                             : CLAMP_ACTION_SKIPPED;
-    struct diagnosis *diagnosis = explain(rescue, incident);
+    struct diagnosis *diagnosis = explain(recovery, incident);
     free(incident.pins.sites);
-    trial_free(&mixed);
-    trial_free(&exact);
+    rerun_free(&mixed);
+    rerun_free(&fp32);
     return diagnosis;
 }
 
@@ -114,12 +114,12 @@ static bool pin(clamp_context *ctx, const struct diagnosis *diagnosis)
 
 /* Pins are of no use to a batch that another rank must drop. A rank that finds nothing may only
  * have needed a lower scale. */
-enum gravity { SOUND, UNEXPLAINED, CURABLE, INCURABLE, FATAL };
+enum severity { HEALTHY, UNEXPLAINED, CURABLE, INCURABLE, FATAL };
 
-static enum gravity gravity_of(const struct diagnosis *diagnosis)
+static enum severity severity_of(const struct diagnosis *diagnosis)
 {
     if (!diagnosis)
-        return SOUND;
+        return HEALTHY;
     const clamp_diagnosis *facts = &diagnosis->public;
     return facts->action == CLAMP_ACTION_STOPPED  ? FATAL
            : facts->action == CLAMP_ACTION_PINNED ? CURABLE
@@ -127,54 +127,54 @@ static enum gravity gravity_of(const struct diagnosis *diagnosis)
                                                   : UNEXPLAINED;
 }
 
-/* The lowest rank with the gravest finding; -1 if there is none, or after an error. */
-static int choose_speaker(clamp_ranks *ranks, enum gravity own)
+/* The lowest rank with the worst finding; -1 if there is none, or after an error. */
+static int choose_root(clamp_ranks *ranks, enum severity own)
 {
-    enum gravity gravest = SOUND, other;
-    int speaker = -1;
-    bool met = ranks_meet(ranks, &own, sizeof own);
+    enum severity worst = HEALTHY, other;
+    int root = -1;
+    bool met = ranks_allgather(ranks, &own, sizeof own);
     for (int rank = 0; met && rank < ranks->hook.count; rank++) {
-        ranks_read_note(ranks, rank, &other, sizeof other);
-        if (other > gravest) {
-            gravest = other;
-            speaker = rank;
+        ranks_read_payload(ranks, rank, &other, sizeof other);
+        if (other > worst) {
+            worst = other;
+            root = rank;
         }
     }
-    return speaker;
+    return root;
 }
 
-/* Acts on the gravest finding. If that is to pin, every rank's pins are set, and each rank that
+/* Acts on the worst finding. If that is to pin, every rank's pins are set, and each rank that
  * adds some is heard. */
-static enum gravity confer(struct rescue *rescue, struct diagnosis *own)
+static enum severity agree(struct recovery *recovery, struct diagnosis *own)
 {
-    clamp_ranks *ranks = rescue->trainer->opts.ranks;
-    enum gravity unheard = gravity_of(own), gravest = SOUND;
-    for (int speaker; (speaker = choose_speaker(ranks, unheard)) >= 0;) {
-        struct diagnosis *heard = diagnosis_send(ranks, speaker, own);
-        if (pin(ranks->ctx, heard) || gravest == SOUND)
-            report(rescue, heard);
-        gravest = gravity_of(heard);
-        object_unref(heard);
-        if (speaker == ranks->hook.rank || gravest != CURABLE || unheard != CURABLE)
-            unheard = SOUND;
+    clamp_ranks *ranks = recovery->trainer->opts.ranks;
+    enum severity unreported = severity_of(own), worst = HEALTHY;
+    for (int root; (root = choose_root(ranks, unreported)) >= 0;) {
+        struct diagnosis *received = diagnosis_send(ranks, root, own);
+        if (pin(ranks->ctx, received) || worst == HEALTHY)
+            report(recovery, received);
+        worst = severity_of(received);
+        object_unref(received);
+        if (root == ranks->hook.rank || worst != CURABLE || unreported != CURABLE)
+            unreported = HEALTHY;
     }
-    return gravest;
+    return worst;
 }
 
 /* Returns whether it pinned sites, so that a replay may work. */
-static bool investigate(struct rescue *rescue)
+static bool investigate(struct recovery *recovery)
 {
-    struct diagnosis *own = is_at_fault(rescue->trainer) ? examine(rescue) : NULL;
-    enum gravity gravest = gravity_of(own);
-    if (rescue->trainer->replica) {
-        gravest = confer(rescue, own);
+    struct diagnosis *own = is_at_fault(recovery->trainer) ? examine(recovery) : NULL;
+    enum severity worst = severity_of(own);
+    if (recovery->trainer->replica) {
+        worst = agree(recovery, own);
     } else {
-        pin(rescue->trainer->ctx, own);
-        report(rescue, own);
+        pin(recovery->trainer->ctx, own);
+        report(recovery, own);
     }
     object_unref(own);
-    rescue->pinned = rescue->scale_is_all = gravest == CURABLE;
-    return rescue->pinned;
+    recovery->pinned = recovery->finite_at_floor = worst == CURABLE;
+    return recovery->pinned;
 }
 
 static float backed_off(const clamp_scaler *scaler, float scale)
@@ -184,88 +184,89 @@ static float backed_off(const clamp_scaler *scaler, float scale)
 
 /* Lowering the scale once is cheaper than asking why. Before lowering it further, heal makes sure
  * that some scale will do: that is what keeps one bad batch from collapsing it. */
-static bool should_lower_scale(struct rescue *rescue)
+static bool should_lower_scale(struct recovery *recovery)
 {
-    const clamp_trainer *trainer = rescue->trainer;
+    const clamp_trainer *trainer = recovery->trainer;
     float floor = trainer->scaler->rules.floor;
-    if (rescue->attempt.after.notes.bad_loss || rescue->scale <= floor)
+    if (recovery->attempt.after.status.bad_loss || recovery->scale <= floor)
         return false;
-    bool first_try = rescue->scale == rescue->attempt.before.scale && rescue->replays_left > 0;
+    bool first_try =
+        recovery->scale == recovery->attempt.before.scale && recovery->replays_left > 0;
     if (trainer->opts.on_overflow == CLAMP_REPLAY || first_try)
         return true;
-    if (!rescue->scale_is_all) {
-        const struct trial_plan plan = {.scale = lowest_own_scale(trainer)};
-        rescue->scale_is_all =
+    if (!recovery->finite_at_floor) {
+        const struct rerun_opts plan = {.scale = lowest_own_scale(trainer)};
+        recovery->finite_at_floor =
             ranks_all(trainer->opts.ranks,
-                      !is_at_fault(trainer) || trial_is_finite(rescue->attempt.subject, plan));
+                      !is_at_fault(trainer) || rerun_is_finite(recovery->attempt.batch, plan));
     }
-    return rescue->scale_is_all;
+    return recovery->finite_at_floor;
 }
 
 /* After a failed run: decides whether and how to replay, and undoes the run. */
-static bool prepare_replay(struct rescue *rescue)
+static bool prepare_replay(struct recovery *recovery)
 {
-    const clamp_trainer *trainer = rescue->trainer;
-    float original = rescue->attempt.before.scale;
-    attempt_undo(&rescue->attempt, original);
+    const clamp_trainer *trainer = recovery->trainer;
+    float original = recovery->attempt.before.scale;
+    attempt_undo(&recovery->attempt, original);
 
     bool replay;
-    if (should_lower_scale(rescue)) {
-        rescue->scale = backed_off(trainer->scaler, rescue->scale);
-        replay = rescue->replays_left-- > 0;
+    if (should_lower_scale(recovery)) {
+        recovery->scale = backed_off(trainer->scaler, recovery->scale);
+        replay = recovery->replays_left-- > 0;
     } else if (trainer->opts.on_overflow == CLAMP_HEAL) {
-        rescue->scale = original;
-        replay = investigate(rescue);
+        recovery->scale = original;
+        replay = investigate(recovery);
     } else {
         /* No scale helped, so it falls as for any skipped step, not as far as the replays went. */
-        bool bad_loss = rescue->attempt.after.notes.bad_loss;
-        rescue->scale = bad_loss ? original : backed_off(trainer->scaler, original);
+        bool bad_loss = recovery->attempt.after.status.bad_loss;
+        recovery->scale = bad_loss ? original : backed_off(trainer->scaler, original);
         replay = false;
     }
-    if (rescue->scale != original)
-        attempt_undo(&rescue->attempt, rescue->scale);
+    if (recovery->scale != original)
+        attempt_undo(&recovery->attempt, recovery->scale);
     return replay;
 }
 
-static void drop_batch(const struct rescue *rescue)
+static void drop_batch(const struct recovery *recovery)
 {
-    clamp_trainer *trainer = rescue->trainer;
-    const struct attempt *attempt = &rescue->attempt;
+    clamp_trainer *trainer = recovery->trainer;
+    const struct attempt *attempt = &recovery->attempt;
     struct step_report report = {
         .number = trainer->stats.steps + 1,
-        .state = {.scale = rescue->scale,
+        .state = {.scale = recovery->scale,
                   .last_scale = attempt->before.scale,
-                  .last_notes = attempt->after.notes},
+                  .last_status = attempt->after.status},
     };
-    report.state.last_notes.losses = 1;
-    report.state.last_notes.loss_sum -= attempt->before.notes.loss_sum;
-    report.state.last_notes.lr = NAN;
-    const char *cause = rescue->explanation ? rescue->explanation->public.message : NULL;
+    report.state.last_status.losses = 1;
+    report.state.last_status.loss_sum -= attempt->before.status.loss_sum;
+    report.state.last_status.lr = NAN;
+    const char *cause = recovery->explanation ? recovery->explanation->public.message : NULL;
     trainer->stats.steps++; /* even if this skip is the one too many */
     reports_add(trainer->scaler, &report, cause);
 }
 
-bool trainer_run_until_finite(clamp_trainer *trainer, const struct subject *subject)
+bool trainer_run_until_finite(clamp_trainer *trainer, const struct batch *batch)
 {
     clamp_context *ctx = trainer->ctx;
     struct scope_mark mark = scope_mark(ctx);
-    struct rescue rescue = {trainer, attempt_begin(trainer, subject),
-                            .replays_left = trainer->opts.max_replays};
-    bool finite = attempt_run(&rescue.attempt);
-    rescue.scale = rescue.attempt.before.scale;
-    while (!finite && clamp_ok(ctx) && prepare_replay(&rescue) && clamp_ok(ctx)) {
+    struct recovery recovery = {trainer, attempt_begin(trainer, batch),
+                                .replays_left = trainer->opts.max_replays};
+    bool finite = attempt_run(&recovery.attempt);
+    recovery.scale = recovery.attempt.before.scale;
+    while (!finite && clamp_ok(ctx) && prepare_replay(&recovery) && clamp_ok(ctx)) {
         trainer->stats.replayed++;
-        finite = attempt_run(&rescue.attempt);
+        finite = attempt_run(&recovery.attempt);
     }
 
-    if (rescue.scale < rescue.attempt.before.scale && (finite || rescue.scale_is_all))
-        report_lower_scale(&rescue, finite ? CLAMP_ACTION_LOWERED_SCALE : CLAMP_ACTION_SKIPPED);
+    if (recovery.scale < recovery.attempt.before.scale && (finite || recovery.finite_at_floor))
+        report_lower_scale(&recovery, finite ? CLAMP_ACTION_LOWERED_SCALE : CLAMP_ACTION_SKIPPED);
     if (finite)
         trainer->scaler->skips_in_row = 0; /* under accumulation, no step may come to say so */
     else if (clamp_ok(ctx))
-        drop_batch(&rescue);
-    object_unref(rescue.explanation);
-    attempt_end(&rescue.attempt);
+        drop_batch(&recovery);
+    object_unref(recovery.explanation);
+    attempt_end(&recovery.attempt);
     scope_unwind(ctx, mark);
     return finite;
 }

@@ -19,14 +19,14 @@ static void destroy_trainer(void *self)
 static void on_report(void *user, const struct step_report *report)
 {
     clamp_trainer *trainer = user;
-    const struct step_notes *notes = &report->state.last_notes;
+    const struct step_status *status = &report->state.last_status;
     const clamp_step_record record = {
         .step = report->number,
-        .loss = notes->loss_sum / (float)notes->losses,
+        .loss = status->loss_sum / (float)status->losses,
         .scale = report->state.last_scale,
-        .grad_norm = notes->grad_norm,
-        .lr = notes->lr,
-        .applied = outcome_of(notes) == STEP_APPLIED,
+        .grad_norm = status->grad_norm,
+        .lr = status->lr,
+        .applied = outcome_of(status) == STEP_APPLIED,
     };
     trainer->stats.applied += record.applied;
     trainer->stats.skipped += !record.applied;
@@ -112,24 +112,24 @@ void clamp_trainer_free(clamp_trainer **trainer)
     }
 }
 
-clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct subject *subject,
-                                double weight, const struct backward_watch *watch)
+clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batch, double weight,
+                                const struct backward_watch *watch)
 {
-    clamp_tensor *loss = subject_forward(subject);
+    clamp_tensor *loss = batch_forward(batch);
     struct scope_mark mark = scope_mark(trainer->ctx);
     backward_weighted(clamp_scaler_scale(trainer->scaler, loss), weight, watch);
     scope_unwind(trainer->ctx, mark);
-    subject_end(subject);
+    batch_end(batch);
     return loss;
 }
 
-void trainer_drop_batches_in_hand(clamp_trainer *trainer)
+void trainer_drop_accumulated_batches(clamp_trainer *trainer)
 {
     const clamp_model *model = trainer->optim->model;
     scaler_abandon_step(trainer->scaler);
     if (model->statistics)
         tensor_copy(model->statistics, model->committed);
-    trainer->batches_in_hand = 0;
+    trainer->accumulated_batches = 0;
     trainer->interrupted = false;
 }
 
@@ -147,8 +147,8 @@ static void step_optimizer(clamp_trainer *trainer)
     const uint64_t own_seed = ctx->random.seed;
     if (trainer->replica) /* stochastic rounding must be the same everywhere */
         ctx->random.seed = trainer->replica->common_seed;
-    trainer_prepare_optim(trainer, trainer->batches_in_hand);
-    trainer->batches_in_hand = 0;
+    trainer_prepare_optim(trainer, trainer->accumulated_batches);
+    trainer->accumulated_batches = 0;
     if (optim_step(trainer->optim, trainer->scaler, "clamp_trainer_step"))
         scaler_update(trainer->scaler, trainer->stats.steps);
     ctx->random.seed = own_seed;
@@ -160,31 +160,31 @@ static bool enter(clamp_trainer *trainer, const char *function, enum ranks_call 
         return fail(trainer->ctx, CLAMP_ERROR_ORDER, "%s cannot be called from the loss callback",
                     function);
     if (!replica_open_call(trainer, call, share)) {
-        ranks_all_ok(trainer->opts.ranks);
+        ranks_barrier(trainer->opts.ranks);
         return false;
     }
     if (trainer->interrupted)
-        trainer_drop_batches_in_hand(trainer);
+        trainer_drop_accumulated_batches(trainer);
     trainer->in_step = true;
     return true;
 }
 
 static bool leave(clamp_trainer *trainer)
 {
-    ranks_all_ok(trainer->opts.ranks);
+    ranks_barrier(trainer->opts.ranks);
     trainer->in_step = false;
     trainer->interrupted = !clamp_ok(trainer->ctx);
     return !trainer->interrupted;
 }
 
 /* False if the batch was dropped. */
-static bool take_batch(clamp_trainer *trainer, const struct subject *subject)
+static bool take_batch(clamp_trainer *trainer, const struct batch *batch)
 {
     if (trainer->opts.on_overflow != CLAMP_SKIP)
-        return trainer_run_until_finite(trainer, subject);
+        return trainer_run_until_finite(trainer, batch);
     if (trainer->replica)
-        return replica_run_batch(trainer, subject, &(struct scaler_state){0});
-    object_unref(trainer_run_batch(trainer, subject, 1, NULL));
+        return replica_run_batch(trainer, batch, &(struct scaler_state){0});
+    object_unref(trainer_run_batch(trainer, batch, 1, NULL));
     return true;
 }
 
@@ -202,14 +202,14 @@ bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, vo
              share);
     if (!enter(trainer, "clamp_trainer_step", CALL_STEP, share))
         return false;
-    if (trainer->batches_in_hand == 0)
+    if (trainer->accumulated_batches == 0)
         optim_end_step(trainer->optim, GRAD_NONE);
-    const struct subject subject = {
+    const struct batch batch = {
         trainer->optim->model, loss_fn, user, trainer->opts.precision, trainer->opts.level,
         trainer->ctx->random};
-    if (take_batch(trainer, &subject) && clamp_ok(trainer->ctx)) {
+    if (take_batch(trainer, &batch) && clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
-        if (++trainer->batches_in_hand >= trainer->opts.accumulate)
+        if (++trainer->accumulated_batches >= trainer->opts.accumulate)
             step_optimizer(trainer);
         else
             optim_uncheck(trainer->optim);
@@ -226,7 +226,7 @@ bool clamp_trainer_flush(clamp_trainer *trainer)
 {
     if (!trainer || !enter(trainer, "clamp_trainer_flush", CALL_FLUSH, 1))
         return false;
-    if (trainer->batches_in_hand > 0 && replica_sum_gradients(trainer, trainer->opts.wire))
+    if (trainer->accumulated_batches > 0 && replica_sum_gradients(trainer, trainer->opts.wire))
         step_optimizer(trainer);
     scaler_catch_up(trainer->scaler);
     return leave(trainer);

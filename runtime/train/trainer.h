@@ -19,24 +19,24 @@ struct clamp_trainer {
 
     clamp_train_stats stats;
     struct diagnosis *diagnosis; /* the latest; counted */
-    int batches_in_hand;         /* whose gradients are waiting for the optimizer */
+    int accumulated_batches;     /* whose gradients are waiting for the optimizer */
     bool in_step;
     bool interrupted; /* by an error, which left half a batch's gradients behind */
 };
 
 /* Forward and backward, adding to the gradients in hand `weight` times the batch's. `watch` may be
  * NULL. The caller gets a reference to the loss. */
-clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct subject *subject,
-                                double weight, const struct backward_watch *watch);
+clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batch, double weight,
+                                const struct backward_watch *watch);
 
 /* After an error has left half a batch's gradients among them. */
-void trainer_drop_batches_in_hand(clamp_trainer *trainer);
+void trainer_drop_accumulated_batches(clamp_trainer *trainer);
 
 /* Tells the optimizer how to clip, and how many batches its gradients are the sum of. */
 void trainer_prepare_optim(clamp_trainer *trainer, int batches);
 
 /* heal.c: trainer_run_batch with replays. False after an error, or if the batch was dropped,
  * which this counts. */
-bool trainer_run_until_finite(clamp_trainer *trainer, const struct subject *subject);
+bool trainer_run_until_finite(clamp_trainer *trainer, const struct batch *batch);
 
 #endif

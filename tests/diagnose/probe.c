@@ -21,7 +21,7 @@ TEST(a_summary_counts_each_kind_of_value)
 TEST(a_mask_is_not_spoiled_and_has_its_own_first_index)
 {
     struct summary s = summarise(VECTOR(CLAMP_F16, -2, -3, -INFINITY, -INFINITY));
-    CHECK(!is_spoiled(&s) && non_finite_in(&s) == 2 && s.first_bad == 2);
+    CHECK(!has_nan_or_plus_infinity(&s) && non_finite_in(&s) == 2 && s.first_bad == 2);
     CHECK(s.min == -3 && s.max == -2);
 }
 

@@ -48,7 +48,7 @@ struct snapshot {
     int has_trainer;
     clamp_trainer_opts trainer;
     clamp_train_stats stats;
-    int batches_in_hand;
+    int accumulated_batches;
 };
 
 struct parameter_snapshot {

@@ -15,7 +15,7 @@ static clamp_trainer *with_ranks(const clamp_context *ctx, const clamp_checkpoin
 /* The file has one gradient for each parameter, so rank 0 takes over the others' terms. */
 static bool collect_gradients(clamp_trainer *trainer)
 {
-    if (trainer->batches_in_hand > 0 && replica_sum_gradients(trainer, CLAMP_F32) &&
+    if (trainer->accumulated_batches > 0 && replica_sum_gradients(trainer, CLAMP_F32) &&
         clamp_ranks_index(trainer->opts.ranks) != 0)
         optim_end_step(trainer->optim, GRAD_NONE);
     return clamp_ok(trainer->ctx);
@@ -29,20 +29,20 @@ bool clamp_checkpoint_save(clamp_context *ctx, const char *path, const clamp_che
     if (replica_open_call(trainer, CALL_SAVE, 1) && collect_gradients(trainer) &&
         scaler_catch_up(trainer->scaler) && clamp_ranks_index(trainer->opts.ranks) == 0)
         checkpoint_write(ctx, path, opts);
-    return ranks_all_ok(trainer->opts.ranks);
+    return ranks_barrier(trainer->opts.ranks);
 }
 
-static void pass_positions(struct parcel *parcel, void *user)
+static void transfer_positions(struct serializer *serializer, void *user)
 {
     const clamp_checkpoint_opts *opts = user;
     int count = opts->position_count;
-    PARCEL_VALUE(parcel, count);
+    SERIALIZE_VALUE(serializer, count);
     if (count != opts->position_count || (count > 0 && !opts->positions))
-        fail(parcel->ctx, CLAMP_ERROR_ARGUMENT,
+        fail(serializer->ctx, CLAMP_ERROR_ARGUMENT,
              "clamp_checkpoint_load: every rank must give the %d positions that rank 0 does",
              count);
-    for (int i = 0; i < count && clamp_ok(parcel->ctx); i++)
-        PARCEL_VALUE(parcel, opts->positions[i].value);
+    for (int i = 0; i < count && clamp_ok(serializer->ctx); i++)
+        SERIALIZE_VALUE(serializer, opts->positions[i].value);
 }
 
 bool clamp_checkpoint_load(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
@@ -55,7 +55,7 @@ bool clamp_checkpoint_load(clamp_context *ctx, const char *path, const clamp_che
     options_read(ctx, "clamp_checkpoint_load", &own, opts);
     if (replica_open_call(trainer, CALL_LOAD, 1) && clamp_ranks_index(ranks) == 0)
         checkpoint_read(ctx, path, opts);
-    if (ranks_all_ok(ranks) && replica_take_state(trainer))
-        parcel_send(ranks, 0, pass_positions, &own);
-    return ranks_all_ok(ranks);
+    if (ranks_barrier(ranks) && replica_take_state(trainer))
+        broadcast_serialized(ranks, 0, transfer_positions, &own);
+    return ranks_barrier(ranks);
 }

@@ -60,7 +60,7 @@ static bool read_run_fields(struct load *load)
                                           .applied = next->optim.steps,
                                           .skipped = next->skipped,
                                           .loss = NAN};
-        next->batches_in_hand = 0;
+        next->accumulated_batches = 0;
     }
     return true;
 }
@@ -134,7 +134,7 @@ static void adapt_scaler(struct load *load)
     if (is_dynamic(&next->scaler_rules) != is_dynamic(rules)) {
         next->scaler = (struct scaler_state){.scale = now->scaler.scale,
                                              .tolerance = rules->hysteresis,
-                                             .notes = next->scaler.notes};
+                                             .status = next->scaler.status};
         next->skips_in_row = next->bad_losses_in_row = 0;
     }
     next->scaler.scale = fminf(fmaxf(next->scaler.scale, rules->floor), rules->ceiling);
@@ -263,7 +263,7 @@ static void commit(struct load *load)
     commit_scaler(run->scaler, &load->next);
     if (run->trainer) {
         run->trainer->stats = load->next.stats;
-        run->trainer->batches_in_hand = load->next.batches_in_hand;
+        run->trainer->accumulated_batches = load->next.accumulated_batches;
     }
     run->ctx->random = load->next.random;
     for (int i = 0; i < load->next.site_count; i++)

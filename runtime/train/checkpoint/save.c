@@ -75,7 +75,7 @@ static void take_snapshot(struct run *run)
     if (run->trainer) {
         now->trainer = run->trainer->opts;
         now->stats = run->trainer->stats;
-        now->batches_in_hand = run->trainer->batches_in_hand;
+        now->accumulated_batches = run->trainer->accumulated_batches;
     }
     tensor_download(optim->state, &now->optim);
     tensor_download(optim->verdict, &now->verdict);
@@ -91,7 +91,7 @@ static void take_parameter_snapshots(struct run *run)
         !tensor_download(run->optim->parameter_states, run->parameter_states))
         return;
     /* A trainer with no batch in hand is about to discard what gradients there are. */
-    bool gradients_count = !run->trainer || run->trainer->batches_in_hand > 0;
+    bool gradients_count = !run->trainer || run->trainer->accumulated_batches > 0;
     for (size_t i = 0; i < entries->count; i++) {
         bool pending = model_leaf(run->model, i)->state == GRAD_PENDING;
         run->parameters[i] = (struct parameter_snapshot){
@@ -107,7 +107,7 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
         !check_positions(run, function) || !autograd_state(ctx))
         return false;
     if (run->trainer && run->trainer->interrupted)
-        trainer_drop_batches_in_hand(run->trainer); /* as the next step would */
+        trainer_drop_accumulated_batches(run->trainer); /* as the next step would */
     if (!scaler_catch_up(run->scaler))
         return false;
     take_snapshot(run);

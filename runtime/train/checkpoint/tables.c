@@ -69,10 +69,10 @@ const struct field run_fields[] = {
     {"scaler.growth_interval",   RUN(scaler_rules.interval), ROLE_SETTING, 1, INT_MAX},
     {"scaler.hysteresis",        RUN(scaler_rules.hysteresis), ROLE_SETTING, 1, INT_MAX},
 
-    {"in_hand.losses",           RUN(scaler.notes.losses),   ROLE_STATE,   COUNT},
-    {"in_hand.loss_sum",         RUN(scaler.notes.loss_sum), ROLE_STATE,   ANY},
-    {"in_hand.bad_loss",         RUN(scaler.notes.bad_loss), ROLE_STATE,   FLAG},
-    {"in_hand.overflow",         RUN(scaler.notes.overflow), ROLE_STATE,   FLAG},
+    {"in_hand.losses",           RUN(scaler.status.losses),   ROLE_STATE,   COUNT},
+    {"in_hand.loss_sum",         RUN(scaler.status.loss_sum), ROLE_STATE,   ANY},
+    {"in_hand.bad_loss",         RUN(scaler.status.bad_loss), ROLE_STATE,   FLAG},
+    {"in_hand.overflow",         RUN(scaler.status.overflow), ROLE_STATE,   FLAG},
     {NULL},
 };
 
@@ -93,7 +93,7 @@ const struct field trainer_fields[] = {
     CAUSE(fails_in_fp32, FAILS_IN_FP32),
     CAUSE(bad_parameter, BAD_PARAMETER),
     {"trainer.loss",             RUN(stats.loss),            ROLE_STATE,   ANY},
-    {"in_hand.batches",          RUN(batches_in_hand),       ROLE_STATE,   COUNT},
+    {"in_hand.batches",          RUN(accumulated_batches),       ROLE_STATE,   COUNT},
     {"trainer.precision",        RUN(trainer.precision),     ROLE_SETTING, WORDS("fp32", "fp16", "bf16")},
     {"trainer.level",            RUN(trainer.level),         ROLE_SETTING, WORDS("O0", "O1", "O2", "O3")},
     {"trainer.accumulate",       RUN(trainer.accumulate),    ROLE_SETTING, 1, INT_MAX},

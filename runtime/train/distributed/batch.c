@@ -38,76 +38,76 @@ static void keep_changes(const clamp_trainer *trainer)
 }
 
 /* Enqueues forward, backward and this rank's own check. The caller gets a reference to the loss. */
-static clamp_tensor *start_part(clamp_trainer *trainer, const struct subject *subject,
+static clamp_tensor *start_part(clamp_trainer *trainer, const struct batch *batch,
                                 const struct backward_watch *watch)
 {
-    clamp_tensor *loss = trainer_run_batch(trainer, subject, trainer->replica->weight, watch);
+    clamp_tensor *loss = trainer_run_batch(trainer, batch, trainer->replica->weight, watch);
     if (trainer->opts.on_overflow != CLAMP_SKIP) {
-        trainer_prepare_optim(trainer, trainer->batches_in_hand + 1);
+        trainer_prepare_optim(trainer, trainer->accumulated_batches + 1);
         optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step");
         optim_uncheck(trainer->optim);
     }
     return loss;
 }
 
-/* Adds all parts to the notes of the step's earlier batches. */
-static struct step_notes add_parts(clamp_trainer *trainer, struct step_notes notes)
+/* Adds all parts to the status of the step's earlier batches. */
+static struct step_status add_parts(clamp_trainer *trainer, struct step_status status)
 {
     const clamp_ranks *ranks = trainer->opts.ranks;
     struct replica *replica = trainer->replica;
     double loss = 0;
-    notes.grad_norm = 0;
+    status.grad_norm = 0;
     for (int rank = ranks->hook.count - 1; rank >= 0; rank--) {
         struct part_result part;
-        ranks_read_note(ranks, rank, &part, sizeof part);
+        ranks_read_payload(ranks, rank, &part, sizeof part);
         loss += part.weighted_loss;
-        notes.bad_loss |= part.bad_loss;
-        notes.overflow |= part.overflow;
+        status.bad_loss |= part.bad_loss;
+        status.overflow |= part.overflow;
         if (part.draws > trainer->ctx->random.draws)
             trainer->ctx->random.draws = part.draws;
         if (part.bad_loss || part.overflow) {
             replica->first_at_fault = rank;
-            notes.grad_norm = part.grad_norm;
+            status.grad_norm = part.grad_norm;
         }
     }
-    notes.losses++;
-    notes.loss_sum += (float)loss;
-    return notes;
+    status.losses++;
+    status.loss_sum += (float)loss;
+    return status;
 }
 
-bool replica_run_batch(clamp_trainer *trainer, const struct subject *subject,
+bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
                        struct scaler_state *after)
 {
     clamp_ranks *ranks = trainer->opts.ranks;
     struct replica *replica = trainer->replica;
     struct scaler_state before = {0};
-    if (trainer->batches_in_hand > 0)
+    if (trainer->accumulated_batches > 0)
         tensor_download(trainer->scaler->state, &before);
-    if (subject->model->statistics)
-        tensor_download(subject->model->statistics, replica->statistics);
-    if (!ranks_all_ok(ranks))
+    if (batch->model->statistics)
+        tensor_download(batch->model->statistics, replica->statistics);
+    if (!ranks_barrier(ranks))
         return false;
 
-    bool is_last = trainer->batches_in_hand + 1 >= trainer->opts.accumulate;
+    bool is_last = trainer->accumulated_batches + 1 >= trainer->opts.accumulate;
     const struct backward_watch watch = buckets_begin(&replica->buckets, trainer->opts.wire);
     clamp_tensor *loss =
-        replica->weight > 0 ? start_part(trainer, subject, is_last ? &watch : NULL) : NULL;
+        replica->weight > 0 ? start_part(trainer, batch, is_last ? &watch : NULL) : NULL;
     if (is_last)
         buckets_finish(&replica->buckets);
     sum_changes(trainer);
 
     tensor_download(trainer->scaler->state, after);
     const struct part_result own = {loss ? replica->weight * clamp_tensor_item(loss) : 0,
-                                    trainer->ctx->random.draws, after->notes.grad_norm,
-                                    after->notes.bad_loss, after->notes.overflow};
+                                    trainer->ctx->random.draws, after->status.grad_norm,
+                                    after->status.bad_loss, after->status.overflow};
     object_unref(loss);
     replica->at_fault = own.bad_loss || own.overflow;
-    if (!ranks_meet(ranks, &own, sizeof own))
+    if (!ranks_allgather(ranks, &own, sizeof own))
         return false;
 
-    after->notes = add_parts(trainer, before.notes);
+    after->status = add_parts(trainer, before.status);
     tensor_upload(trainer->scaler->state, after);
-    if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->notes) == STEP_APPLIED) {
+    if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->status) == STEP_APPLIED) {
         keep_changes(trainer);
         if (is_last)
             buckets_keep(&replica->buckets, trainer->scaler->id);
@@ -118,11 +118,11 @@ bool replica_run_batch(clamp_trainer *trainer, const struct subject *subject,
 bool replica_sum_gradients(clamp_trainer *trainer, clamp_dtype wire)
 {
     clamp_ranks *ranks = trainer->opts.ranks;
-    if (!ranks || !ranks_all_ok(ranks))
+    if (!ranks || !ranks_barrier(ranks))
         return clamp_ok(trainer->ctx);
     buckets_begin(&trainer->replica->buckets, wire);
     buckets_finish(&trainer->replica->buckets);
-    if (ranks_all_ok(ranks))
+    if (ranks_barrier(ranks))
         buckets_keep(&trainer->replica->buckets, trainer->scaler->id);
     return clamp_ok(trainer->ctx);
 }

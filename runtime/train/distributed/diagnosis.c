@@ -1,36 +1,37 @@
 /* A diagnosis on its way from the rank that made it to the others. */
 #include "train/distributed/replica.h"
 
-static void pass_operand(struct parcel *parcel, struct described_operand *operand)
+static void transfer_operand(struct serializer *serializer, struct described_operand *operand)
 {
-    PARCEL_VALUE(parcel, *operand);
+    SERIALIZE_VALUE(serializer, *operand);
     operand->public.shape.values = operand->shape.dims;
-    parcel_name(parcel, &operand->public.role);
-    parcel_name(parcel, &operand->public.name);
+    serialize_name(serializer, &operand->public.role);
+    serialize_name(serializer, &operand->public.name);
 }
 
 /* Structs travel whole, and then each pointer in them is replaced. */
-static void pass_diagnosis(struct parcel *parcel, void *user)
+static void transfer_diagnosis(struct serializer *serializer, void *user)
 {
     struct diagnosis *diagnosis = user;
     clamp_diagnosis *facts = &diagnosis->public;
-    PARCEL_VALUE(parcel, *facts);
-    PARCEL_VALUE(parcel, diagnosis->message);
-    if (!parcel->packing && !diagnosis_make_room(parcel->ctx, diagnosis, facts->operand_count,
-                                                 (size_t)facts->pin_count))
+    SERIALIZE_VALUE(serializer, *facts);
+    SERIALIZE_VALUE(serializer, diagnosis->message);
+    if (!serializer->writing &&
+        !diagnosis_make_room(serializer->ctx, diagnosis, facts->operand_count,
+                             (size_t)facts->pin_count))
         return;
-    parcel_string(parcel, &diagnosis->json);
-    parcel_name(parcel, &facts->site);
-    parcel_name(parcel, &facts->op);
-    parcel_name(parcel, &facts->origin);
+    serialize_string(serializer, &diagnosis->json);
+    serialize_name(serializer, &facts->site);
+    serialize_name(serializer, &facts->op);
+    serialize_name(serializer, &facts->origin);
     for (int64_t i = 0; i < facts->pin_count; i++)
-        parcel_name(parcel, &diagnosis->pins[i]);
+        serialize_name(serializer, &diagnosis->pins[i]);
     for (int i = 0; i < facts->operand_count; i++) {
-        pass_operand(parcel, &diagnosis->operands[i]);
+        transfer_operand(serializer, &diagnosis->operands[i]);
         diagnosis->operand_list[i] = &diagnosis->operands[i].public;
     }
     if (facts->culprit) {
-        pass_operand(parcel, &diagnosis->operands[facts->operand_count]);
+        transfer_operand(serializer, &diagnosis->operands[facts->operand_count]);
         facts->culprit = &diagnosis->operands[facts->operand_count].public;
     }
     facts->message = diagnosis->message.chars;
@@ -43,7 +44,7 @@ struct diagnosis *diagnosis_send(clamp_ranks *ranks, int from, struct diagnosis 
 {
     struct diagnosis *diagnosis =
         ranks->hook.rank == from ? object_ref(own) : diagnosis_new_empty(ranks->ctx);
-    if (parcel_send(ranks, from, pass_diagnosis, diagnosis))
+    if (broadcast_serialized(ranks, from, transfer_diagnosis, diagnosis))
         return diagnosis;
     object_unref(diagnosis);
     return NULL;

@@ -41,46 +41,48 @@ void ranks_broadcast(clamp_ranks *ranks, void *data, size_t bytes, int from)
         check_transport(ranks, ranks->hook.broadcast(ranks->hook.user, data, bytes, from));
 }
 
-static void hear_error(clamp_ranks *ranks, int from)
+static void receive_error(clamp_ranks *ranks, int from)
 {
     struct text message = {0};
     text_add(&message, "%s", clamp_error_message(ranks->ctx));
     ranks_broadcast(ranks, message.chars, sizeof message.chars, from);
     if (ranks->call != CALL_LEAVE)
-        fail(ranks->ctx, (clamp_status)ranks->notes[from].status, "rank %d: %.4000s", from,
+        fail(ranks->ctx, (clamp_status)ranks->headers[from].status, "rank %d: %.4000s", from,
              message.chars);
 }
 
-static void judge_notes(clamp_ranks *ranks)
+static void check_headers(clamp_ranks *ranks)
 {
     int in_error = -1, elsewhere = -1;
     for (int rank = ranks->hook.count - 1; rank >= 0; rank--) {
-        const struct note *note = &ranks->notes[rank];
-        in_error = note->status != CLAMP_OK ? rank : in_error;
-        elsewhere = note->call != ranks->notes[0].call ? rank : elsewhere;
-        ranks->ended |= note->call == CALL_LEAVE;
+        const struct header *header = &ranks->headers[rank];
+        in_error = header->status != CLAMP_OK ? rank : in_error;
+        elsewhere = header->call != ranks->headers[0].call ? rank : elsewhere;
+        ranks->ended |= header->call == CALL_LEAVE;
     }
     if (in_error >= 0)
-        hear_error(ranks, in_error);
+        receive_error(ranks, in_error);
     else if (elsewhere >= 0 && ranks->call != CALL_LEAVE)
         fail(
             ranks->ctx, CLAMP_ERROR_ORDER,
             "rank %d is in %s while rank 0 is in %s. Every rank must make the same calls: give one "
             "that has run out of data a share of 0",
-            elsewhere, call_name(ranks->notes[elsewhere].call), call_name(ranks->notes[0].call));
+            elsewhere, call_name(ranks->headers[elsewhere].call),
+            call_name(ranks->headers[0].call));
     ranks->failed |= in_error >= 0 || elsewhere >= 0;
 }
 
-bool ranks_meet(clamp_ranks *ranks, const void *own, size_t size)
+bool ranks_allgather(clamp_ranks *ranks, const void *own, size_t size)
 {
     if (ranks->failed)
         return false;
-    struct note note = {(int)ranks->call, (int)clamp_error(ranks->ctx)};
+    struct header header = {(int)ranks->call, (int)clamp_error(ranks->ctx)};
     if (own)
-        memcpy(note.words, own, size);
-    check_transport(ranks, ranks->hook.gather(ranks->hook.user, &note, ranks->notes, sizeof note));
+        memcpy(header.payload, own, size);
+    check_transport(ranks,
+                    ranks->hook.gather(ranks->hook.user, &header, ranks->headers, sizeof header));
     if (!ranks->failed)
-        judge_notes(ranks);
+        check_headers(ranks);
     return !ranks->failed;
 }
 
@@ -91,25 +93,25 @@ bool ranks_open_call(clamp_ranks *ranks, enum ranks_call call, const void *own, 
     if (ranks->ended && call != CALL_LEAVE)
         return fail(ranks->ctx, CLAMP_ERROR_ORDER, "%s: a rank has left, so the run is over",
                     call_name(call));
-    return ranks_meet(ranks, own, size);
+    return ranks_allgather(ranks, own, size);
 }
 
-bool ranks_all_ok(clamp_ranks *ranks)
+bool ranks_barrier(clamp_ranks *ranks)
 {
-    return !ranks || ranks_meet(ranks, NULL, 0);
+    return !ranks || ranks_allgather(ranks, NULL, 0);
 }
 
-void ranks_read_note(const clamp_ranks *ranks, int rank, void *to, size_t size)
+void ranks_read_payload(const clamp_ranks *ranks, int rank, void *to, size_t size)
 {
-    memcpy(to, ranks->notes[rank].words, size);
+    memcpy(to, ranks->headers[rank].payload, size);
 }
 
 bool ranks_all(clamp_ranks *ranks, bool holds)
 {
-    if (ranks && !ranks_meet(ranks, &holds, sizeof holds))
+    if (ranks && !ranks_allgather(ranks, &holds, sizeof holds))
         return false;
     for (int rank = 0; ranks && holds && rank < ranks->hook.count; rank++)
-        ranks_read_note(ranks, rank, &holds, sizeof holds);
+        ranks_read_payload(ranks, rank, &holds, sizeof holds);
     return holds;
 }
 
@@ -146,7 +148,7 @@ static bool join(clamp_ranks *ranks)
     if (!ranks_open_call(ranks, CALL_JOIN, &digest, sizeof digest))
         return false;
     for (int rank = 1; rank < ranks->hook.count; rank++) {
-        if (ranks->notes[rank].words[0] != ranks->notes[0].words[0]) {
+        if (ranks->headers[rank].payload[0] != ranks->headers[0].payload[0]) {
             log_message(ranks->ctx, CLAMP_LOG_WARNING,
                         "ranks 0 and %d differ in their device, its driver or libclamp's version, "
                         "so their weights may drift apart by rounding",
@@ -162,7 +164,7 @@ clamp_ranks *clamp_ranks_new(clamp_context *ctx, const clamp_collective *given)
     clamp_collective hook = {CLAMP_COLLECTIVE_DEFAULTS};
     clamp_ranks *ranks = NULL;
     if (read_hook(ctx, &hook, given))
-        ranks = calloc(1, sizeof *ranks + (size_t)hook.count * sizeof(struct note));
+        ranks = calloc(1, sizeof *ranks + (size_t)hook.count * sizeof(struct header));
     if (!ranks) {
         fail(ctx, CLAMP_ERROR_MEMORY, "the host is out of memory for %d ranks", hook.count);
         if (hook.release)
@@ -202,14 +204,14 @@ uint64_t clamp_ranks_bytes_summed(const clamp_ranks *ranks)
     return ranks ? ranks->bytes_summed : 0;
 }
 
-static bool sum_one_note(clamp_ranks *ranks, double *values, size_t count)
+static bool sum_one_payload(clamp_ranks *ranks, double *values, size_t count)
 {
-    double terms[NOTE_BYTES / sizeof(double)];
-    if (!ranks_meet(ranks, values, count * sizeof *values))
+    double terms[PAYLOAD_BYTES / sizeof(double)];
+    if (!ranks_allgather(ranks, values, count * sizeof *values))
         return false;
     memset(values, 0, count * sizeof *values);
     for (int rank = 0; rank < ranks->hook.count; rank++) {
-        ranks_read_note(ranks, rank, terms, sizeof terms);
+        ranks_read_payload(ranks, rank, terms, sizeof terms);
         for (size_t i = 0; i < count; i++)
             values[i] += terms[i];
     }
@@ -229,11 +231,11 @@ bool clamp_ranks_sum(clamp_ranks *ranks, double *values, int count)
     if (!ranks_open_call(ranks, CALL_SUM, &count, sizeof count) || !values)
         count = 0;
     for (int rank = 1; rank < ranks->hook.count && !ranks->failed; rank++)
-        if (ranks->notes[rank].words[0] != ranks->notes[0].words[0])
+        if (ranks->headers[rank].payload[0] != ranks->headers[0].payload[0])
             return fail(ranks->ctx, CLAMP_ERROR_ARGUMENT,
                         "clamp_ranks_sum: ranks 0 and %d give different counts", rank);
-    const int64_t most = NOTE_BYTES / sizeof(double);
+    const int64_t most = PAYLOAD_BYTES / sizeof(double);
     for (int64_t done = 0; done < count; done += most)
-        sum_one_note(ranks, values + done, (size_t)min64(most, count - done));
+        sum_one_payload(ranks, values + done, (size_t)min64(most, count - done));
     return !ranks->failed;
 }

@@ -1,6 +1,6 @@
 /* Meetings of the ranks, and the rules that keep them from hanging.
  *
- * In a meeting each rank shows the others a note of one fixed size, with its error if it has one,
+ * In a meeting each rank shows the others a header of one fixed size, with its error if it has one,
  * so any meeting can pair with any other. A collective call opens with one and closes with one. The
  * first that fails, fails on every rank, and no rank talks again until its next call.
  *
@@ -24,11 +24,11 @@ enum ranks_call {
     CALL_LEAVE
 };
 
-enum { NOTE_BYTES = 96 };
+enum { PAYLOAD_BYTES = 96 };
 
-struct note {
+struct header {
     int call, status;
-    uint64_t words[NOTE_BYTES / sizeof(uint64_t)];
+    uint64_t payload[PAYLOAD_BYTES / sizeof(uint64_t)];
 };
 
 struct clamp_ranks {
@@ -40,19 +40,19 @@ struct clamp_ranks {
     bool failed;          /* this call, on every rank */
     bool ended;           /* for good: a rank has left, or the transport is broken */
     uint64_t bytes_summed;
-    struct note notes[]; /* of the last meeting, by rank */
+    struct header headers[]; /* of the last meeting, by rank */
 };
 
-/* The first meeting of a call, and each later one. `own` has at most NOTE_BYTES, and may be NULL.
- * They are true on every rank or on none. */
+/* The first meeting of a call, and each later one. `own` has at most PAYLOAD_BYTES, and may be
+ * NULL. They are true on every rank or on none. */
 bool ranks_open_call(clamp_ranks *ranks, enum ranks_call call, const void *own, size_t size);
-bool ranks_meet(clamp_ranks *ranks, const void *own, size_t size);
+bool ranks_allgather(clamp_ranks *ranks, const void *own, size_t size);
 
 /* A meeting with nothing to say. Without ranks it is true. */
-bool ranks_all_ok(clamp_ranks *ranks);
+bool ranks_barrier(clamp_ranks *ranks);
 
 /* Copies what a rank brought to the last meeting. */
-void ranks_read_note(const clamp_ranks *ranks, int rank, void *to, size_t size);
+void ranks_read_payload(const clamp_ranks *ranks, int rank, void *to, size_t size);
 
 /* A meeting that gives whether `holds` is true everywhere. `ranks` may be NULL. */
 bool ranks_all(clamp_ranks *ranks, bool holds);
@@ -60,27 +60,27 @@ bool ranks_all(clamp_ranks *ranks, bool holds);
 void ranks_sum(clamp_ranks *ranks, float *values, size_t count, clamp_dtype wire);
 void ranks_broadcast(clamp_ranks *ranks, void *data, size_t bytes, int from);
 
-/* ---- parcel.c: data of any length, from one rank to the others. One function describes the
- * contents to both sides: each parcel_ call packs on the sender and unpacks elsewhere. ---- */
+/* ---- serializer.c: data of any length, from one rank to the others. One function describes the
+ * contents to both sides: each serialize_ call packs on the sender and unpacks elsewhere. ---- */
 
-struct parcel {
+struct serializer {
     clamp_context *ctx;
-    bool packing;
+    bool writing;
     char *bytes;
     size_t size, capacity, read;
 };
 
 /* Starts with a meeting. `contents` is not called after an error. */
-bool parcel_send(clamp_ranks *ranks, int from, void (*contents)(struct parcel *parcel, void *user),
-                 void *user);
+bool broadcast_serialized(clamp_ranks *ranks, int from,
+                          void (*contents)(struct serializer *serializer, void *user), void *user);
 
-void parcel_bytes(struct parcel *parcel, void *data, size_t size);
-#define PARCEL_VALUE(parcel, value) parcel_bytes(parcel, &(value), sizeof(value))
+void serialize_bytes(struct serializer *serializer, void *data, size_t size);
+#define SERIALIZE_VALUE(serializer, value) serialize_bytes(serializer, &(value), sizeof(value))
 
 /* The unpacked string lives as long as the context. */
-void parcel_name(struct parcel *parcel, const char **name);
+void serialize_name(struct serializer *serializer, const char **name);
 
 /* The unpacked string is the caller's to free. */
-void parcel_string(struct parcel *parcel, char **string);
+void serialize_string(struct serializer *serializer, char **string);
 
 #endif

@@ -1,18 +1,18 @@
-/* The roll call that opens each of a trainer's collective calls. */
+/* The handshake that opens each of a trainer's collective calls. */
 #include "train/distributed/replica.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct roll_call {
+struct handshake {
     uint64_t model, settings, progress; /* digests */
     int64_t parameters, values;
     struct random_state random;
     double share;
     int64_t needs_state, interrupted;
 };
-_Static_assert(sizeof(struct roll_call) <= NOTE_BYTES, "it must fit a note");
+_Static_assert(sizeof(struct handshake) <= PAYLOAD_BYTES, "it must fit a note");
 
 static void mix_word(uint64_t *digest, uint64_t word)
 {
@@ -28,7 +28,7 @@ static void mix(uint64_t *digest, const void *data, size_t size)
 /* For values with no padding. */
 #define MIX(digest, value) mix(digest, &(value), sizeof(value))
 
-static void describe_entries(struct roll_call *own, const struct entry_list *entries)
+static void describe_entries(struct handshake *own, const struct entry_list *entries)
 {
     for (size_t i = 0; i < entries->count; i++) {
         const clamp_tensor *tensor = entries->items[i].tensor;
@@ -72,7 +72,7 @@ static uint64_t digest_progress(const clamp_trainer *trainer)
     const struct autograd *state = autograd_state(trainer->ctx);
     uint64_t digest = 0;
     MIX(&digest, trainer->stats.steps);
-    MIX(&digest, trainer->batches_in_hand);
+    MIX(&digest, trainer->accumulated_batches);
     for (size_t i = 0; state && i < state->change_count; i++) {
         const char *name = name_string(trainer->ctx, state->changes[i].name);
         mix(&digest, name, strlen(name));
@@ -81,9 +81,9 @@ static uint64_t digest_progress(const clamp_trainer *trainer)
     return digest;
 }
 
-static struct roll_call describe(const clamp_trainer *trainer, double share)
+static struct handshake describe(const clamp_trainer *trainer, double share)
 {
-    struct roll_call own = {.settings = digest_settings(trainer),
+    struct handshake own = {.settings = digest_settings(trainer),
                             .progress = digest_progress(trainer),
                             .random = trainer->ctx->random,
                             .share = share,
@@ -94,8 +94,8 @@ static struct roll_call describe(const clamp_trainer *trainer, double share)
     return own;
 }
 
-static void compare(clamp_context *ctx, const struct roll_call *first,
-                    const struct roll_call *other, int rank)
+static void compare(clamp_context *ctx, const struct handshake *first,
+                    const struct handshake *other, int rank)
 {
     if (other->model != first->model)
         fail(ctx, CLAMP_ERROR_ARGUMENT,
@@ -119,13 +119,13 @@ void replica_set_random(clamp_trainer *trainer, struct random_state common)
 
 /* Rank 0's answers, with the total of the shares, the most draws, and each flag if any rank has it.
  */
-static struct roll_call hear_all(const clamp_ranks *ranks)
+static struct handshake combine_handshakes(const clamp_ranks *ranks)
 {
-    struct roll_call all, other;
+    struct handshake all, other;
     int ahead = 0;
-    ranks_read_note(ranks, 0, &all, sizeof all);
+    ranks_read_payload(ranks, 0, &all, sizeof all);
     for (int rank = 1; rank < ranks->hook.count; rank++) {
-        ranks_read_note(ranks, rank, &other, sizeof other);
+        ranks_read_payload(ranks, rank, &other, sizeof other);
         compare(ranks->ctx, &all, &other, rank);
         if (other.progress != all.progress)
             ahead = rank;
@@ -148,10 +148,10 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
     clamp_ranks *ranks = trainer->opts.ranks;
     if (!ranks)
         return clamp_ok(trainer->ctx);
-    const struct roll_call own = describe(trainer, share);
+    const struct handshake own = describe(trainer, share);
     if (!ranks_open_call(ranks, call, &own, sizeof own))
         return false;
-    const struct roll_call all = hear_all(ranks);
+    const struct handshake all = combine_handshakes(ranks);
     if (!(all.share > 0 && isfinite(all.share)))
         fail(trainer->ctx, CLAMP_ERROR_ARGUMENT,
              "the ranks' shares of the batch add up to %g. At least one rank needs an example",
@@ -162,7 +162,7 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
     trainer->replica->weight = share / all.share;
     replica_set_random(trainer, all.random);
     if (all.interrupted)
-        trainer_drop_batches_in_hand(trainer);
+        trainer_drop_accumulated_batches(trainer);
     /* An error can stop one rank just before an update that the others make. */
     if (all.needs_state || all.interrupted)
         replica_take_state(trainer);
@@ -196,7 +196,7 @@ bool replica_join(clamp_ranks *ranks, clamp_trainer *trainer)
     replica_open_call(trainer, CALL_TRAINER, 1);
     /* The program may yet load weights or set a moving average. */
     trainer->replica->needs_state = true;
-    return ranks_all_ok(ranks);
+    return ranks_barrier(ranks);
 }
 
 void replica_free(struct replica *replica)

@@ -31,7 +31,7 @@ bool replica_join(clamp_ranks *ranks, clamp_trainer *trainer);
 void replica_free(struct replica *replica);
 
 /* Opens a collective call: checks that the ranks match, weighs their shares, and takes rank 0's
- * state if that is due. Close the call with ranks_all_ok, whatever this returns. */
+ * state if that is due. Close the call with ranks_barrier, whatever this returns. */
 bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double share);
 
 /* Sets this rank's random numbers apart from those of rank 0, which has this state. */
@@ -39,10 +39,10 @@ void replica_set_random(clamp_trainer *trainer, struct random_state common);
 
 /* ---- replica_batch.c ---- */
 
-/* Runs this rank's part of a batch. `after` gets the scaler's state, with the notes of the whole
+/* Runs this rank's part of a batch. `after` gets the scaler's state, with the status of the whole
  * batch. If the batch is kept the running statistics are averaged, and if it is also its step's
  * last the gradients are summed. False after an error. */
-bool replica_run_batch(clamp_trainer *trainer, const struct subject *subject,
+bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
                        struct scaler_state *after);
 
 /* Gives every rank the sum of the gradients in hand. */

@@ -4,65 +4,65 @@
 #include <string.h>
 
 /* The next `size` bytes; NULL after an error. */
-static char *advance(struct parcel *parcel, size_t size)
+static char *advance(struct serializer *serializer, size_t size)
 {
-    if (!parcel->packing && size > parcel->size - parcel->read)
-        fail(parcel->ctx, CLAMP_ERROR_INTERNAL, "a message from another rank is cut short");
-    if (!clamp_ok(parcel->ctx) ||
-        (parcel->packing &&
-         !RESERVE(parcel->ctx, parcel->bytes, parcel->capacity, parcel->size + size + 1)))
+    if (!serializer->writing && size > serializer->size - serializer->read)
+        fail(serializer->ctx, CLAMP_ERROR_INTERNAL, "a message from another rank is cut short");
+    if (!clamp_ok(serializer->ctx) ||
+        (serializer->writing && !RESERVE(serializer->ctx, serializer->bytes, serializer->capacity,
+                                         serializer->size + size + 1)))
         return NULL;
-    size_t *place = parcel->packing ? &parcel->size : &parcel->read;
+    size_t *place = serializer->writing ? &serializer->size : &serializer->read;
     *place += size;
-    return parcel->bytes + (*place - size);
+    return serializer->bytes + (*place - size);
 }
 
-void parcel_bytes(struct parcel *parcel, void *data, size_t size)
+void serialize_bytes(struct serializer *serializer, void *data, size_t size)
 {
-    char *place = advance(parcel, size);
+    char *place = advance(serializer, size);
     if (place)
-        memcpy(parcel->packing ? place : data, parcel->packing ? data : place, size);
+        memcpy(serializer->writing ? place : data, serializer->writing ? data : place, size);
 }
 
-/* The parcel's copy of the string; "" after an error. */
-static const char *pass_string(struct parcel *parcel, const char *string)
+/* The serializer's copy of the string; "" after an error. */
+static const char *transfer_string(struct serializer *serializer, const char *string)
 {
-    size_t size = parcel->packing ? strlen(string) + 1 : 1;
-    PARCEL_VALUE(parcel, size);
-    char *place = advance(parcel, size);
-    if (place && parcel->packing)
+    size_t size = serializer->writing ? strlen(string) + 1 : 1;
+    SERIALIZE_VALUE(serializer, size);
+    char *place = advance(serializer, size);
+    if (place && serializer->writing)
         memcpy(place, string, size);
     return place ? place : "";
 }
 
-void parcel_name(struct parcel *parcel, const char **name)
+void serialize_name(struct serializer *serializer, const char **name)
 {
-    const char *copy = pass_string(parcel, *name);
-    if (!parcel->packing)
-        *name = name_string(parcel->ctx, name_intern(parcel->ctx, copy));
+    const char *copy = transfer_string(serializer, *name);
+    if (!serializer->writing)
+        *name = name_string(serializer->ctx, name_intern(serializer->ctx, copy));
 }
 
-void parcel_string(struct parcel *parcel, char **string)
+void serialize_string(struct serializer *serializer, char **string)
 {
-    const char *copy = pass_string(parcel, *string);
-    if (!parcel->packing)
-        *string = host_string(parcel->ctx, copy);
+    const char *copy = transfer_string(serializer, *string);
+    if (!serializer->writing)
+        *string = host_string(serializer->ctx, copy);
 }
 
-bool parcel_send(clamp_ranks *ranks, int from, void (*contents)(struct parcel *parcel, void *user),
-                 void *user)
+bool broadcast_serialized(clamp_ranks *ranks, int from,
+                          void (*contents)(struct serializer *serializer, void *user), void *user)
 {
-    struct parcel parcel = {ranks->ctx, .packing = ranks->hook.rank == from};
-    if (parcel.packing && clamp_ok(parcel.ctx))
-        contents(&parcel, user);
-    if (ranks_meet(ranks, &parcel.size, sizeof parcel.size) && !parcel.packing) {
-        ranks_read_note(ranks, from, &parcel.size, sizeof parcel.size);
-        parcel.bytes = host_alloc(parcel.ctx, parcel.size, 1);
+    struct serializer serializer = {ranks->ctx, .writing = ranks->hook.rank == from};
+    if (serializer.writing && clamp_ok(serializer.ctx))
+        contents(&serializer, user);
+    if (ranks_allgather(ranks, &serializer.size, sizeof serializer.size) && !serializer.writing) {
+        ranks_read_payload(ranks, from, &serializer.size, sizeof serializer.size);
+        serializer.bytes = host_alloc(serializer.ctx, serializer.size, 1);
     }
-    if (ranks_all_ok(ranks))
-        ranks_broadcast(ranks, parcel.bytes, parcel.size, from);
-    if (!parcel.packing && clamp_ok(parcel.ctx))
-        contents(&parcel, user);
-    free(parcel.bytes);
-    return ranks_all_ok(ranks);
+    if (ranks_barrier(ranks))
+        ranks_broadcast(ranks, serializer.bytes, serializer.size, from);
+    if (!serializer.writing && clamp_ok(serializer.ctx))
+        contents(&serializer, user);
+    free(serializer.bytes);
+    return ranks_barrier(ranks);
 }

@@ -6,34 +6,35 @@
 
 enum { CHUNK_BYTES = 4 << 20 };
 
-static void pass_policy(struct parcel *parcel)
+static void transfer_policy(struct serializer *serializer)
 {
-    struct autograd *state = autograd_state(parcel->ctx);
+    struct autograd *state = autograd_state(serializer->ctx);
     size_t count = state ? state->change_count : 0;
-    PARCEL_VALUE(parcel, count);
-    if (state && !parcel->packing)
+    SERIALIZE_VALUE(serializer, count);
+    if (state && !serializer->writing)
         state->change_count = 0;
-    for (size_t i = 0; state && i < count && clamp_ok(parcel->ctx); i++) {
-        struct rule_change change = parcel->packing ? state->changes[i] : (struct rule_change){0};
-        const char *name = name_string(parcel->ctx, change.name);
-        parcel_name(parcel, &name);
-        PARCEL_VALUE(parcel, change.for_sites);
-        PARCEL_VALUE(parcel, change.rule);
-        if (!parcel->packing)
-            policy_change(parcel->ctx, name, change.for_sites, change.rule);
+    for (size_t i = 0; state && i < count && clamp_ok(serializer->ctx); i++) {
+        struct rule_change change =
+            serializer->writing ? state->changes[i] : (struct rule_change){0};
+        const char *name = name_string(serializer->ctx, change.name);
+        serialize_name(serializer, &name);
+        SERIALIZE_VALUE(serializer, change.for_sites);
+        SERIALIZE_VALUE(serializer, change.rule);
+        if (!serializer->writing)
+            policy_change(serializer->ctx, name, change.for_sites, change.rule);
     }
 }
 
 /* Settings too, as a checkpoint can bring its own. */
-static void pass_optimizer(struct parcel *parcel, clamp_optim *optim)
+static void transfer_optimizer(struct serializer *serializer, clamp_optim *optim)
 {
     const clamp_model *model = optim->model;
     bool has_average = optim->slabs[0].ema;
-    PARCEL_VALUE(parcel, has_average);
-    PARCEL_VALUE(parcel, optim->lr);
-    PARCEL_VALUE(parcel, optim->rule);
-    PARCEL_VALUE(parcel, optim->schedule);
-    parcel_bytes(parcel, optim->settings, model->parameters.count * sizeof *optim->settings);
+    SERIALIZE_VALUE(serializer, has_average);
+    SERIALIZE_VALUE(serializer, optim->lr);
+    SERIALIZE_VALUE(serializer, optim->rule);
+    SERIALIZE_VALUE(serializer, optim->schedule);
+    serialize_bytes(serializer, optim->settings, model->parameters.count * sizeof *optim->settings);
     optim->settings_changed = true;
     if (has_average && !optim->slabs[0].ema) {
         const struct update_rule rule = optim->rule;
@@ -42,22 +43,22 @@ static void pass_optimizer(struct parcel *parcel, clamp_optim *optim)
     }
 }
 
-static void pass_numbers(struct parcel *parcel, void *user)
+static void transfer_numbers(struct serializer *serializer, void *user)
 {
     clamp_trainer *trainer = user;
     clamp_scaler *scaler = trainer->scaler;
     struct random_state random = trainer->ctx->random;
-    PARCEL_VALUE(parcel, random);
+    SERIALIZE_VALUE(serializer, random);
     replica_set_random(trainer, random);
-    PARCEL_VALUE(parcel, trainer->stats);
-    PARCEL_VALUE(parcel, trainer->batches_in_hand);
-    PARCEL_VALUE(parcel, scaler->reports_started);
+    SERIALIZE_VALUE(serializer, trainer->stats);
+    SERIALIZE_VALUE(serializer, trainer->accumulated_batches);
+    SERIALIZE_VALUE(serializer, scaler->reports_started);
     scaler->reports_read = scaler->reports_started;
-    PARCEL_VALUE(parcel, scaler->skipped);
-    PARCEL_VALUE(parcel, scaler->skips_in_row);
-    PARCEL_VALUE(parcel, scaler->bad_losses_in_row);
-    pass_optimizer(parcel, trainer->optim);
-    pass_policy(parcel);
+    SERIALIZE_VALUE(serializer, scaler->skipped);
+    SERIALIZE_VALUE(serializer, scaler->skips_in_row);
+    SERIALIZE_VALUE(serializer, scaler->bad_losses_in_row);
+    transfer_optimizer(serializer, trainer->optim);
+    transfer_policy(serializer);
 }
 
 static void copy_tensor(clamp_ranks *ranks, void *chunk, const clamp_tensor *flat)
@@ -99,12 +100,12 @@ bool replica_take_state(clamp_trainer *trainer)
     clamp_ranks *ranks = trainer->opts.ranks;
     void *chunk = host_alloc(trainer->ctx, CHUNK_BYTES, 1);
     scaler_catch_up(trainer->scaler);
-    if (parcel_send(ranks, 0, pass_numbers, trainer)) {
+    if (broadcast_serialized(ranks, 0, transfer_numbers, trainer)) {
         copy_tensors(trainer, chunk);
         if (ranks->hook.rank != 0)
             optim_end_step(trainer->optim, GRAD_NONE);
     }
     free(chunk);
-    trainer->replica->needs_state = !ranks_all_ok(ranks);
+    trainer->replica->needs_state = !ranks_barrier(ranks);
     return !trainer->replica->needs_state;
 }
