@@ -7,6 +7,7 @@
 #ifndef AUTOGRAD_OP_H
 #define AUTOGRAD_OP_H
 
+#include "device/method.h"
 #include "tensor/tensor.h"
 
 /* An op's row of the policy table (policy.c). */
@@ -35,6 +36,8 @@ enum { MAX_INPUT_SPECS = 8, MAX_SAVED = 8, MAX_CONSTANTS = 8 };
 
 #define GRAD_OF(input) (1u << (input))
 #define ANY_GRAD (~0u)
+#define READS_INPUT(input) (1u << (input))
+#define READS_OUTPUT (1u << 31)
 
 struct input_spec {
     const char *name;
@@ -69,6 +72,10 @@ struct op_call {
     clamp_tensor *out;              /* forward sets it, to a tensor that it made */
     clamp_tensor *saved[MAX_SAVED]; /* forward may set these for backward */
     void *kept;                     /* and this, to a counted object that its scope owns */
+
+    /* Forward may set these too, if the op has several methods. */
+    const struct method *method; /* that it chose */
+    unsigned reads; /* READS_INPUT and READS_OUTPUT: values to keep beyond the descriptor's */
 
     bool recorded;      /* whether backward may follow */
     clamp_tensor *grad; /* in backward: of `out`, with any strides. Must not be written to */

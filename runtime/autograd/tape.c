@@ -71,8 +71,12 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
     struct node *node = node_new(ctx);
     if (!node)
         return;
-    node->call = (struct op_call){
-        .ctx = ctx, .op = call->op, .site = call->site, .dtype = call->dtype, .recorded = true};
+    node->call = (struct op_call){.ctx = ctx,
+                                  .op = call->op,
+                                  .site = call->site,
+                                  .dtype = call->dtype,
+                                  .method = call->method,
+                                  .recorded = true};
     node->call.attrs = host_copy(ctx, call->attrs, attrs_size);
     node->call.in = host_alloc(ctx, count, sizeof(clamp_tensor *));
     node->inputs = host_alloc(ctx, count, sizeof(struct node *));
@@ -93,13 +97,16 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
     }
     for (int i = 0; i < call->input_count; i++) {
         unsigned read_for = input_spec(call->op, i)->read_for;
+        if (call->reads & READS_INPUT(min64(i, MAX_INPUT_SPECS)))
+            read_for = ANY_GRAD;
         node->call.in[i] =
             save(call->in[i], read_for == ANY_GRAD || (read_for & wanted), &node->versions[i]);
     }
     for (int i = 0; i < MAX_SAVED; i++)
         node->call.saved[i] = save(call->saved[i], true, NULL);
     node->call.kept = object_ref(call->kept);
-    node->call.out = save(call->out, call->op->reads_output, &node->versions[count]);
+    node->call.out = save(call->out, call->op->reads_output || (call->reads & READS_OUTPUT),
+                          &node->versions[count]);
 
     /* Views pass on their input's type, so that a 16-bit weight's gradient is never rounded. */
     bool is_view = call->op->policy == OP_VIEW && node->inputs[0];

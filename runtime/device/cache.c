@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { MAX_PATH = 4096, MAX_ENTRY_BYTES = 256 << 20 };
+enum { MAX_ENTRY_BYTES = 256 << 20 };
 
 /* An entry is this header, the whole key, and the data. Drivers crash on damaged binaries, so the
  * data has a checksum. */
@@ -26,7 +26,7 @@ static struct header make_header(const char *key, const void *data, size_t size)
     return (struct header){"clamp\0\0\1", strlen(key), size, crc32_z(0, data, size)};
 }
 
-static bool entry_path(char path[MAX_PATH], const char *key)
+static bool entry_path(char path[CACHE_MAX_PATH], const char *key)
 {
     /* The XDG specification has relative paths ignored. */
     const char *base = getenv("XDG_CACHE_HOME"), *below = "";
@@ -35,8 +35,8 @@ static bool entry_path(char path[MAX_PATH], const char *key)
         below = "/.cache";
     }
     return base && base[0] &&
-           snprintf(path, MAX_PATH, "%s%s/libclamp/%016" PRIx64, base, below,
-                    hash_bytes(key, strlen(key))) < MAX_PATH;
+           snprintf(path, CACHE_MAX_PATH, "%s%s/libclamp/%016" PRIx64, base, below,
+                    hash_bytes(key, strlen(key))) < CACHE_MAX_PATH;
 }
 
 static void make_parent_folders(char *path)
@@ -71,7 +71,7 @@ static char *read_entry(const char *path, size_t *size)
 
 void *cache_load(const char *key, size_t *size)
 {
-    char path[MAX_PATH];
+    char path[CACHE_MAX_PATH];
     size_t entry_size = 0, data_start = sizeof(struct header) + strlen(key);
     char *entry = entry_path(path, key) ? read_entry(path, &entry_size) : NULL;
     if (entry && entry_size > data_start) {
@@ -85,9 +85,8 @@ void *cache_load(const char *key, size_t *size)
     return NULL;
 }
 
-bool cache_is_writable(void)
+bool cache_make_folder(char path[CACHE_MAX_PATH])
 {
-    char path[MAX_PATH];
     if (!entry_path(path, ""))
         return false;
     make_parent_folders(path);
@@ -97,8 +96,8 @@ bool cache_is_writable(void)
 
 bool cache_store(const char *key, const void *data, size_t size)
 {
-    char path[MAX_PATH], temporary[MAX_PATH + 8];
-    if (!entry_path(path, key) || !cache_is_writable())
+    char path[CACHE_MAX_PATH], temporary[CACHE_MAX_PATH + 8];
+    if (!cache_make_folder(path) || !entry_path(path, key))
         return false;
     snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
     int file = mkstemp(temporary);

@@ -9,7 +9,10 @@
 /* The bytes stored under exactly this key, to be freed by the caller; NULL on a miss. */
 void *cache_load(const char *key, size_t *size);
 
-bool cache_is_writable(void);
+enum { CACHE_MAX_PATH = 4096 };
+
+/* Creates the folder and gives its path. False if it cannot be written to. */
+bool cache_make_folder(char path[CACHE_MAX_PATH]);
 
 /* Atomic, so processes may share the folder. Returns whether it worked. */
 bool cache_store(const char *key, const void *data, size_t size);

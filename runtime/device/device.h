@@ -10,8 +10,15 @@
 struct kernel_shape {
     bool for_cpu;
     int width;      /* elements in a vector */
-    int local_size; /* work-items in a work-group */
+    int local_size; /* work-items in a work-group, unless a kernel has its own */
     int span;       /* consecutive vectors that one work-item streams through */
+};
+
+/* What a method may need of a device (method.h). */
+enum capability {
+    CAP_CPU_KERNELS = 1 << 0, /* kernels have the CPU's shape */
+    CAP_GPU_KERNELS = 1 << 1,
+    CAP_TENSOR_CORES = 1 << 2, /* NVIDIA's, of compute capability 8.0 or more */
 };
 
 struct device {
@@ -22,16 +29,23 @@ struct device {
     cl_command_queue queue;
 
     struct kernel_shape shape;
+    unsigned capabilities;
     int native_float_width;
     bool exact_division;
     bool program_cache;
 
     struct pool *pool;
     struct programs *programs;
+    struct kernels *kernels;
     struct fences *fences;
     struct faults *faults;
     struct profile *profile; /* NULL unless profiling */
 };
+
+static inline bool device_has(const struct device *device, unsigned capabilities)
+{
+    return (device->capabilities & capabilities) == capabilities;
+}
 
 /* On the program's queue, unless `queue` is NULL. On failure ctx->device stays NULL. */
 bool device_open(clamp_context *ctx, const clamp_open_opts *opts, const cl_command_queue *queue);

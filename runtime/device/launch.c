@@ -56,9 +56,9 @@ static bool bind(clamp_context *ctx, const struct kernel *kernel, cl_uint *index
 bool launch(clamp_context *ctx, struct kernel_id id, struct grid grid, const struct arg *args,
             size_t arg_count)
 {
-    if (!clamp_ok(ctx) || grid.count == 0)
+    if (!clamp_ok(ctx) || grid_is_empty(grid))
         return clamp_ok(ctx);
-    const struct kernel *kernel = program_kernel(ctx, id);
+    const struct kernel *kernel = kernel_find(ctx, id);
     if (!kernel)
         return false;
 
@@ -70,9 +70,13 @@ bool launch(clamp_context *ctx, struct kernel_id id, struct grid grid, const str
         return fail(ctx, CLAMP_ERROR_INTERNAL, "kernel %s has %u parameters, but %u were given",
                     kernel->name, kernel->arg_count, bound);
 
-    int local_size = grid.local_size ? grid.local_size : ctx->device->shape.local_size;
-    int64_t groups = grid.of_groups ? grid.count : ceil_div(grid.count, local_size);
-    if (!fits_int(ctx, kernel, grid.of_groups ? groups : groups * local_size))
+    int local_size = grid.local_size ? grid.local_size : kernel->local_size;
+    if ((size_t)local_size > kernel->max_local_size)
+        return fail(ctx, CLAMP_ERROR_KERNEL,
+                    "kernel %s needs work-groups of %d, but %s runs it in at most %zu",
+                    kernel->name, local_size, ctx->device->info->name, kernel->max_local_size);
+    int64_t groups_in_row = ceil_div(grid.items, local_size), groups = grid.rows * groups_in_row;
+    if (!fits_int(ctx, kernel, groups) || !fits_int(ctx, kernel, groups_in_row * local_size))
         return false;
     size_t local = (size_t)local_size, global_size = (size_t)groups * local;
     size_t first = (size_t)grid.first;

@@ -2,8 +2,8 @@
 #ifndef DEVICE_LAUNCH_H
 #define DEVICE_LAUNCH_H
 
+#include "device/kernel.h"
 #include "device/pool.h"
-#include "device/program.h"
 
 struct arg {
     enum {
@@ -42,31 +42,36 @@ static inline struct arg arg_buffer(const struct buffer *buffer)
 #define ARG_STRUCT(variable)                                                                       \
     ((struct arg){.kind = ARG_BYTES, .bytes = &(variable), .size = sizeof(variable)})
 
-/* Every work-group has the device's `local_size` work-items, because PoCL compiles a kernel again
- * for each local size. */
+/* The work of a launch: `rows` rows of `items` work-items. Each row is rounded up to whole
+ * work-groups, whose size is the kernel's. That size is fixed, because PoCL compiles a kernel again
+ * for each. */
 struct grid {
-    int64_t count;
-    bool of_groups;
-    int local_size; /* for users' kernels: another size than the device's, */
+    int64_t rows, items;
+    int local_size; /* for users' kernels: the size of this launch's work-groups, */
     int64_t first;  /* and the first work-item's index */
 };
 
 /* Independent work-items. The count is rounded up, so the kernel checks global_id(). */
 static inline struct grid grid_items(int64_t count)
 {
-    return (struct grid){count, false};
+    return (struct grid){1, count};
 }
 
 /* Work-groups whose work-items share one job: see group_id() in cl/lib/common.h. */
 static inline struct grid grid_groups(int64_t count)
 {
-    return (struct grid){count, true};
+    return (struct grid){count, 1};
+}
+
+static inline bool grid_is_empty(struct grid grid)
+{
+    return grid.rows == 0 || grid.items == 0;
 }
 
 /* How many work-items it takes to stream through `count` elements with FOR_VECTORS. */
 int64_t spans_in(const clamp_context *ctx, int64_t count);
 
-#define KERNEL(file, name) ((struct kernel_id){file, name, NULL})
+#define KERNEL(file, name) ((struct kernel_id){file, name})
 
 /* Does nothing if the context has failed or the grid is empty. */
 #define LAUNCH(ctx, kernel, grid, ...)                                                             \

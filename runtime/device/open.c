@@ -1,8 +1,9 @@
 /* Opening and closing the device. */
+#include "device/card.h"
 #include "device/fault.h"
+#include "device/kernel.h"
 #include "device/pool.h"
 #include "device/profile.h"
-#include "device/program.h"
 #include "device/queue.h"
 
 #include <stdlib.h>
@@ -25,6 +26,8 @@ static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
     device->shape =
         for_cpu ? (struct kernel_shape){.for_cpu = true, .width = 16, .local_size = 1, .span = 256}
                 : (struct kernel_shape){.width = 4, .local_size = local_size, .span = 1};
+    device->capabilities = (for_cpu ? CAP_CPU_KERNELS : CAP_GPU_KERNELS) |
+                           (card_generation(device) >= 8 ? CAP_TENSOR_CORES : 0);
     return true;
 }
 
@@ -120,8 +123,8 @@ static bool set_up(clamp_context *ctx, const clamp_open_opts *opts, const cl_com
     bool has_queue = queue ? adopt_queue(ctx, opts->device, *queue, &profiling)
                            : create_queue(ctx, opts->device, profiling);
     return has_queue && choose_kernel_shape(ctx, device) && ask_about_floats(ctx, device) &&
-           pool_open(ctx) && programs_open(ctx) && queue_open(ctx) && faults_open(ctx) &&
-           (!profiling || profile_open(ctx));
+           pool_open(ctx) && programs_open(ctx) && kernels_open(ctx) && queue_open(ctx) &&
+           faults_open(ctx) && (!profiling || profile_open(ctx));
 }
 
 void device_close(clamp_context *ctx)
@@ -130,6 +133,7 @@ void device_close(clamp_context *ctx)
     queue_close(ctx);
     profile_close(ctx);
     faults_close(ctx);
+    kernels_close(ctx);
     programs_close(ctx);
     pool_close(ctx);
     if (device->queue)
@@ -152,6 +156,11 @@ bool device_open(clamp_context *ctx, const clamp_open_opts *opts, const cl_comma
 const clamp_device_info *clamp_context_device(const clamp_context *ctx)
 {
     return ctx && ctx->device ? ctx->device->info : NULL;
+}
+
+const char *clamp_kernel_shape(const clamp_context *ctx)
+{
+    return !ctx || !ctx->device ? NULL : ctx->device->shape.for_cpu ? "cpu" : "gpu";
 }
 
 cl_command_queue clamp_context_queue(const clamp_context *ctx)

@@ -1,6 +1,7 @@
 #include "device/program.h"
 
 #include "device/cache.h"
+#include "device/disk.h"
 #include "device/sources.h"
 
 #include <stdio.h>
@@ -8,68 +9,68 @@
 #include <string.h>
 
 struct program {
-    char *file, *prelude;
+    int file, prelude; /* name ids */
+    int local_size;
     char *key_to_store; /* NULL unless it is still to go into the cache */
     cl_program handle;
-    struct kernel *kernels;
-    size_t kernel_count, kernel_capacity;
 };
 
 struct programs {
     struct program *items;
     size_t count, capacity;
-    char options[160];
 };
+
+struct prelude prelude_copy(clamp_context *ctx, const char *text)
+{
+    return (struct prelude){name_string(ctx, name_intern(ctx, text))};
+}
 
 bool programs_open(clamp_context *ctx)
 {
-    struct device *device = ctx->device;
-    struct programs *programs = device->programs = host_alloc(ctx, 1, sizeof *programs);
-    if (!programs)
-        return false;
-    /* No fast-math flag: they let the compiler assume that NaN and infinity never occur. */
-    snprintf(programs->options, sizeof programs->options,
-             "-cl-std=CL1.2 -w -DFOR_CPU=%d -DDEVICE_WIDTH=%d -DLOCAL_SIZE=%d -DSPAN=%d%s",
-             device->shape.for_cpu, device->shape.width, device->shape.local_size,
-             device->shape.span,
-             device->exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
-    return true;
+    ctx->device->programs = host_alloc(ctx, 1, sizeof *ctx->device->programs);
+    return ctx->device->programs;
 }
 
 static void free_program(struct program *program)
 {
-    for (size_t i = 0; i < program->kernel_count; i++)
-        clReleaseKernel(program->kernels[i].handle);
     if (program->handle)
         clReleaseProgram(program->handle);
-    free(program->kernels);
-    free(program->file);
-    free(program->prelude);
     free(program->key_to_store);
 }
 
+/* No fast-math flag: they let the compiler assume that NaN and infinity never occur. */
+static void add_options(const struct device *device, struct kernel_id id, struct text *options)
+{
+    text_add(options,
+             "-cl-std=CL1.2 -w -DFOR_CPU=%d -DDEVICE_WIDTH=%d -DLOCAL_SIZE=%d -DSPAN=%d%s%s",
+             device->shape.for_cpu, device->shape.width, id.local_size, device->shape.span,
+             device->exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
+             id.file ? "" : " -cl-kernel-arg-info");
+}
+
 /* Everything that the compiled binary depends on. */
-static char *make_cache_key(clamp_context *ctx, const char *source)
+static char *make_cache_key(clamp_context *ctx, struct kernel_id id, const char *source)
 {
     const clamp_device_info *info = ctx->device->info;
     struct text head = {0};
-    text_add(&head, "program\n%s\n%s\n%s\n%s\n%s\n", info->platform, info->name, info->version,
-             info->driver, ctx->device->programs->options);
-    size_t size = head.length + strlen(source) + 1;
+    text_add(&head, "program\n%s\n%s\n%s\n%s\n", info->platform, info->name, info->version,
+             info->driver);
+    add_options(ctx->device, id, &head);
+    size_t size = head.length + strlen(source) + 2;
     char *key = host_alloc(ctx, size, 1);
     if (key)
-        snprintf(key, size, "%s%s", head.chars, source);
+        snprintf(key, size, "%s\n%s", head.chars, source);
     return key;
 }
 
-static cl_int build(const struct device *device, cl_program program, const char *more_options)
+static cl_int build(const struct device *device, cl_program program, struct kernel_id id)
 {
     struct text options = {0};
-    text_add(&options, "%s%s", device->programs->options, more_options);
+    add_options(device, id, &options);
     return clBuildProgram(program, 1, &device->id, options.chars, NULL, NULL);
 }
 
-static cl_program load_cached(const struct device *device, const char *key)
+static cl_program load_cached(const struct device *device, struct kernel_id id, const char *key)
 {
     size_t size;
     unsigned char *binary = cache_load(key, &size);
@@ -79,7 +80,7 @@ static cl_program load_cached(const struct device *device, const char *key)
     cl_program program =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, binaries, NULL, NULL);
     free(binary);
-    if (program && build(device, program, "") != CL_SUCCESS) {
+    if (program && build(device, program, id) != CL_SUCCESS) {
         clReleaseProgram(program);
         return NULL;
     }
@@ -118,17 +119,19 @@ static void report_build_failure(clamp_context *ctx, cl_program program, struct 
 
 static cl_program compile(clamp_context *ctx, struct kernel_id id, const char *source)
 {
+    if (!compiler_check_disk(ctx))
+        return NULL;
     log_message(ctx, CLAMP_LOG_INFO, "compiling kernels: %s", id.user_op ? id.user_op : id.file);
     cl_int status;
     cl_program program = clCreateProgramWithSource(ctx->device->context, 1, &source, NULL, &status);
     if (!device_check(ctx, status, "create a program"))
         return NULL;
-    status = build(ctx->device, program, id.file ? "" : " -cl-kernel-arg-info");
+    status = build(ctx->device, program, id);
     if (status == CL_SUCCESS)
         return program;
     if (device_out_of_memory(status))
         device_check(ctx, status, "build a program");
-    else
+    else if (compiler_check_disk(ctx))
         report_build_failure(ctx, program, id, status);
     clReleaseProgram(program);
     return NULL;
@@ -137,11 +140,11 @@ static cl_program compile(clamp_context *ctx, struct kernel_id id, const char *s
 /* A user's whole program is not cached, as a binary no longer knows its parameters' types. */
 static void obtain(clamp_context *ctx, struct program *program, struct kernel_id id)
 {
-    char *source =
-        id.file ? source_assemble(ctx, id.prelude, id.file) : host_string(ctx, id.prelude);
+    const char *prelude = name_string(ctx, program->prelude);
+    char *source = id.file ? source_assemble(ctx, prelude, id.file) : host_string(ctx, prelude);
     char *key =
-        source && id.file && ctx->device->program_cache ? make_cache_key(ctx, source) : NULL;
-    program->handle = key ? load_cached(ctx->device, key) : NULL;
+        source && id.file && ctx->device->program_cache ? make_cache_key(ctx, id, source) : NULL;
+    program->handle = key ? load_cached(ctx->device, id, key) : NULL;
     if (program->handle) {
         ctx->counters.program_cache_hits++;
         free(key);
@@ -153,93 +156,73 @@ static void obtain(clamp_context *ctx, struct program *program, struct kernel_id
     free(source);
 }
 
-/* Binaries are stored only now, because asking for one makes PoCL compile every kernel of the
- * program once more, which would put off the first step by a third. */
+/* Storing needs room in the driver's cache as well as ours. */
+static bool has_room_to_store(clamp_context *ctx, const char *folder)
+{
+    struct text why = {0};
+    if (disk_is_full(folder, &why))
+        text_add(&why, ". Free some space, or set XDG_CACHE_HOME to a folder on another disk");
+    else if (!compiler_disk_is_full(ctx->device, &why))
+        return true;
+    log_message(ctx, CLAMP_LOG_WARNING, "the next run will compile kernels again: %s", why.chars);
+    return false;
+}
+
+/* Binaries are stored only as the context closes, because asking for one makes PoCL compile every
+ * kernel of the program once more, which would put off the first step by a third. */
+static void store_binaries(clamp_context *ctx, const struct programs *programs)
+{
+    char folder[CACHE_MAX_PATH];
+    bool announced = false;
+    for (size_t i = 0; i < programs->count; i++) {
+        const struct program *program = &programs->items[i];
+        if (!program->key_to_store)
+            continue;
+        if (!cache_make_folder(folder) || !has_room_to_store(ctx, folder))
+            return;
+        if (!announced)
+            log_message(ctx, CLAMP_LOG_INFO, "keeping the compiled kernels for later runs");
+        announced = true;
+        store_cached(program->handle, program->key_to_store);
+    }
+}
+
 void programs_close(clamp_context *ctx)
 {
     struct programs *programs = ctx->device->programs;
     if (!programs)
         return;
-    bool announced = false;
-    for (size_t i = 0; i < programs->count; i++) {
-        struct program *program = &programs->items[i];
-        if (program->key_to_store && clamp_ok(ctx) && cache_is_writable()) {
-            if (!announced)
-                log_message(ctx, CLAMP_LOG_INFO, "keeping the compiled kernels for later runs");
-            announced = true;
-            store_cached(program->handle, program->key_to_store);
-        }
-        free_program(program);
-    }
+    if (clamp_ok(ctx))
+        store_binaries(ctx, programs);
+    for (size_t i = 0; i < programs->count; i++)
+        free_program(&programs->items[i]);
     free(programs->items);
     free(programs);
 }
 
-static struct program *find_program(clamp_context *ctx, struct kernel_id id)
+/* The scan happens once for each kernel, not at each launch: see kernel_find. */
+cl_program program_build(clamp_context *ctx, struct kernel_id id)
 {
-    const char *file = id.file ? id.file : "", *prelude = id.prelude = id.prelude ? id.prelude : "";
+    if (id.local_size == 0)
+        id.local_size = ctx->device->shape.local_size;
+    struct program program = {name_intern(ctx, id.file ? id.file : ""),
+                              name_intern(ctx, id.prelude.text ? id.prelude.text : ""),
+                              id.local_size};
+    if (!clamp_ok(ctx))
+        return NULL;
     struct programs *programs = ctx->device->programs;
     for (size_t i = 0; i < programs->count; i++) {
-        struct program *program = &programs->items[i];
-        if (strcmp(program->file, file) == 0 && strcmp(program->prelude, prelude) == 0)
-            return program;
+        const struct program *known = &programs->items[i];
+        if (known->file == program.file && known->prelude == program.prelude &&
+            known->local_size == program.local_size)
+            return known->handle;
     }
 
-    struct program program = {.file = host_string(ctx, file), .prelude = host_string(ctx, prelude)};
     obtain(ctx, &program, id);
     if (!clamp_ok(ctx) || !RESERVE(ctx, programs->items, programs->capacity, programs->count + 1)) {
         free_program(&program);
         return NULL;
     }
-    programs->items[programs->count] = program;
-    return &programs->items[programs->count++];
-}
-
-bool program_build(clamp_context *ctx, struct kernel_id id)
-{
-    return find_program(ctx, id);
-}
-
-const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id)
-{
-    struct program *program = find_program(ctx, id);
-    if (!program)
-        return NULL;
-    for (size_t i = 0; i < program->kernel_count; i++)
-        if (strcmp(program->kernels[i].name, id.name) == 0)
-            return &program->kernels[i];
-
-    struct kernel kernel = {.name = name_string(ctx, name_intern(ctx, id.name)),
-                            .misuse = id.file ? CLAMP_ERROR_INTERNAL : CLAMP_ERROR_ARGUMENT};
-    if (!clamp_ok(ctx) ||
-        !RESERVE(ctx, program->kernels, program->kernel_capacity, program->kernel_count + 1))
-        return NULL;
-    cl_int status;
-    kernel.handle = clCreateKernel(program->handle, id.name, &status);
-    if (status == CL_INVALID_KERNEL_NAME)
-        fail(ctx, kernel.misuse, "the source has no kernel \"%.100s\"", id.name);
-    if (!device_check(ctx, status, "create a kernel"))
-        return NULL;
-    status = clGetKernelInfo(kernel.handle, CL_KERNEL_NUM_ARGS, sizeof kernel.arg_count,
-                             &kernel.arg_count, NULL);
-    if (!device_check(ctx, status, "describe a kernel")) {
-        clReleaseKernel(kernel.handle);
-        return NULL;
-    }
-    program->kernels[program->kernel_count] = kernel;
-    return &program->kernels[program->kernel_count++];
-}
-
-const char *clamp_kernel_shape(const clamp_context *ctx)
-{
-    return !ctx || !ctx->device ? NULL : ctx->device->shape.for_cpu ? "cpu" : "gpu";
-}
-
-const char *program_kernel_name(const clamp_context *ctx, size_t index)
-{
-    const struct programs *programs = ctx->device->programs;
-    for (size_t i = 0; i < programs->count; index -= programs->items[i++].kernel_count)
-        if (index < programs->items[i].kernel_count)
-            return programs->items[i].kernels[index].name;
-    return NULL;
+    programs->items[programs->count++] = program;
+    return program.handle;
 }

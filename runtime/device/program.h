@@ -1,35 +1,36 @@
-/* Kernels, compiled on first use. */
+/* Programs, built on first use and cached on disk. */
 #ifndef DEVICE_PROGRAM_H
 #define DEVICE_PROGRAM_H
 
 #include "device/device.h"
 
-/* Each distinct (file, prelude) is one program, and costs about a second to compile: keep them
- * few, and pass what varies as arguments. */
-struct kernel_id {
-    const char *file;    /* in cl/; NULL if the prelude is a user's whole program */
-    const char *name;    /* of the kernel function */
-    const char *prelude; /* source that goes before the file, or NULL */
-    const char *user_op; /* the name of the user's op that the prelude is from, or NULL */
+/* Source that goes before a kernel's file. It is known by its address, so make one only with
+ * PRELUDE, from a literal, or with prelude_copy, which keeps the text until the context closes. */
+struct prelude {
+    const char *text; /* NULL for none */
 };
 
-struct kernel {
-    const char *name;
-    cl_kernel handle;
-    cl_uint arg_count;
-    clamp_status misuse; /* whose fault a wrong argument is */
+#define PRELUDE(literal) ((struct prelude){"" literal})
+struct prelude prelude_copy(clamp_context *ctx, const char *text);
+
+/* Each distinct (file, prelude, work-group size) is one program, and costs about a second to
+ * compile: keep them few, and pass what varies as arguments. `file` and `name` are known by their
+ * addresses too, so each is a literal or comes from name_string. */
+struct kernel_id {
+    const char *file; /* in cl/; NULL if the prelude is a user's whole program */
+    const char *name; /* of the kernel function */
+    struct prelude prelude;
+    const char *user_op; /* the name of the user's op that the prelude is from, or NULL */
+
+    /* The kernel's LOCAL_SIZE, and the size of its work-groups. 0 is the device's, halved until it
+     * is within this kernel's CL_KERNEL_WORK_GROUP_SIZE. Any other is exact: see kernel_fits. */
+    int local_size;
 };
 
 bool programs_open(clamp_context *ctx);
 void programs_close(clamp_context *ctx);
 
-/* Builds the program now, and not at its first launch. */
-bool program_build(clamp_context *ctx, struct kernel_id id);
-
-/* Valid until the next call. NULL on failure. */
-const struct kernel *program_kernel(clamp_context *ctx, struct kernel_id id);
-
-/* The name of each kernel that has been used, in turn; NULL past the end. */
-const char *program_kernel_name(const clamp_context *ctx, size_t index);
+/* The program of a kernel, which the context owns. NULL on failure. */
+cl_program program_build(clamp_context *ctx, struct kernel_id id);
 
 #endif

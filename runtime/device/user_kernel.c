@@ -66,16 +66,14 @@ static bool ask(clamp_context *ctx, const struct kernel *kernel, cl_kernel_work_
         "describe a kernel");
 }
 
-/* Gives the largest group that the kernel allows; 0 on failure. */
-static size_t check_group(clamp_context *ctx, const struct kernel *kernel, int64_t items,
-                          int group_size)
+static bool check_group(clamp_context *ctx, const struct kernel *kernel, int64_t items,
+                        int group_size)
 {
-    size_t largest = 0, required[3] = {0};
+    size_t largest = kernel->max_local_size, required[3] = {0};
     cl_ulong local_bytes = 0;
-    if (!ask(ctx, kernel, CL_KERNEL_WORK_GROUP_SIZE, sizeof largest, &largest) ||
-        !ask(ctx, kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required) ||
+    if (!ask(ctx, kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required) ||
         !ask(ctx, kernel, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes, &local_bytes))
-        return 0;
+        return false;
     if (items < 0 || items > INT32_MAX || group_size < 0 || (size_t)group_size > largest ||
         (group_size > 0 && items % group_size != 0))
         fail(ctx, CLAMP_ERROR_ARGUMENT,
@@ -90,23 +88,24 @@ static size_t check_group(clamp_context *ctx, const struct kernel *kernel, int64
              "kernel %s needs %llu bytes of local memory, but the device has %llu", kernel->name,
              (unsigned long long)local_bytes,
              (unsigned long long)ctx->device->info->local_memory_bytes);
-    return clamp_ok(ctx) ? largest : 0;
+    return clamp_ok(ctx);
 }
 
 bool user_kernel_launch(clamp_context *ctx, struct kernel_id id, int64_t items, int group_size,
                         const struct arg *args, size_t arg_count)
 {
-    const struct kernel *kernel = clamp_ok(ctx) ? program_kernel(ctx, id) : NULL;
-    size_t largest = kernel && check_args(ctx, kernel, args, arg_count)
-                         ? check_group(ctx, kernel, items, group_size)
-                         : 0;
-    if (largest == 0)
+    id.name = name_string(ctx, name_intern(ctx, id.name));
+    const struct kernel *kernel = clamp_ok(ctx) ? kernel_find(ctx, id) : NULL;
+    if (!kernel || !check_args(ctx, kernel, args, arg_count) ||
+        !check_group(ctx, kernel, items, group_size))
         return false;
 
     /* What is left over runs in groups of one, so the kernel needs no check of its index. */
-    int local_size = group_size > 0 ? group_size : (int)min64(INDEPENDENT_GROUP, (int64_t)largest);
+    int local_size = group_size > 0
+                         ? group_size
+                         : (int)min64(INDEPENDENT_GROUP, (int64_t)kernel->max_local_size);
     int64_t whole = items - items % local_size;
-    return launch(ctx, id, (struct grid){whole, .local_size = local_size}, args, arg_count) &&
-           launch(ctx, id, (struct grid){items - whole, .local_size = 1, .first = whole}, args,
+    return launch(ctx, id, (struct grid){1, whole, .local_size = local_size}, args, arg_count) &&
+           launch(ctx, id, (struct grid){1, items - whole, .local_size = 1, .first = whole}, args,
                   arg_count);
 }

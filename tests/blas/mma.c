@@ -96,10 +96,10 @@ static void run_probe(struct probe *probe, bool real, clamp_dtype dtype)
     char *prelude = malloc(size);
     snprintf(prelude, size, "%s%s", headers, PROBE);
     clamp_tensor *out = tensor_new(ctx, CLAMP_U8, SHAPE(sizeof probe->out));
-    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude}), grid_groups(1),
-           BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows), BYTES(probe->a),
-           BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait), arg_int(dtype),
-           arg_whole(out),
+    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude_copy(ctx, prelude)}),
+           grid_groups(1), BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows),
+           BYTES(probe->a), BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait),
+           arg_int(dtype), arg_whole(out),
            arg_whole(tensor_new(ctx, CLAMP_I32, SHAPE(MMA_LOCAL_SIZE, MMA_SHOWN_WORDS))));
     CHECK(tensor_download(out, &probe->out));
     free(common);

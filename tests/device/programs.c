@@ -7,15 +7,15 @@
 #include <glob.h>
 #include <unistd.h>
 
-static const char PROBE[] = "kernel void put(global int *out, int at) { out[at] = 7; }\n";
+#define PROBE "kernel void put(global int *out, int at) { out[at] = 7; }\n"
 
 /* Runs a small program in a new context. Returns how many programs came from the cache. */
 static uint64_t run_in_new_context(const char *prelude, int program_cache)
 {
     clamp_context *other = clamp_open(CLAMP_OPEN_OPTS(.program_cache = program_cache));
     clamp_tensor *out = tensor_new(other, CLAMP_I32, SCALAR_SHAPE);
-    LAUNCH(other, ((struct kernel_id){"lib/fault_record.h", "put", prelude}), grid_items(1),
-           arg_whole(out), arg_int(0));
+    LAUNCH(other, ((struct kernel_id){"lib/fault_record.h", "put", prelude_copy(other, prelude)}),
+           grid_items(1), arg_whole(out), arg_int(0));
     CHECKF(clamp_tensor_item(out) == 7, "%s", clamp_error_message(other));
     uint64_t hits = clamp_context_counters(other)->program_cache_hits;
     clamp_close(&other);
@@ -77,7 +77,7 @@ TEST(a_damaged_or_unwritable_cache_is_only_a_miss)
 TEST(a_kernel_that_does_not_build_gives_the_compilers_log)
 {
     struct kernel_id broken = {"lib/fault_record.h", "k",
-                               "kernel void k(int i) { no_such_name = i; }\n"};
+                               PRELUDE("kernel void k(int i) { no_such_name = i; }\n")};
     CHECK(!LAUNCH(ctx, broken, grid_items(1), arg_int(0)));
     CHECK_ERROR(CLAMP_ERROR_KERNEL, "cl/lib/fault_record.h", "do not build", "no_such_name");
     LAUNCH(ctx, KERNEL("missing.cl", "k"), grid_items(1), arg_int(0));
@@ -86,7 +86,7 @@ TEST(a_kernel_that_does_not_build_gives_the_compilers_log)
 
 TEST(wrong_arguments_are_caught_before_the_launch)
 {
-    const struct kernel_id put = {"lib/fault_record.h", "put", PROBE};
+    const struct kernel_id put = {"lib/fault_record.h", "put", PRELUDE(PROBE)};
     clamp_tensor *out = tensor_new(ctx, CLAMP_I32, SCALAR_SHAPE);
     LAUNCH(ctx, put, grid_items(1), arg_whole(out));
     CHECK_ERROR(CLAMP_ERROR_INTERNAL, "2 parameters, but 1");
@@ -98,7 +98,7 @@ TEST(test_buffers_are_poisoned_and_guarded)
 {
     CHECK_VALUES(tensor_new(ctx, CLAMP_F16, SHAPE(2)), 0, NAN, NAN);
     clamp_tensor *out = tensor_new(ctx, CLAMP_I32, SHAPE(3));
-    LAUNCH(ctx, ((struct kernel_id){"lib/fault_record.h", "put", PROBE}), grid_items(1),
+    LAUNCH(ctx, ((struct kernel_id){"lib/fault_record.h", "put", PRELUDE(PROBE)}), grid_items(1),
            arg_whole(out), arg_int(3));
     clamp_release(&out);
     CHECK_ERROR(CLAMP_ERROR_INTERNAL, "wrote to byte 12");

@@ -70,7 +70,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t start = strnlen(key, size) + 1;
     if (start > size)
         return 0;
-    REQUIRE(setenv("XDG_CACHE_HOME", fuzz_folder(), true) == 0 && cache_is_writable());
+    REQUIRE(setenv("XDG_CACHE_HOME", fuzz_folder(), true) == 0 &&
+            cache_make_folder((char[CACHE_MAX_PATH]){0}));
     is_hit(key, data + start, size - start);
     try_with_checksum(key, data + start, size - start);
     if (size > start)

@@ -2,8 +2,8 @@
 #include "support/test.h"
 
 #include "cli/folder.h"
+#include "device/kernel.h"
 #include "device/pool.h"
-#include "device/program.h"
 
 #include <CUnit/Basic.h>
 
@@ -95,7 +95,7 @@ static void list_kernels_used(void)
 {
     const char *path = getenv("CLAMP_TEST_KERNELS"), *name;
     FILE *list = path ? fopen(path, "w") : NULL;
-    for (size_t i = 0; list && (name = program_kernel_name(ctx, i)); i++)
+    for (size_t i = 0; list && (name = kernel_name_at(ctx, i)); i++)
         fprintf(list, "%s\n", name);
     if (list)
         fclose(list);

@@ -2,6 +2,7 @@
 #include "blas/backend.h"
 #include "blas/clblast/packed.h"
 #include "blas/state.h"
+#include "device/disk.h"
 
 #include <clblast_c.h>
 #include <pthread.h>
@@ -75,7 +76,8 @@ static CLBlastStatusCode apply_tuning(cl_device_id device, const struct tuning *
 static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
 {
     if (status == CLBlastOpenCLBuildProgramFailure)
-        return fail(ctx, CLAMP_ERROR_KERNEL,
+        return compiler_check_disk(ctx) &&
+               fail(ctx, CLAMP_ERROR_KERNEL,
                     "CLBlast's kernels do not build on %s; it has printed the compiler's log. Try "
                     "another device or driver",
                     ctx->device->info->name);
@@ -85,6 +87,8 @@ static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
 /* CLBlast reports success for parameters that it gets wrong, so the first product is a test. */
 static void test_clblast(clamp_context *ctx, struct blas *blas)
 {
+    if (!compiler_check_disk(ctx))
+        return;
     log_message(ctx, CLAMP_LOG_INFO,
                 "preparing CLBlast's matmul, which takes seconds unless the driver has it cached");
     blas->clblast = READY; /* for the test's own product */

@@ -84,7 +84,10 @@ static void multiply(const struct gemm *gemm, bool emulated)
             ctx, CLAMP_I32, SHAPE(groups, MMA_LOCAL_SIZE, MMA_SHOWN_WORDS), LIFETIME_SCRATCH));
     struct matrices out = matrices_of(gemm->out), bias = matrices_of(gemm->bias);
     struct matrices left = matrices_of(a.stored), right = matrices_of(b.stored);
-    LAUNCH(ctx, ((struct kernel_id){"gemm/mma.cl", "mma_multiply", emulated ? NULL : prelude}),
+    LAUNCH(ctx,
+           ((struct kernel_id){"gemm/mma.cl", "mma_multiply",
+                               prelude_copy(ctx, emulated ? "" : prelude),
+                               .local_size = MMA_LOCAL_SIZE}),
            grid_groups(groups), arg_tensor(gemm->out), ARG_STRUCT(out), arg_tensor(gemm->bias),
            ARG_STRUCT(bias), arg_tensor(a.stored), ARG_STRUCT(left), arg_tensor(b.stored),
            ARG_STRUCT(right), arg_int(size.depth), arg_float(gemm->factor),

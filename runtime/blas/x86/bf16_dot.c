@@ -24,7 +24,7 @@ static struct cut find_cut(const struct gemm *gemm)
 
 /* `source` is [batch..., lines, depth]. */
 static clamp_tensor *pack(const clamp_tensor *source, int64_t batches, int width,
-                          const char *prelude)
+                          struct prelude prelude)
 {
     clamp_context *ctx = source->ctx;
     struct matrices from = matrices_of(source);
@@ -37,7 +37,7 @@ static clamp_tensor *pack(const clamp_tensor *source, int64_t batches, int width
     return panels;
 }
 
-static void multiply(const struct gemm *gemm, const char *prelude)
+static void multiply(const struct gemm *gemm, struct prelude prelude)
 {
     struct gemm_size size = gemm_size_of(gemm);
     int64_t batches = gemm_batches(gemm);
@@ -56,12 +56,12 @@ static void multiply(const struct gemm *gemm, const char *prelude)
 
 static void multiply_natively(const struct gemm *gemm)
 {
-    multiply(gemm, "#define HAS_INSTRUCTION\n");
+    multiply(gemm, PRELUDE("#define HAS_INSTRUCTION\n"));
 }
 
 static void multiply_emulated(const struct gemm *gemm)
 {
-    multiply(gemm, NULL);
+    multiply(gemm, PRELUDE(""));
 }
 
 static void run_natively(const struct gemm *gemm)

@@ -52,9 +52,10 @@ bool attend_fused(const struct piece *whole, bool backward)
     struct heads h = heads_of(whole);
     int64_t items = min64(h.count, (int64_t)ITEMS_PER_CORE * ctx->device->info->compute_units);
     clamp_tensor *scratch = tensor_new_for(ctx, CLAMP_F32, SHAPE(items, h.room), LIFETIME_SCRATCH);
-    struct kernel_id kernel = {
-        "attention/fused.cl", backward ? "attention_heads_backward" : "attention_heads",
-        ctx->device->native_float_width >= 16 ? "#define ROWS 8\n" : "#define ROWS 4\n"};
+    struct kernel_id kernel = {"attention/fused.cl",
+                               backward ? "attention_heads_backward" : "attention_heads",
+                               ctx->device->native_float_width >= 16 ? PRELUDE("#define ROWS 8\n")
+                                                                     : PRELUDE("#define ROWS 4\n")};
     if (backward)
         LAUNCH(ctx, kernel, grid_items(items), arg_tensor(grads[QUERY]), arg_tensor(grads[KEY]),
                arg_tensor(grads[VALUE]), arg_tensor(t[OUT]), arg_tensor(t[WEIGHTS]),

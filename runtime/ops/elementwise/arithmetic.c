@@ -54,7 +54,9 @@
 
 #define DEFINE(name, op_class, reads, forward, ...)                                                \
     static const struct elementwise name##_op = {                                                  \
-        {ELEMENTWISE_OP(#name, op_class), reads}, forward, {__VA_ARGS__}};
+        {ELEMENTWISE_OP(#name, op_class), reads},                                                  \
+        {__VA_ARGS__},                                                                             \
+        {ELEMENTWISE_DEFINES(forward, __VA_ARGS__, "g", "g", "")}};
 TABLE(DEFINE)
 
 #define LIST(name, ...) &name##_op.op,

@@ -15,21 +15,10 @@ static const struct elementwise *definition(const struct op_call *call)
     return (const struct elementwise *)call->op;
 }
 
-void elementwise_define(const struct elementwise *op, struct text *prelude)
+static struct kernel_id kernel_of(const struct op_call *call, const char *name)
 {
-    text_add(prelude, "#define FORWARD %s\n", op->forward);
-    for (int i = 0; i < 3; i++)
-        text_add(prelude, "#define GRAD_%c %s\n", 'A' + i, op->grads[i] ? op->grads[i] : "g");
-}
-
-static struct kernel_id kernel_of(const struct op_call *call, const char *name,
-                                  struct text *prelude)
-{
-    const struct elementwise *op = definition(call);
-    if (op->prelude)
-        return (struct kernel_id){"elementwise/elementwise.cl", name, op->prelude, op->op.name};
-    elementwise_define(op, prelude);
-    return (struct kernel_id){"elementwise/elementwise.cl", name, prelude->chars};
+    return (struct kernel_id){"elementwise/elementwise.cl", name, definition(call)->prelude,
+                              call->op->is_users ? call->op->name : NULL};
 }
 
 /* NULL for a constant, and in backward for values that were not saved. */
@@ -53,9 +42,8 @@ void elementwise_forward(struct op_call *call)
     const clamp_tensor *a = values_of(call, 0), *b = values_of(call, 1), *c = values_of(call, 2);
     call->out = tensor_new(call->ctx, call->dtype, shape);
     struct layout layout = LAYOUT_OF(call->ctx, shape, call->out, a, b, c);
-    struct text prelude = {0};
-    LAUNCH(call->ctx, kernel_of(call, "elementwise_forward", &prelude), grid_for(&layout),
-           ARG_STRUCT(layout), arg_tensor(call->out), arg_tensor(a), arg_tensor(b), arg_tensor(c),
+    LAUNCH(call->ctx, kernel_of(call, "elementwise_forward"), grid_for(&layout), ARG_STRUCT(layout),
+           arg_tensor(call->out), arg_tensor(a), arg_tensor(b), arg_tensor(c),
            ARG_STRUCT(attrs->constants));
 }
 
@@ -72,8 +60,7 @@ static clamp_tensor *gradient_of(struct op_call *call, int which)
     clamp_tensor *grad =
         tensor_new(call->ctx, final ? grad_dtype(call, which) : CLAMP_F32, call->out->shape);
     struct layout layout = LAYOUT_OF(call->ctx, grad->shape, grad, a, b, c, call->grad);
-    struct text prelude = {0};
-    LAUNCH(call->ctx, kernel_of(call, "elementwise_backward", &prelude), grid_for(&layout),
+    LAUNCH(call->ctx, kernel_of(call, "elementwise_backward"), grid_for(&layout),
            ARG_STRUCT(layout), arg_tensor(grad), arg_tensor(a), arg_tensor(b), arg_tensor(c),
            ARG_STRUCT(attrs->constants), arg_tensor(call->grad), arg_int(which));
     return grad;

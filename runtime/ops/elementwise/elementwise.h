@@ -7,10 +7,14 @@
 
 struct elementwise {
     struct op op;
-    const char *forward;
-    const char *grads[3]; /* "g" passes the gradient on, with no kernel */
-    const char *prelude;  /* a user's op has its own, written once; else NULL */
+    const char *grads[3];   /* "g" passes the gradient on, with no kernel */
+    struct prelude prelude; /* ends with ELEMENTWISE_DEFINES */
 };
+
+/* What cl/elementwise/elementwise.cl needs defined, as one literal. */
+#define ELEMENTWISE_DEFINES(forward, a, b, c, ...)                                                 \
+    "#define FORWARD " forward "\n#define GRAD_A " a "\n#define GRAD_B " b "\n#define GRAD_C " c   \
+    "\n"
 
 /* The start of a descriptor; add .inputs and .reads_output. */
 #define ELEMENTWISE_OP(op_name, op_class)                                                          \
@@ -19,9 +23,6 @@ struct elementwise {
 
 void elementwise_forward(struct op_call *call);
 void elementwise_backward(struct op_call *call);
-
-/* Adds the definitions that cl/elementwise/elementwise.cl needs. */
-void elementwise_define(const struct elementwise *op, struct text *prelude);
 
 /* For a request with no attributes yet. */
 clamp_tensor *elementwise_dispatch(struct op_request request);

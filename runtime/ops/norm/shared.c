@@ -16,8 +16,8 @@ bool lines_along(const struct op_call *call, int axis, struct lines *lines)
 
 struct grid grid_of_lines(const clamp_context *ctx, struct lines lines)
 {
-    int64_t per_group = (int64_t)ctx->device->shape.local_size * ctx->device->shape.width;
-    return grid_groups(lines.length == 0 ? 0 : lines.outer * ceil_div(lines.inner, per_group));
+    return (struct grid){lines.length == 0 ? 0 : lines.outer,
+                         ceil_div(lines.inner, ctx->device->shape.width)};
 }
 
 bool norm_check_eps(const struct op_call *call, double eps)

@@ -45,7 +45,7 @@ static bool divide_by_planes(const struct op_call *call, const clamp_tensor *ima
 {
     enum { ELEMENTS_PER_ITEM = 1 << 14 };
     const struct pool_attrs *attrs = call->attrs;
-    if (grid->count == 0 || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
+    if (grid_is_empty(*grid) || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
         w->stride[3] != 2 || w->positions.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
         return false;
     int64_t planes = shape_product(image->shape, 0, FIRST_SPATIAL_AXIS);

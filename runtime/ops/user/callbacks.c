@@ -157,7 +157,7 @@ bool clamp_op_launch(clamp_op_call *shown, const char *kernel, int64_t items, in
         return false;
     const clamp_op *op = op_of(((struct user_call *)shown)->call);
     clamp_context *ctx = op->ctx;
-    if (!op->base.prelude)
+    if (!op->base.prelude.text)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_op_launch: the op has no source");
     if (!kernel || count < 0 || (!given && count > 0))
         return fail(ctx, CLAMP_ERROR_ARGUMENT,

@@ -7,6 +7,8 @@
 
 enum { OPERANDS = 3, MAX_NESTING = 64 };
 
+#define GRAD(number) "g * EACH_ELEMENT(" #number ")"
+
 static bool ends_a_name(char c)
 {
     return c == ')' || c == '_' || (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z');
@@ -72,9 +74,8 @@ static char *write_prelude(const clamp_op *op, const clamp_elementwise_opts *opt
         if (check_expression(op, labels[i], expression))
             put_function(&out, i, op->input_count, labels[i], expression);
     }
-    struct text definitions = {0};
-    elementwise_define(&op->base, &definitions);
-    put(&out, "#define USER_OP\n%s", definitions.chars);
+    put(&out, "#define USER_OP\n%s",
+        ELEMENTWISE_DEFINES("EACH_ELEMENT(0)", GRAD(1), GRAD(2), GRAD(3), ""));
     return writer_finish(&out);
 }
 
@@ -103,8 +104,7 @@ clamp_op *clamp_elementwise_op_new(clamp_context *ctx, const char *name,
         {ELEMENTWISE_OP(op.base.op.name, op.base.op.policy), .inputs = {{"a", IN_FLOAT, ANY_GRAD},
                                                                         {"b", IN_FLOAT, ANY_GRAD},
                                                                         {"c", IN_FLOAT, ANY_GRAD}}},
-        "EACH_ELEMENT(0)",
-        {"g * EACH_ELEMENT(1)", "g * EACH_ELEMENT(2)", "g * EACH_ELEMENT(3)"}};
+        {GRAD(1), GRAD(2), GRAD(3)}};
     op.input_count = opts.derivatives[2] ? 3 : opts.derivatives[1] ? 2 : 1;
     return user_op_finish(&op, "elementwise/elementwise.cl", write_prelude(&op, &opts));
 }

@@ -17,10 +17,8 @@ struct user_ops {
 static void destroy_user_ops(void *self)
 {
     struct user_ops *ops = self;
-    for (size_t i = 0; i < ops->count; i++) {
-        free((char *)ops->items[i]->base.prelude);
+    for (size_t i = 0; i < ops->count; i++)
         free(ops->items[i]);
-    }
     free(ops->items);
 }
 
@@ -68,9 +66,12 @@ clamp_op *user_op_finish(clamp_op *draft, const char *file, char *prelude)
 {
     clamp_context *ctx = draft->ctx;
     draft->base.op.is_users = true;
-    draft->base.prelude = prelude;
-    if (prelude && clamp_ok(ctx))
-        program_build(ctx, (struct kernel_id){file, NULL, prelude, draft->base.op.name});
+    if (prelude && clamp_ok(ctx)) {
+        draft->base.prelude = prelude_copy(ctx, prelude);
+        program_build(ctx,
+                      (struct kernel_id){file, NULL, draft->base.prelude, draft->base.op.name});
+    }
+    free(prelude);
     struct user_ops *ops =
         clamp_ok(ctx) ? context_part(ctx, PART_USER_OPS, sizeof *ops, destroy_user_ops) : NULL;
     clamp_op *op =
@@ -79,8 +80,6 @@ clamp_op *user_op_finish(clamp_op *draft, const char *file, char *prelude)
             : NULL;
     if (op)
         ops->items[ops->count++] = op;
-    else
-        free(prelude);
     return op;
 }
 

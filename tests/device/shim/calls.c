@@ -90,6 +90,17 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     PASS_ON(clGetDeviceInfo, false, device, name, size, value, size_ret);
 }
 
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                cl_kernel_work_group_info name, size_t size, void *value,
+                                size_t *size_ret)
+{
+    if (name == CL_KERNEL_WORK_GROUP_SIZE && shim.max_local_size && value) {
+        *(size_t *)value = shim.max_local_size;
+        return CL_SUCCESS;
+    }
+    PASS_ON(clGetKernelWorkGroupInfo, false, kernel, device, name, size, value, size_ret);
+}
+
 cl_int clGetEventInfo(cl_event event, cl_event_info name, size_t size, void *value,
                       size_t *size_ret)
 {
@@ -204,6 +215,8 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
     char name[128] = "";
     NEXT(clGetKernelInfo)(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
     watch(name);
+    if (shim.max_local_size && local_work_size && *local_work_size > shim.max_local_size)
+        return CL_INVALID_WORK_GROUP_SIZE;
     if (shim.skip_kernels)
         return clEnqueueMarkerWithWaitList(queue, num_events, wait_list, event);
     ENQUEUE(clEnqueueNDRangeKernel, name, queue, kernel, work_dim, offset, global_work_size,

@@ -25,6 +25,7 @@ struct shim {
 
     cl_int queued_status;    /* of commands that were accepted, as events and clFinish tell it */
     cl_ulong max_allocation; /* if not 0 */
+    size_t max_local_size;   /* of every kernel, if not 0 */
     bool skip_kernels;
     bool reuse; /* one context and its built programs serve again, which makes opening quick */
 
