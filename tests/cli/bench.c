@@ -32,6 +32,22 @@ TEST(a_step_counts_the_products_of_its_batch)
     CHECK(json_field(row, "peak_bytes") > 669706 * 18 && json_field(row, "first_step_seconds") > 0);
 }
 
+/* The counts are those of timm's resnet18 and transformers' GPT2LMHeadModel, and the operations
+ * those of torch.utils.flop_counter, less attention's masked half. Eight steps on one batch take
+ * the loss far below chance. */
+TEST(resnet18_and_gpt2_are_the_published_models)
+{
+#define ONE "--batch", "1", "--precision", "fp16", "--alone"
+    json_t *row = only_row(BENCH("step", "--model", "resnet18", ONE));
+    CHECK(json_field(row, "parameters") == 11689512 && json_field(row, "loss") < log(1000) / 2);
+    CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6 / 10648412160, 1, 1e-6);
+
+    row = only_row(BENCH("step", "--model", "gpt2", "--context", "2", ONE));
+    CHECK(json_field(row, "parameters") == 124439808 && json_field(row, "loss") < log(50257) / 2);
+    CHECK_NEAR(json_field(row, "gflops") * json_field(row, "ms") * 1e6 / 1482605568, 1, 1e-6);
+    CHECK_EXIT(BENCH("step", "--model", "cnn", "--context", "2"), 2, "--context is for");
+}
+
 TEST(an_update_counts_the_bytes_that_it_moves)
 {
     json_t *row =

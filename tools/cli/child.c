@@ -52,7 +52,7 @@ static bool read_last_line(int input, char line[MAX_OUTPUT], double deadline)
     return false;
 }
 
-static struct child_result judge(int status, bool in_time, const char *line)
+static struct child_result result_of(int status, bool in_time, const char *line)
 {
     json_t *json = json_loads(line, 0, NULL);
     const char *error = json_string_value(json_object_get(json, "error"));
@@ -89,7 +89,7 @@ struct child_result run_child(const char *const *words, double seconds)
         if (!in_time)
             kill(child, SIGKILL);
         waitpid(child, &status, 0);
-        result = judge(status, in_time, line);
+        result = result_of(status, in_time, line);
     }
     close(ends[0]);
     return result;

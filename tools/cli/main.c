@@ -30,11 +30,11 @@ static void print_usage(FILE *to)
     fputs("\n`clamp COMMAND --help` lists a command's flags.\n", to);
 }
 
-static char stand_in_cache[] = "/tmp/clamp-pocl-XXXXXX";
+static char temporary_cache[] = "/tmp/clamp-pocl-XXXXXX";
 
-static void remove_stand_in_cache(void)
+static void remove_temporary_cache(void)
 {
-    remove_folder(stand_in_cache);
+    remove_folder(temporary_cache);
 }
 
 static bool can_make_folder(char *path)
@@ -60,11 +60,11 @@ static void give_pocl_a_cache(void)
         return;
     char path[4096];
     snprintf(path, sizeof path, "%s%s/pocl/", base, below);
-    if (can_make_folder(path) || !mkdtemp(stand_in_cache))
+    if (can_make_folder(path) || !mkdtemp(temporary_cache))
         return;
     say("cannot write to %s%s, so kernels are compiled afresh on every run", base, below);
-    setenv("POCL_CACHE_DIR", stand_in_cache, 1);
-    atexit(remove_stand_in_cache);
+    setenv("POCL_CACHE_DIR", temporary_cache, 1);
+    atexit(remove_temporary_cache);
 }
 
 static int run(int argc, char **argv)

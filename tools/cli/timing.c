@@ -45,11 +45,11 @@ static clamp_tensor *random_matrix(clamp_context *ctx, clamp_dtype dtype, int64_
     return clamp_uniform(ctx, dtype, CLAMP_DIMS(height, width), -1, 1);
 }
 
-void product_operands(clamp_tensor *operands[2], clamp_context *ctx, struct product_shape shape,
+void product_operands(clamp_tensor *operands[2], clamp_context *ctx, struct gemm_shape shape,
                       clamp_dtype dtype)
 {
-    operands[0] = random_matrix(ctx, dtype, shape.rows, shape.depth, shape.layout[0] == 't');
-    operands[1] = random_matrix(ctx, dtype, shape.depth, shape.columns, shape.layout[1] == 't');
+    operands[0] = random_matrix(ctx, dtype, shape.m, shape.k, shape.layout[0] == 't');
+    operands[1] = random_matrix(ctx, dtype, shape.k, shape.n, shape.layout[1] == 't');
 }
 
 static double multiply(void *work)

@@ -15,23 +15,23 @@ double median_seconds(timed_fn *run, void *work, double seconds);
 /* The seconds since `start`, once the device is done; NaN after an error. */
 double seconds_until_done(clamp_context *ctx, double start);
 
-/* [rows, depth] @ [depth, columns]. The layout is "nn", "nt" or "tn": a t marks an operand that is
+/* [m, k] @ [k, n]. The layout is "nn", "nt" or "tn": a t marks an operand that is
  * stored transposed, as in a linear layer's forward pass and weight gradient. */
-struct product_shape {
-    int64_t rows, columns, depth;
+struct gemm_shape {
+    int64_t m, n, k;
     const char *layout;
 };
 
 /* Random operands, in the current scope. */
-void product_operands(clamp_tensor *operands[2], clamp_context *ctx, struct product_shape shape,
+void product_operands(clamp_tensor *operands[2], clamp_context *ctx, struct gemm_shape shape,
                       clamp_dtype dtype);
 
 /* Of clamp_matmul, conversions included. */
 double product_seconds(clamp_tensor *operands[2], double seconds);
 
-static inline double product_flops(struct product_shape shape)
+static inline double product_flops(struct gemm_shape shape)
 {
-    return 2 * (double)shape.rows * (double)shape.columns * (double)shape.depth;
+    return 2 * (double)shape.m * (double)shape.n * (double)shape.k;
 }
 
 #endif

@@ -113,19 +113,19 @@ double ceiling_bandwidth(clamp_context *ctx)
 struct stock_product {
     cl_command_queue queue;
     cl_mem a, b, c;
-    struct product_shape shape;
+    struct gemm_shape shape;
 };
 
 static double run_stock(void *work)
 {
     struct stock_product *p = work;
-    size_t m = (size_t)p->shape.rows, n = (size_t)p->shape.columns, k = (size_t)p->shape.depth;
-    bool turn_a = p->shape.layout[0] == 't', turn_b = p->shape.layout[1] == 't';
+    size_t m = (size_t)p->shape.m, n = (size_t)p->shape.n, k = (size_t)p->shape.k;
+    bool transpose_a = p->shape.layout[0] == 't', transpose_b = p->shape.layout[1] == 't';
     double start = seconds_now();
-    CLBlastStatusCode status =
-        CLBlastSgemm(CLBlastLayoutRowMajor, turn_a ? CLBlastTransposeYes : CLBlastTransposeNo,
-                     turn_b ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1, p->a, 0,
-                     turn_a ? m : k, p->b, 0, turn_b ? k : n, 0, p->c, 0, n, &p->queue, NULL);
+    CLBlastStatusCode status = CLBlastSgemm(
+        CLBlastLayoutRowMajor, transpose_a ? CLBlastTransposeYes : CLBlastTransposeNo,
+        transpose_b ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1, p->a, 0,
+        transpose_a ? m : k, p->b, 0, transpose_b ? k : n, 0, p->c, 0, n, &p->queue, NULL);
     if (status == CLBlastSuccess && clFinish(p->queue) == CL_SUCCESS)
         return seconds_now() - start;
     complain("CLBlast's Sgemm failed with status %d. Try a smaller --size", status);
@@ -145,11 +145,11 @@ static cl_mem random_buffer(clamp_context *ctx, int64_t count)
     return buffer;
 }
 
-double stock_seconds(clamp_context *ctx, struct product_shape shape, double seconds)
+double stock_seconds(clamp_context *ctx, struct gemm_shape shape, double seconds)
 {
-    cl_mem buffers[] = {random_buffer(ctx, shape.rows * shape.depth),
-                        random_buffer(ctx, shape.depth * shape.columns),
-                        random_buffer(ctx, shape.rows * shape.columns)};
+    cl_mem buffers[] = {random_buffer(ctx, shape.m * shape.k),
+                        random_buffer(ctx, shape.k * shape.n),
+                        random_buffer(ctx, shape.m * shape.n)};
     struct stock_product product = {clamp_context_queue(ctx), buffers[0], buffers[1], buffers[2],
                                     shape};
     say("preparing stock CLBlast, which takes seconds unless the driver has it cached");

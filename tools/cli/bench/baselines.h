@@ -12,6 +12,6 @@ double ceiling_gflops(clamp_context *ctx);
 double ceiling_bandwidth(clamp_context *ctx);
 
 /* Of an fp32 Sgemm. It must come before libclamp's first product, whose tuning is process-wide. */
-double stock_seconds(clamp_context *ctx, struct product_shape shape, double seconds);
+double stock_seconds(clamp_context *ctx, struct gemm_shape shape, double seconds);
 
 #endif

@@ -8,33 +8,32 @@
 #include <math.h>
 #include <stdio.h>
 
-struct yardstick yardstick_for_flops(const struct bench *bench)
+struct metric flops_metric(const struct bench *bench)
 {
-    return (struct yardstick){"gflops", "GFLOP/s", bench->alone ? NAN : ceiling_gflops(bench->ctx)};
+    return (struct metric){"gflops", "GFLOP/s", bench->alone ? NAN : ceiling_gflops(bench->ctx)};
 }
 
-struct yardstick yardstick_for_bytes(const struct bench *bench)
+struct metric bandwidth_metric(const struct bench *bench)
 {
-    return (struct yardstick){"gb_per_s", "GB/s",
-                              bench->alone ? NAN : ceiling_bandwidth(bench->ctx)};
+    return (struct metric){"gb_per_s", "GB/s", bench->alone ? NAN : ceiling_bandwidth(bench->ctx)};
 }
 
 json_t *bench_row(json_t *rows, const char *name, double seconds, double amount,
-                  struct yardstick yardstick)
+                  struct metric metric)
 {
     double rate = amount / seconds / 1e9;
-    printf("%-20s %9.2f ms %8.1f %s", name, seconds * 1e3, rate, yardstick.unit);
-    if (!isnan(yardstick.ceiling))
-        printf(" %4.0f%% of %.1f", 100 * rate / yardstick.ceiling, yardstick.ceiling);
+    printf("%-20s %9.2f ms %8.1f %s", name, seconds * 1e3, rate, metric.unit);
+    if (!isnan(metric.ceiling))
+        printf(" %4.0f%% of %.1f", 100 * rate / metric.ceiling, metric.ceiling);
     json_t *row = json_pack("{ss so so}", "name", name, "ms", json_figure(seconds * 1e3),
-                            yardstick.key, json_figure(rate));
+                            metric.key, json_figure(rate));
     return json_array_append_new(rows, row) == 0 ? row : NULL;
 }
 
-json_t *bench_result(const struct bench *bench, struct yardstick yardstick, json_t *rows)
+json_t *bench_result(const struct bench *bench, struct metric metric, json_t *rows)
 {
     return json_pack("{so so so}", "device", json_text(clamp_context_device(bench->ctx)->name),
-                     "ceiling", json_figure(yardstick.ceiling), "results", rows);
+                     "ceiling", json_figure(metric.ceiling), "results", rows);
 }
 
 int command_bench(int argc, char **argv)
@@ -47,9 +46,10 @@ int command_bench(int argc, char **argv)
                           .model = MODEL_GPT,
                           .on_overflow = CLAMP_HEAL,
                           .batch = -1,
+                          .context = -1,
                           .tensors = 32,
                           .values = 1 << 20};
-    struct product_shape *product = &bench.product;
+    struct gemm_shape *product = &bench.product;
     const char *device = NULL;
     int benchmark = 0, layout = 0;
     int64_t size = 1024;
@@ -61,11 +61,12 @@ int command_bench(int argc, char **argv)
         {"--seconds", "X", "to spend on each case (default 1)", .number = &bench.seconds},
         {"--alone", NULL, "leave out the device's ceiling and stock CLBlast", .on = &bench.alone},
         {"--size", "N", "matmul: each of the three sizes below (default 1024)", .count = &size, .least = 1, .most = 16384},
-        {"--rows", "N", "matmul: of the product", .count = &product->rows, .least = 1},
-        {"--columns", "N", "matmul: of the product", .count = &product->columns, .least = 1},
-        {"--depth", "N", "matmul: terms in each sum", .count = &product->depth, .least = 1},
+        {"--rows", "N", "matmul: of the product", .count = &product->m, .least = 1},
+        {"--columns", "N", "matmul: of the product", .count = &product->n, .least = 1},
+        {"--depth", "N", "matmul: terms in each sum", .count = &product->k, .least = 1},
         {"--layout", "nn|nt|tn", "matmul: t marks a transposed operand (default nn)", .choice = &layout},
-        {"--model", MODEL_NAMES, "step: default gpt", .choice = &bench.model},
+        {"--model", ALL_MODELS, "step: default gpt", .choice = &bench.model},
+        {"--context", "N", "step: gpt2's tokens in an example (default 1024)", .count = &bench.context, .least = 1},
         {"--batch", "N", "step: default, the model's", .count = &bench.batch, .least = 1},
         {"--on-overflow", OVERFLOW_MODES, "step: default heal", .choice = &bench.on_overflow},
         {"--tensors", "N", "update: parameters (default 32)", .count = &bench.tensors, .least = 1, .most = 65536},
@@ -78,11 +79,14 @@ int command_bench(int argc, char **argv)
     int status;
     if (!parse_flags("bench", flags, argc, argv, &status))
         return status;
-    *product = (struct product_shape){product->rows ? product->rows : size,
-                                      product->columns ? product->columns : size,
-                                      product->depth ? product->depth : size, layouts[layout]};
-    if (product->rows * product->columns > CLAMP_MAX_ELEMENTS)
+    *product = (struct gemm_shape){product->m ? product->m : size, product->n ? product->n : size,
+                                   product->k ? product->k : size, layouts[layout]};
+    if (product->m * product->n > CLAMP_MAX_ELEMENTS)
         return wrong_usage("bench", "a product has at most %d elements", CLAMP_MAX_ELEMENTS);
+    if (bench.context > 0 && bench.model != MODEL_GPT2)
+        return wrong_usage("bench", "--context is for --model gpt2");
+    if (bench.context < 0 && bench.model == MODEL_GPT2)
+        bench.context = GPT2_CONTEXT;
 
     bench.started = seconds_now();
     bench.ctx = open_context(device, 0, false);

@@ -12,9 +12,9 @@ struct bench {
     int precision;
     bool alone; /* with no ceiling and no stock CLBlast */
 
-    struct product_shape product;
+    struct gemm_shape product;
     int model, on_overflow;
-    int64_t batch;
+    int64_t batch, context;
     int64_t tensors, values;
 };
 
@@ -28,19 +28,19 @@ static inline bool bench_takes(const struct bench *bench, clamp_dtype dtype)
 }
 
 /* What a benchmark counts, and the most that the device can do of it in a second. */
-struct yardstick {
+struct metric {
     const char *key, *unit;
     double ceiling;
 };
 
-struct yardstick yardstick_for_flops(const struct bench *bench);
-struct yardstick yardstick_for_bytes(const struct bench *bench);
+struct metric flops_metric(const struct bench *bench);
+struct metric bandwidth_metric(const struct bench *bench);
 
 /* Prints a row without ending its line, and adds it to `rows`. Returns it, for more fields. */
 json_t *bench_row(json_t *rows, const char *name, double seconds, double amount,
-                  struct yardstick yardstick);
+                  struct metric metric);
 
 /* Takes `rows`. */
-json_t *bench_result(const struct bench *bench, struct yardstick yardstick, json_t *rows);
+json_t *bench_result(const struct bench *bench, struct metric metric, json_t *rows);
 
 #endif

@@ -17,13 +17,13 @@ static void end_row(json_t *row, double times_stock, const char *path)
 json_t *bench_matmul(const struct bench *bench)
 {
     clamp_context *ctx = bench->ctx;
-    struct product_shape shape = bench->product;
-    struct yardstick yardstick = yardstick_for_flops(bench);
+    struct gemm_shape shape = bench->product;
+    struct metric metric = flops_metric(bench);
     double flops = product_flops(shape);
     double stock = bench->alone ? NAN : stock_seconds(ctx, shape, bench->seconds);
     json_t *rows = json_array();
     if (!isnan(stock))
-        end_row(bench_row(rows, "stock CLBlast fp32", stock, flops, yardstick), 1, "CLBlast");
+        end_row(bench_row(rows, "stock CLBlast fp32", stock, flops, metric), 1, "CLBlast");
 
     for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
         if (!bench_takes(bench, dtype))
@@ -35,8 +35,8 @@ json_t *bench_matmul(const struct bench *bench)
         clamp_scope_end(ctx, NULL);
         const char *path = clamp_matmul_path(ctx, dtype);
         if (path)
-            end_row(bench_row(rows, clamp_dtype_name(dtype), seconds, flops, yardstick),
+            end_row(bench_row(rows, clamp_dtype_name(dtype), seconds, flops, metric),
                     stock / seconds, path);
     }
-    return bench_result(bench, yardstick, rows);
+    return bench_result(bench, metric, rows);
 }

@@ -38,13 +38,14 @@ static clamp_tensor *random_classes(clamp_context *ctx, clamp_dims shape, int64_
 static bool make_batch(struct step *step, int64_t batch)
 {
     clamp_context *ctx = step->ctx;
-    int64_t vocabulary = step->network.tokens.vocabulary;
-    if (vocabulary > 0) {
-        step->inputs = random_classes(ctx, CLAMP_DIMS(batch, SEQUENCE_LENGTH), vocabulary);
-        step->targets = random_classes(ctx, CLAMP_DIMS(batch, SEQUENCE_LENGTH), vocabulary);
+    const struct network *network = &step->network;
+    const clamp_dims shape = CLAMP_DIMS(batch, network->input_size);
+    if (network->positions > 0) {
+        step->inputs = random_classes(ctx, shape, network->classes);
+        step->targets = random_classes(ctx, shape, network->classes);
     } else {
-        step->inputs = clamp_uniform(ctx, CLAMP_F32, CLAMP_DIMS(batch, PIXELS), 0, 1);
-        step->targets = random_classes(ctx, CLAMP_DIMS(batch), IMAGE_CLASSES);
+        step->inputs = clamp_uniform(ctx, CLAMP_F32, shape, 0, 1);
+        step->targets = random_classes(ctx, CLAMP_DIMS(batch), network->classes);
     }
     int64_t count = clamp_tensor_count(step->inputs);
     step->data = clamp_ok(ctx) ? allocate(count, sizeof(float)) : NULL;
@@ -53,7 +54,7 @@ static bool make_batch(struct step *step, int64_t batch)
 }
 
 static void measure(json_t *rows, const struct bench *bench, struct step *step, clamp_dtype dtype,
-                    double started, struct yardstick yardstick)
+                    double started, struct metric metric)
 {
     int64_t batch = bench->batch > 0 ? bench->batch : step->network.default_batch;
     step->trainer = clamp_trainer_new(
@@ -67,30 +68,34 @@ static void measure(json_t *rows, const struct bench *bench, struct step *step, 
         return;
     double peak = (double)clamp_context_counters(step->ctx)->peak_bytes;
     json_t *row = bench_row(rows, clamp_dtype_name(dtype), seconds,
-                            (double)batch * step->network.training_flops, yardstick);
+                            (double)batch * step->network.training_flops, metric);
     printf("  %.1f MB at most, first step after %.2f s\n", peak / 1e6, first);
     json_object_set_new(row, "peak_bytes", json_integer((json_int_t)peak));
     json_object_set_new(row, "first_step_seconds", json_figure(first));
+    json_object_set_new(row, "batch", json_integer(batch));
+    json_object_set_new(row, "parameters", json_integer(network_parameter_count(&step->network)));
+    json_object_set_new(row, "loss", json_figure(clamp_trainer_stats(step->trainer)->loss));
 }
 
 /* Each precision has a context of its own, so that its peak memory and its start are its own. */
 json_t *bench_step(const struct bench *bench)
 {
     double opening = seconds_now() - bench->started; /* which only the first context pays in full */
-    struct yardstick yardstick = yardstick_for_flops(bench);
+    struct metric metric = flops_metric(bench);
     char device[16];
     snprintf(device, sizeof device, "%d", clamp_context_device(bench->ctx)->index);
+    const struct model_spec spec = {bench->model, .context = bench->context};
     json_t *rows = json_array();
     for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
         if (!bench_takes(bench, dtype))
             continue;
         double started = seconds_now() - opening;
         struct step step = {open_context(device, 0, false)};
-        if (network_build(&step.network, step.ctx, bench->model, NULL))
-            measure(rows, bench, &step, dtype, started, yardstick);
+        if (network_build(&step.network, step.ctx, spec))
+            measure(rows, bench, &step, dtype, started, metric);
         network_free(&step.network);
         free(step.data);
         clamp_close(&step.ctx);
     }
-    return bench_result(bench, yardstick, rows);
+    return bench_result(bench, metric, rows);
 }

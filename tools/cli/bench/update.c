@@ -60,7 +60,7 @@ static double update_seconds(const struct bench *bench, clamp_dtype dtype)
 
 json_t *bench_update(const struct bench *bench)
 {
-    struct yardstick yardstick = yardstick_for_bytes(bench);
+    struct metric metric = bandwidth_metric(bench);
     json_t *rows = json_array();
     for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
         double seconds = bench_takes(bench, dtype) ? update_seconds(bench, dtype) : NAN;
@@ -69,8 +69,8 @@ json_t *bench_update(const struct bench *bench)
         /* Two reads of the gradient, a read and a write of three floats, and the 16-bit copy. */
         double bytes_each = 8.0 * sizeof(float) + (dtype == CLAMP_F32 ? 0 : 2);
         bench_row(rows, clamp_dtype_name(dtype), seconds,
-                  bytes_each * (double)bench->tensors * (double)bench->values, yardstick);
+                  bytes_each * (double)bench->tensors * (double)bench->values, metric);
         putchar('\n');
     }
-    return bench_result(bench, yardstick, rows);
+    return bench_result(bench, metric, rows);
 }

@@ -49,24 +49,36 @@ static void build_cnn(struct network *net)
     net->forward = cnn_forward;
 }
 
-bool network_build(struct network *network, clamp_context *ctx, enum model_kind kind,
-                   const char *sizes_from)
+bool network_build(struct network *network, clamp_context *ctx, struct model_spec spec)
 {
-    *network = (struct network){.model = clamp_model_new(ctx)};
-    if (kind == MODEL_GPT)
-        return gpt_build(network, ctx, sizes_from);
-    if (kind == MODEL_CNN)
-        build_cnn(network);
-    else
+    *network = (struct network){
+        .model = clamp_model_new(ctx), .input_size = PIXELS, .classes = IMAGE_CLASSES};
+    bool built = true;
+    if (spec.kind == MODEL_MLP)
         build_mlp(network);
-    return clamp_ok(ctx);
+    else if (spec.kind == MODEL_CNN)
+        build_cnn(network);
+    else if (spec.kind == MODEL_RESNET18)
+        built = resnet18_build(network);
+    else
+        built = gpt_build(network, ctx, spec);
+    return built && clamp_ok(ctx);
 }
 
 void network_free(struct network *network)
 {
     clamp_model_free(&network->model);
-    free(network->gpt);
-    network->gpt = NULL;
+    free(network->body);
+    *network = (struct network){0};
+}
+
+int64_t network_parameter_count(const struct network *network)
+{
+    int64_t count = 0;
+    const clamp_tensor *parameter;
+    for (int i = 0; (parameter = clamp_model_parameter_at(network->model, i)); i++)
+        count += clamp_tensor_count(parameter);
+    return count;
 }
 
 clamp_tensor *network_loss(clamp_tensor *logits, clamp_tensor *targets)

@@ -2,33 +2,57 @@
 #ifndef CLI_MODELS_H
 #define CLI_MODELS_H
 
-#include "train/dataset.h"
+#include "console.h"
 
-#define MODEL_NAMES "mlp|cnn|gpt"
-enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT };
+/* `clamp train` takes the first three. */
+#define TRAINABLE_MODELS "mlp|cnn|gpt"
+#define ALL_MODELS TRAINABLE_MODELS "|resnet18|gpt2"
+enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT, MODEL_RESNET18, MODEL_GPT2 };
+
+enum {
+    IMAGE_SIDE = 28, /* these three are mlp's and cnn's */
+    PIXELS = IMAGE_SIDE * IMAGE_SIDE,
+    IMAGE_CLASSES = 10,
+    GPT_CONTEXT = 128,
+    GPT2_CONTEXT = 1024,
+};
+
+struct model_spec {
+    enum model_kind kind;
+    const char *config_from; /* NULL, or the weights that gpt takes its sizes and settings from */
+    int64_t context;         /* gpt2's tokens in an example */
+};
 
 struct network {
     clamp_model *model;
     int64_t default_batch;
     double training_flops; /* in the products of one example's forward and backward pass */
 
-    /* Logits, with the classes on the last axis. */
+    int64_t input_size; /* an example's pixels or tokens */
+    int64_t classes;    /* or the size of the vocabulary */
+    int64_t positions;  /* the most tokens in an example; 0 for a model of images */
+
+    /* From [batch, input_size] to logits, with the classes on the last axis. */
     clamp_tensor *(*forward)(const struct network *network, clamp_tensor *inputs);
 
-    clamp_layer *layers[4];     /* of the image models */
-    struct gpt *gpt;            /* gpt.c */
-    struct token_limits tokens; /* that gpt takes */
+    clamp_layer *layers[4]; /* of mlp and cnn */
+    void *body;             /* of the others */
+
+    /* What the weights do not tell, and so a checkpoint must. */
+    const clamp_position *settings;
+    int setting_count;
 };
 
-/* With fresh weights. `sizes_from` is NULL, or a safetensors file that gpt takes its sizes and the
- * prefix of its names from. Call network_free whatever this returns. */
-bool network_build(struct network *network, clamp_context *ctx, enum model_kind kind,
-                   const char *sizes_from);
+/* With fresh weights. Call network_free whatever this returns. */
+bool network_build(struct network *network, clamp_context *ctx, struct model_spec spec);
 void network_free(struct network *network);
+
+int64_t network_parameter_count(const struct network *network);
 
 /* What every model is trained on. */
 clamp_tensor *network_loss(clamp_tensor *logits, clamp_tensor *targets);
 
-bool gpt_build(struct network *network, clamp_context *ctx, const char *sizes_from);
+bool gpt_build(struct network *network, clamp_context *ctx, struct model_spec spec);
+bool resnet18_build(struct network *network);
 
 #endif

@@ -91,12 +91,12 @@ bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *i
 }
 
 static bool cut_into_windows(struct dataset *data, const char *path, int64_t tokens,
-                             struct token_limits limits)
+                             const struct network *network)
 {
     if (tokens < 2)
         return complain("%s has %lld tokens, and it takes two to predict one", path,
                         (long long)tokens);
-    data->length = limits.positions < SEQUENCE_LENGTH ? limits.positions : SEQUENCE_LENGTH;
+    data->length = network->input_size;
     if (tokens - 1 < data->length)
         data->length = tokens - 1;
     data->stride = data->length;
@@ -105,22 +105,22 @@ static bool cut_into_windows(struct dataset *data, const char *path, int64_t tok
 }
 
 static bool take_rows(struct dataset *data, const char *path, clamp_dims shape,
-                      struct token_limits limits)
+                      const struct network *network)
 {
     data->count = shape.values[0];
     data->stride = shape.values[1];
     data->length = data->stride - 1;
-    return (data->count > 0 && data->length > 0 && data->length <= limits.positions) ||
+    return (data->count > 0 && data->length > 0 && data->length <= network->positions) ||
            complain("%s has %lld rows of %lld tokens. This model takes rows of 2 to %lld", path,
                     (long long)data->count, (long long)data->stride,
-                    (long long)limits.positions + 1);
+                    (long long)network->positions + 1);
 }
 
 /* Tokenizers give one text as a single row, which is a sequence if it is too long to be an example.
  */
-static bool has_rows(clamp_dims shape, struct token_limits limits)
+static bool has_rows(clamp_dims shape, const struct network *network)
 {
-    return shape.count == 2 && (shape.values[0] != 1 || shape.values[1] <= limits.positions + 1);
+    return shape.count == 2 && (shape.values[0] != 1 || shape.values[1] <= network->positions + 1);
 }
 
 /* Reads to the end, so a pipe serves too. NULL, with errno, on failure. */
@@ -149,7 +149,7 @@ static uint8_t *read_bytes(FILE *file, int64_t *count)
 }
 
 bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
-                       struct token_limits limits)
+                       const struct network *network)
 {
     *data = (struct dataset){.ctx = ctx};
     clamp_array text = {.dtype = CLAMP_U8};
@@ -162,18 +162,18 @@ bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *pat
     if (file)
         fclose(file);
     text.data = bytes;
-    if (bytes && cut_into_windows(data, path, text.count, limits))
-        data->integers = integers_of(&text, path, "byte", limits.vocabulary);
+    if (bytes && cut_into_windows(data, path, text.count, network))
+        data->integers = integers_of(&text, path, "byte", network->classes);
     free(bytes);
-    if (data->integers && limits.vocabulary > 256)
+    if (data->integers && network->classes > 256)
         say("--text takes each byte as a token, but this model has %lld tokens. If it has a "
             "tokenizer, give its ids with --tokens",
-            (long long)limits.vocabulary);
+            (long long)network->classes);
     return data->integers;
 }
 
 bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *path,
-                         struct token_limits limits)
+                         const struct network *network)
 {
     *data = (struct dataset){.ctx = ctx};
     const clamp_array *ids = clamp_array_load(ctx, path);
@@ -181,9 +181,9 @@ bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *p
         complain("%s has %lld axes. Tokens take one, or two for [rows, length]", path,
                  (long long)ids->shape.count);
     else if (ids &&
-             (has_rows(ids->shape, limits) ? take_rows(data, path, ids->shape, limits)
-                                           : cut_into_windows(data, path, ids->count, limits)))
-        data->integers = integers_of(ids, path, "token", limits.vocabulary);
+             (has_rows(ids->shape, network) ? take_rows(data, path, ids->shape, network)
+                                            : cut_into_windows(data, path, ids->count, network)))
+        data->integers = integers_of(ids, path, "token", network->classes);
     clamp_array_free(&ids);
     return data->integers;
 }

@@ -2,14 +2,7 @@
 #ifndef CLI_DATASET_H
 #define CLI_DATASET_H
 
-#include "console.h"
-
-enum {
-    IMAGE_SIDE = 28,
-    PIXELS = IMAGE_SIDE * IMAGE_SIDE,
-    IMAGE_CLASSES = 10,
-    SEQUENCE_LENGTH = 128
-};
+#include "models/models.h"
 
 /* Each example is `length` inputs and one target (images), or `length` of each (tokens). */
 struct dataset {
@@ -28,18 +21,14 @@ struct dataset {
 bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *images,
                          const char *labels, bool test);
 
-/* What a language model can take. */
-struct token_limits {
-    int64_t vocabulary, positions;
-};
-
 /* Each token's target is the next token. A text, an array with one axis, or one long row is cut
- * into windows of SEQUENCE_LENGTH; otherwise the rows of an array with two axes are the examples.
+ * into windows of the network's input_size; otherwise the rows of an array with two axes are the
+ * examples.
  */
 bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
-                       struct token_limits limits);
+                       const struct network *network);
 bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *path,
-                         struct token_limits limits);
+                         const struct network *network);
 
 void dataset_free(struct dataset *data);
 

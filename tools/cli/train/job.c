@@ -8,9 +8,9 @@ static bool load_data(struct job *job)
 {
     const struct job_flags *flags = job->flags;
     if (flags->text)
-        return dataset_load_text(&job->train, job->ctx, flags->text, job->network.tokens);
+        return dataset_load_text(&job->train, job->ctx, flags->text, &job->network);
     if (flags->tokens)
-        return dataset_load_tokens(&job->train, job->ctx, flags->tokens, job->network.tokens);
+        return dataset_load_tokens(&job->train, job->ctx, flags->tokens, &job->network);
     bool has_test_set = flags->test_images || !flags->images;
     return dataset_load_images(&job->train, job->ctx, flags->images, flags->labels, false) &&
            (!has_test_set || dataset_load_images(&job->test, job->ctx, flags->test_images,
@@ -21,7 +21,7 @@ static bool check_outputs(const struct job_flags *flags)
 {
     const char *const outputs[] = {flags->save, flags->report, flags->save_policy};
     for (size_t i = 0; i < COUNT_OF(outputs); i++) {
-        if (outputs[i] && world_is_first() && !check_can_save(outputs[i]))
+        if (outputs[i] && world_is_root() && !check_can_save(outputs[i]))
             return false;
         if (outputs[i])
             catch_stop_signals();
@@ -44,10 +44,9 @@ bool job_open(struct job *job, const struct job_flags *flags)
     job->ctx = world_open(flags->device, (uint64_t)flags->seed, flags->verbose, &job->ranks);
     if (!check_outputs(flags))
         return false;
-    job->report = world_is_first() ? report_for(job) : NULL;
-    const char *sizes_from = flags->resume ? flags->resume : flags->init;
-    if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, flags->model, sizes_from) ||
-        !load_data(job))
+    job->report = world_is_root() ? report_for(job) : NULL;
+    const struct model_spec spec = {flags->model, flags->resume ? flags->resume : flags->init};
+    if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, spec) || !load_data(job))
         return false;
     if (flags->init && !flags->resume)
         clamp_model_load(job->network.model, flags->init, NULL);

@@ -13,7 +13,7 @@ struct job {
     struct network network;
     struct dataset train, test; /* test.count is 0 if there is none */
     struct sampler sampler;
-    struct batch batch;   /* the one in hand */
+    struct batch batch;   /* the current one */
     clamp_report *report; /* NULL without --report */
 };
 
@@ -24,7 +24,7 @@ bool job_open(struct job *job, const struct job_flags *flags);
 /* As finish(). */
 int job_finish(struct job *job, json_t *result);
 
-/* The loss of the batch in hand: a clamp_loss_fn, for a job. */
+/* The loss of the current batch: a clamp_loss_fn, for a job. */
 clamp_tensor *job_loss(void *user);
 
 struct evaluation {

@@ -8,7 +8,7 @@
 static const char *conflict_in(const struct job_flags *flags)
 {
     if (flags->model < 0)
-        return "--model is missing: " MODEL_NAMES;
+        return "--model is missing: " TRAINABLE_MODELS;
     if (flags->epochs >= 0 && flags->steps >= 0)
         return "give --epochs or --steps, not both";
     if (flags->save_every && !flags->save)
@@ -73,7 +73,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
                              .lr = 1e-3};
     /* clang-format off */
     const struct flag flags[] = {
-        {"--model", MODEL_NAMES, "the reference model", .choice = &to->model},
+        {"--model", TRAINABLE_MODELS, "the reference model", .choice = &to->model},
         {"--precision", PRECISIONS, "default fp16", .choice = &to->precision},
         {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
         {"--on-overflow", OVERFLOW_MODES, "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},

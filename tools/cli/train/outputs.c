@@ -41,7 +41,7 @@ clamp_report *report_for(const struct job *job)
     if (!flags->report || !clamp_ok(job->ctx))
         return NULL;
     char text[64];
-    name_choice(text, sizeof text, flags->is_audit ? "Audit of " : "Training ", MODEL_NAMES,
+    name_choice(text, sizeof text, flags->is_audit ? "Audit of " : "Training ", TRAINABLE_MODELS,
                 flags->model);
     clamp_report *report = clamp_report_new(job->ctx, text);
     snprintf(text, sizeof text, "%s at O%d", clamp_dtype_name(flags->precision), flags->level);

@@ -203,7 +203,7 @@ static bool prepare(struct run *run)
     run->progress.report = run->job.report;
     return (!needs_trainer || make_trainer(run)) &&
            (!flags->policy || clamp_policy_load(run->job.ctx, flags->policy)) &&
-           (!flags->log || !world_is_first() ||
+           (!flags->log || !world_is_root() ||
             progress_open_log(&run->progress, flags->log, flags->resume));
 }
 
@@ -224,7 +224,7 @@ static json_t *train_and_audit(struct run *run)
         !flags->is_audit)
         evaluate(run);
     json_t *result = flags->is_audit ? NULL : summarise(run);
-    if (!world_is_first())
+    if (!world_is_root())
         return result;
     double scale = run->trainer ? clamp_trainer_stats(run->trainer)->scale : 0;
 

@@ -18,7 +18,7 @@ static bool has_other_ranks(void)
     return size && strtol(size, NULL, 10) > 1;
 }
 
-static bool hand_over(const char *command, int argc, char **argv)
+static bool exec_clamp_mpi(const char *command, int argc, char **argv)
 {
     static const char suffix[] = "-mpi";
     char path[4096] = "";
@@ -43,7 +43,7 @@ bool world_start(const char *command, int argc, char **argv)
     if (!has_other_ranks())
         return true;
     if (!&mpi_launcher)
-        return hand_over(command, argc, argv);
+        return exec_clamp_mpi(command, argc, argv);
     own_rank = mpi_launcher.start();
     started = true;
     if (own_rank != 0)
@@ -58,7 +58,7 @@ void world_finish(void)
         mpi_launcher.finish();
 }
 
-bool world_is_first(void)
+bool world_is_root(void)
 {
     return own_rank == 0;
 }

@@ -14,18 +14,18 @@ struct launcher {
 /* Its address is NULL in `clamp`. */
 extern const struct launcher mpi_launcher __attribute__((weak));
 
-/* Does nothing in a run of one rank. Otherwise only rank 0 speaks from here on. False on failure,
+/* Does nothing in a run of one rank. Otherwise only rank 0 prints from here on. False on failure,
  * after which world_finish is not needed. */
 bool world_start(const char *command, int argc, char **argv);
 void world_finish(void);
 
 /* Rank 0, or the only one. */
-bool world_is_first(void);
+bool world_is_root(void);
 
 /* As open_context. *ranks is NULL in a run of one rank. */
 clamp_context *world_open(const char *device, uint64_t seed, bool verbose, clamp_ranks **ranks);
 
-/* Passes on this rank's failure, or hears of another's. */
+/* Passes on this rank's failure, or receives another's. */
 void world_share_failure(clamp_context *ctx, clamp_ranks *ranks);
 
 /* Fails on at least one rank unless the numbers are the same on all. `what` names them. */

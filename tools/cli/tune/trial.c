@@ -11,7 +11,7 @@
 
 /* For a CPU. A GPU needs each size this many times larger to be kept busy. */
 enum { GPU_FACTOR = 3 };
-static const struct product_shape shapes[] = {
+static const struct gemm_shape shapes[] = {
     {1024, 1024, 1024, "nn"}, {1024, 768, 256, "nt"}, {256, 1024, 1024, "tn"},
     {1024, 256, 1024, "nn"},  {250, 501, 783, "nt"},
 };
@@ -35,27 +35,26 @@ static double dot(const float *row, const double *vector, int64_t count)
 
 /* Freivalds's check, c x = a (b x), which sees every element at the cost of reading it once. The
  * operands hold small integers, so that both sides are exact. */
-static bool product_matches(struct product_shape shape, const float *a, const float *b,
-                            const float *c)
+static bool product_matches(struct gemm_shape shape, const float *a, const float *b, const float *c)
 {
-    double *x = allocate(shape.columns + shape.depth, sizeof *x);
+    double *x = allocate(shape.n + shape.k, sizeof *x);
     if (!x)
         return false;
-    double *bx = x + shape.columns;
-    for (int64_t i = 0; i < shape.columns; i++)
+    double *bx = x + shape.n;
+    for (int64_t i = 0; i < shape.n; i++)
         x[i] = (double)(1 + i * 7919 % 1009);
-    for (int64_t k = 0; k < shape.depth; k++)
-        bx[k] = dot(b + k * shape.columns, x, shape.columns);
+    for (int64_t k = 0; k < shape.k; k++)
+        bx[k] = dot(b + k * shape.n, x, shape.n);
     int64_t row = 0;
-    while (row < shape.rows && dot(c + row * shape.columns, x, shape.columns) ==
-                                   dot(a + row * shape.depth, bx, shape.depth))
+    while (row < shape.m &&
+           dot(c + row * shape.n, x, shape.n) == dot(a + row * shape.k, bx, shape.k))
         row++;
     free(x);
-    return row == shape.rows;
+    return row == shape.m;
 }
 
 /* Overwrites the operands with -1, 0 and 1. Their sums stay far below 256, which 16 bits hold. */
-static bool is_right(clamp_tensor *operands[2], struct product_shape shape)
+static bool is_right(clamp_tensor *operands[2], struct gemm_shape shape)
 {
     for (int i = 0; i < 2; i++)
         clamp_tensor_assign(operands[i],
@@ -67,11 +66,11 @@ static bool is_right(clamp_tensor *operands[2], struct product_shape shape)
     free(a);
     free(b);
     free(c);
-    return right || complain("its %lld x %lld x %lld product is wrong", (long long)shape.rows,
-                             (long long)shape.columns, (long long)shape.depth);
+    return right || complain("its %lld x %lld x %lld product is wrong", (long long)shape.m,
+                             (long long)shape.n, (long long)shape.k);
 }
 
-/* The library passes over an engine that fails its first test, and CLBlast would be timed instead.
+/* The library passes over a back end that fails its first test, and CLBlast would be timed instead.
  */
 static bool takes_its_path(clamp_context *ctx, clamp_dtype dtype)
 {
@@ -89,8 +88,8 @@ double try_tuning(clamp_context *ctx, const char *tuning, clamp_dtype dtype)
     size_t count = COUNT_OF(shapes);
     double log_sum = 0;
     for (size_t i = 0; i < count && !isnan(log_sum); i++) {
-        struct product_shape shape = {factor * shapes[i].rows, factor * shapes[i].columns,
-                                      factor * shapes[i].depth, shapes[i].layout};
+        struct gemm_shape shape = {factor * shapes[i].m, factor * shapes[i].n, factor * shapes[i].k,
+                                   shapes[i].layout};
         clamp_tensor *operands[2];
         clamp_scope_begin(ctx, NULL);
         product_operands(operands, ctx, shape, dtype);

@@ -13,13 +13,14 @@
 
 enum { MAX_TUNING = 512 };
 
-/* The share of the time that goes to kernel shapes. The rest is for block sizes and the rematch. */
+/* The share of the time that goes to kernel shapes. The rest is for block sizes and for timing the
+ * winner again. */
 #define SHAPES_SHARE 0.75
 
 /* The most that each trial of the tensor cores may take, out of that share. */
 #define TENSOR_CORES_SHARE 0.25
 
-struct entry {
+struct trial {
     char tuning[MAX_TUNING];
     double gflops; /* 0 if it failed */
 };
@@ -27,36 +28,36 @@ struct entry {
 struct search {
     char device[16];
     double deadline;
-    struct entry built_in, best;
+    struct trial built_in, best;
     struct tensor_cores cores;
     json_t *tried;
 };
 
-static struct entry measure_in(struct search *search, const char *tuning, const char *precision,
+static struct trial measure_in(struct search *search, const char *tuning, const char *precision,
                                double deadline)
 {
-    struct entry entry = {0};
-    snprintf(entry.tuning, sizeof entry.tuning, "%s", tuning);
+    struct trial trial = {0};
+    snprintf(trial.tuning, sizeof trial.tuning, "%s", tuning);
     const char *words[] = {"tune",     "--try",        tuning,   "--precision", precision,
                            "--device", search->device, "--json", NULL};
     struct child_result child = run_child(words, deadline - seconds_now());
-    entry.gflops = json_number_value(json_object_get(child.json, "gflops"));
+    trial.gflops = json_number_value(json_object_get(child.json, "gflops"));
     json_decref(child.json);
 
     char outcome[sizeof child.failure];
-    snprintf(outcome, sizeof outcome, "%.1f GFLOP/s", entry.gflops);
+    snprintf(outcome, sizeof outcome, "%.1f GFLOP/s", trial.gflops);
     say("%zu, %s: %s; %.0f s left\n  %s", json_array_size(search->tried) + 1, precision,
         *child.failure ? child.failure : outcome, fmax(search->deadline - seconds_now(), 0),
         tuning);
     json_array_append_new(search->tried,
                           json_pack("{so ss so so}", "tuning", json_text(tuning), "precision",
                                     precision, "gflops",
-                                    json_figure(*child.failure ? NAN : entry.gflops), "failure",
+                                    json_figure(*child.failure ? NAN : trial.gflops), "failure",
                                     *child.failure ? json_text(child.failure) : json_null()));
-    return entry;
+    return trial;
 }
 
-static struct entry measure(struct search *search, const char *tuning, double deadline)
+static struct trial measure(struct search *search, const char *tuning, double deadline)
 {
     return measure_in(search, tuning, "fp16", deadline);
 }
@@ -72,13 +73,13 @@ static void try_tensor_cores(struct search *search, double seconds)
                                  .gflops;
 }
 
-static void challenge(struct search *search, const char *tuning, double deadline)
+static void try_candidate(struct search *search, const char *tuning, double deadline)
 {
     if (seconds_now() >= deadline)
         return;
-    struct entry entry = measure(search, tuning, deadline);
-    if (entry.gflops > MARGIN * search->best.gflops)
-        search->best = entry;
+    struct trial trial = measure(search, tuning, deadline);
+    if (trial.gflops > MARGIN * search->best.gflops)
+        search->best = trial;
 }
 
 /* These need no compiling. A later word overrides an earlier one. */
@@ -89,7 +90,7 @@ static void try_block_sizes(struct search *search, clamp_context *ctx, double de
     bool on_cpu = clamp_context_device(ctx)->kind == CLAMP_DEVICE_CPU;
     for (const char *const *change = on_cpu ? for_cpu : for_gpu; *change; change++)
         if (clamp_tuning_set(ctx, search->best.tuning) && clamp_tuning_set(ctx, *change))
-            challenge(search, clamp_tuning_get(ctx), deadline);
+            try_candidate(search, clamp_tuning_get(ctx), deadline);
 }
 
 static void run_search(struct search *search, clamp_context *ctx, double seconds)
@@ -103,13 +104,13 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
         try_tensor_cores(search, TENSOR_CORES_SHARE * seconds);
     const char *candidate;
     for (int i = 1; (candidate = clamp_tuning_candidate(ctx, i)); i++)
-        challenge(search, candidate, start + SHAPES_SHARE * seconds);
+        try_candidate(search, candidate, start + SHAPES_SHARE * seconds);
     try_block_sizes(search, ctx, start + (1 + SHAPES_SHARE) / 2 * seconds);
 
     if (search->built_in.gflops == 0 || strcmp(search->best.tuning, search->built_in.tuning) == 0)
         return;
-    struct entry built_in = measure(search, search->built_in.tuning, search->deadline);
-    struct entry best = measure(search, search->best.tuning, search->deadline);
+    struct trial built_in = measure(search, search->built_in.tuning, search->deadline);
+    struct trial best = measure(search, search->best.tuning, search->deadline);
     if (built_in.gflops > 0)
         search->built_in = built_in;
     search->best = best.gflops > search->built_in.gflops ? best : search->built_in;
