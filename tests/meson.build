@@ -42,9 +42,11 @@ test_files = {
   'cli/basics': 'host',
   'cli/bench': 'host',
   'cli/gpt': 'host',
+  'cli/gpt_config': 'host',
   'cli/heal': 'host',
   'cli/inspect': 'host',
   'cli/limits': 'host',
+  'cli/lost_work': 'host',
   'cli/resume': 'host',
   'cli/train': 'host',
   'cli/tune': 'host',
@@ -116,6 +118,7 @@ subdir('device')
 subdir('fuzz')
 
 test_extras += {
+  'cli/lost_work': declare_dependency(compile_args: '-D_GNU_SOURCE'),
   'io/interruption': declare_dependency(
     link_args: '-Wl,--wrap=write,--wrap=fsync,--wrap=close,--wrap=rename',
   ),

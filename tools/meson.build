@@ -1,4 +1,13 @@
 # The program uses public headers only. It links CLBlast itself to time it untuned.
+program_dependencies = [
+  clblast,
+  opencl,
+  jansson,
+  zlib,
+  threads,
+  libm,
+  cc.find_library('dl', required: false),
+]
 clamp_program = executable(
   'clamp',
   'cli/bench/baselines.c',
@@ -28,19 +37,22 @@ clamp_program = executable(
   'cli/timing.c',
   'cli/train/dataset.c',
   'cli/train/evaluate.c',
+  'cli/train/image_checks.c',
   'cli/train/job.c',
   'cli/train/job_flags.c',
   'cli/train/outputs.c',
   'cli/train/progress.c',
   'cli/train/resume.c',
   'cli/train/sampler.c',
+  'cli/train/save.c',
   'cli/train/signals.c',
+  'cli/train/step_log.c',
   'cli/train/train.c',
   'cli/train/world.c',
   'cli/tune/trial.c',
   'cli/tune/tune.c',
   include_directories: 'cli',
-  dependencies: [clamp_dep, clblast, opencl, jansson, libm, cc.find_library('dl', required: false)],
+  dependencies: [clamp_dep, program_dependencies],
   install: true,
 )
 
@@ -63,7 +75,7 @@ if mpi.found()
     'cli/train/world_mpi.c',
     include_directories: 'cli',
     objects: clamp_program.extract_all_objects(recursive: false),
-    dependencies: [clamp_mpi_dep, clblast, opencl, jansson, libm],
+    dependencies: [clamp_mpi_dep, program_dependencies],
     install: true,
   )
 endif

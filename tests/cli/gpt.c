@@ -63,6 +63,8 @@ TEST(bad_tokens_are_named)
     CHECK_EXIT(TINY("--tokens", write_tokens(CLAMP_DIMS(2, 18), 0, 0)), 1, "rows of 2 to 17");
     CHECK_EXIT(TINY("--tokens", write_tokens(CLAMP_DIMS(2, 2, 2), 0, 0)), 1, "3 axes");
     CHECK_EXIT(TINY("--text", write_temp_file("one", "", 0, "a", 1)), 1, "takes two");
+    CHECK_EXIT(TINY("--text", write_tokens(CLAMP_DIMS(40), 0, 0)), 1, "with --tokens");
+    CHECK_EXIT(TINY("--text", write_temp_file("gz", "", 0, "\x1f\x8b\x08.", 4)), 1, "gunzip");
     CHECK_EXIT(TINY("--text", "/"), 1, "cannot read /", "directory");
     CHECK_EXIT(GPT("--steps", "1"), 2, "needs either --text");
     CHECK_EXIT(CLAMP("train", "--model", "cnn", "--text", "x"), 2, "for --model gpt");

@@ -41,15 +41,56 @@ TEST(epochs_count_those_before_the_checkpoint)
     CHECK_EXIT(RUN("--steps", "6", "--resume", saved, "--text", shorter), 0, "this data has 1");
 }
 
-static void wait_for_a_line(const char *log)
+TEST(a_resume_names_what_changes_the_batches)
 {
-    bool written = false;
-    for (int tries = 0; !written && tries < 30000; tries++) {
-        nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
-        char *lines = read_text_file(log);
-        written = *lines;
-        free(lines);
-    }
+    const char *saved = temp_path("saved");
+    char letters[26 * TINY_POSITIONS + 1];
+    memset(letters, 'z', sizeof letters);
+    const char *other = write_temp_file("other", "", 0, letters, sizeof letters);
+    RUN("--steps", "1", "--batch", "3", "--seed", "5", "--save", saved);
+#define AGAIN(...) RUN("--steps", "2", "--batch", "3", "--resume", saved, __VA_ARGS__)
+    CHECK(!strstr(AGAIN("--seed", "5").err, "was trained"));
+    CHECK_EXIT(AGAIN("--seed", "0"), 0, "--seed 5", "--seed 0 is not used");
+    CHECK_EXIT(AGAIN("--batch", "4"), 0, "with --batch 3", "with --batch 4");
+    CHECK_EXIT(AGAIN("--no-shuffle"), 0, "without --no-shuffle");
+    CHECK_EXIT(AGAIN("--text", other), 0, "other data of the same size");
+}
+
+TEST(a_checkpoint_that_holds_only_the_place_in_the_data_resumes)
+{
+    const char *older = temp_path("older"), *whole = temp_path("whole");
+    RUN("--steps", "2", "--save", older);
+    FILE *file = fopen(older, "r+b");
+    char *header = calloc(1, 1 << 16);
+    size_t size = fread(header, 1, (1 << 16) - 1, file);
+    const char *keys[] = {"position.batch", "position.shuffle\"", "position.data_",
+                          "position.gpt."};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        for (char *key; (key = strstr(header + 8, keys[i]));)
+            *key = 'x';
+    CHECK(fseek(file, 0, SEEK_SET) == 0 && fwrite(header, 1, size, file) == size &&
+          fclose(file) == 0);
+    free(header);
+    CHECK(!strstr(RUN("--steps", "4", "--resume", older, "--save", older).err, "was trained"));
+    RUN("--steps", "4", "--save", whole);
+    CHECK(same_files(older, whole));
+}
+
+TEST(a_resume_replaces_only_the_later_lines_of_the_log)
+{
+    const char *saved = temp_path("saved"), *log = temp_path("replaced.jsonl");
+    RUN("--steps", "2", "--save", saved);
+    RUN("--steps", "5", "--log", log);
+    struct bytes lines = file_bytes(log);
+    write_file(log, lines.data, lines.size - 20);
+    RUN("--steps", "0", "--resume", saved, "--log", log);
+    CHECK_EQ(file_bytes(log).size, lines.size - 20);
+    RUN("--steps", "5", "--resume", saved, "--log", log);
+    CHECK(strcmp(file_bytes(log).data, lines.data) == 0);
+
+    write_file(log, "my notes", 8);
+    RUN("--steps", "3", "--resume", saved, "--log", log);
+    CHECK(strncmp(file_bytes(log).data, "my notes\n{\"step\": 3,", 20) == 0);
 }
 
 TEST(ctrl_c_leaves_a_checkpoint_that_resumes)
@@ -57,7 +98,7 @@ TEST(ctrl_c_leaves_a_checkpoint_that_resumes)
     const char *log = temp_path("stopped.jsonl"), *cut = temp_path("cut");
     pid_t child =
         program_start("clamp", RUN_WORDS("--steps", "1000000", "--save", cut, "--log", log));
-    wait_for_a_line(log);
+    wait_for_text(child, log, "\n");
     kill(child, SIGINT);
     struct outcome run = program_wait(child);
     CHECK_EXIT(run, 130, "saved step", "--resume");
@@ -85,11 +126,16 @@ static void wait_for_a_save_to_begin(pid_t child)
 TEST(a_kill_during_a_save_leaves_a_checkpoint_that_resumes)
 {
     const char *saved = temp_path("killed"), *straight = temp_path("straight");
-#define GO_ON "--resume", saved, "--save", saved
-    RUN("--steps", "1", "--save", saved);
+    const char *log = temp_path("killed.jsonl");
+#define GO_ON "--resume", saved, "--save", saved, "--log", log
+    RUN("--steps", "1", "--save", saved, "--log", log);
     for (long microseconds = 10; microseconds <= 10000; microseconds *= 10) {
         pid_t child =
             program_start("clamp", RUN_WORDS(GO_ON, "--steps", "2000", "--save-every", "1"));
+        char next[32], *lines = read_text_file(log);
+        snprintf(next, sizeof next, "{\"step\": %d,", count_parts(lines, "\n") + 2);
+        free(lines);
+        wait_for_text(child, log, next); /* by then the last run's temporary file is gone */
         wait_for_a_save_to_begin(child);
         nanosleep(&(struct timespec){.tv_nsec = 1000 * microseconds}, NULL);
         kill(child, SIGKILL);
@@ -102,6 +148,8 @@ TEST(a_kill_during_a_save_leaves_a_checkpoint_that_resumes)
     RUN(GO_ON, "--steps", total);
     RUN("--steps", total, "--save", straight);
     CHECK(same_files(saved, straight));
+    CHECK_EQ(count_files(temp_path("*.tmp")), 0);
+    CHECK_EQ(steps_in_log(log), steps + 2);
 }
 
 TEST(mistakes_show_before_the_training)

@@ -34,6 +34,7 @@ TEST(fashion_mnist_trains_by_default)
 {
     struct outcome run = CLAMP("train", "--model", "mlp", "--steps", "60", "--json");
     CHECK_EXIT(run, 0, "preparing CLBlast", "step 60/60", "loss ", "scale ", "ms/step", "left");
+    CHECK(!strstr(run.err, "scales"));
     CHECK(json_field(run.json, "accuracy") > 0.72 && json_field(run.json, "loss") < 0.8);
     CHECK(json_field(run.json, "steps") == 60 && json_field(run.json, "applied") == 60);
     CHECK(json_field(run.json, "skipped") == 0 && json_field(run.json, "replayed") == 0);
@@ -116,6 +117,41 @@ TEST(images_of_bits_get_a_warning)
     clamp_npy_save(clamp_full(ctx, CLAMP_U8, CLAMP_DIMS(IMAGES, PIXELS), 1), bits);
     CHECK_EXIT(TRAIN("--images", bits, "--steps", "0"), 0, "only 0 and 1", "as floats");
     CHECK(!strstr(TRAIN("--steps", "0").err, "only 0 and 1"));
+}
+
+static const char *save_npy(const char *name, clamp_tensor *tensor)
+{
+    CHECK(clamp_npy_save(tensor, temp_path(name)));
+    return temp_path(name);
+}
+
+TEST(images_of_another_shape_are_refused)
+{
+    clamp_tensor *pixels = clamp_uniform(ctx, CLAMP_F32, CLAMP_DIMS(IMAGES, PIXELS), 0, 1);
+#define SHAPED(...)                                                                                \
+    "--steps", "0", "--images",                                                                    \
+        save_npy("shaped", clamp_reshape(pixels, CLAMP_DIMS(IMAGES, __VA_ARGS__)))
+    CHECK_EXIT(TRAIN(SHAPED(14, 56)), 1, "[50, 14, 56]", "28 x 28");
+    CHECK_EXIT(TRAIN(SHAPED(4, 14, 14)), 1, "[50, 4, 14, 14]");
+    CHECK_EQ(TRAIN(SHAPED(1, 28, 28)).status, 0);
+    CHECK_EQ(TRAIN(SHAPED(28, 28, 1)).status, 0);
+}
+
+TEST(training_and_test_images_on_different_scales_are_named)
+{
+    clamp_tensor *bytes = clamp_cast(clamp_npy_load(ctx, write_images("bytes", 0)), CLAMP_F32);
+#define AGAINST_BYTES(tensor)                                                                      \
+    "--steps", "0", "--test-images", images, "--test-labels", labels, "--images",                  \
+        save_npy("floats", tensor)
+    CHECK_EXIT(TRAIN(AGAINST_BYTES(bytes)), 0, "different scales", "0 to 225 (floats",
+               "0 to 0.882 (uint8");
+    CHECK_EXIT(TRAIN(AGAINST_BYTES(clamp_sub_scalar(clamp_div_scalar(bytes, 127.5), 1))), 0,
+               "different scales");
+    clamp_tensor *same = clamp_div_scalar(bytes, 255);
+    clamp_tensor_assign(clamp_slice(same, 0, 0, 1, 1),
+                        clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(1, 28, 28), 1e4));
+    struct outcome run = TRAIN(AGAINST_BYTES(same));
+    CHECK(run.status == 0 && !strstr(run.err, "scales"));
 }
 
 TEST(an_output_cannot_overwrite_another_file_of_the_run)

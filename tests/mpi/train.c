@@ -2,7 +2,6 @@
 #include "support/tiny_gpt.h"
 
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
 static const char clamp[] = TOOLS_FOLDER "/clamp",
@@ -20,14 +19,6 @@ static void write_inputs(void)
 {
     text = text ? text : write_alphabet();
     weights = weights ? weights : write_tiny_gpt("tiny", "", 64, NULL);
-}
-
-static int count_of(const char *part, const char *whole)
-{
-    int count = 0;
-    for (; (whole = strstr(whole, part)); whole++)
-        count++;
-    return count;
 }
 
 /* The first moments are sums of gradients, so they show a wrong weighting that Adam would hide. */
@@ -62,13 +53,11 @@ TEST(two_and_three_ranks_end_at_the_weights_of_one)
         struct outcome run =
             MPIRUN(ON(ranks == 2 ? "2" : "3"), SETUP, "--save", several, "--log", log);
         CHECK_EXIT(run, 0, "ranks, which divide each batch of 5");
-        CHECK(count_of("\n", run.out) == 1 && count_of("saved step 8", run.err) == 1);
+        CHECK(count_parts(run.out, "\n") == 1 && count_parts(run.err, "saved step 8") == 1);
         CHECK(json_field(run.json, "ranks") == ranks && json_field(run.json, "summed_bytes") > 2e5);
         CHECK_NEAR(json_field(run.json, "loss"), loss, 1e-5);
         check_close(one, several);
-        char *lines = read_text_file(log);
-        CHECK_EQ(count_of("\n", lines), 8);
-        free(lines);
+        CHECK_EQ(steps_in_log(log), 8);
     }
 }
 
@@ -108,8 +97,7 @@ static struct outcome signal_a_rank(int number, const char *saved)
     const char *pid_path = temp_path("pid");
     pid_t job = START(ON("1"), ENDLESS, ":", "-n", "1", "sh", "-c", "echo $$ >\"$0\"; exec \"$@\"",
                       pid_path, clamp, ENDLESS);
-    for (int tries = 0; access(saved, F_OK) != 0 && tries < 30000; tries++)
-        nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    wait_for_text(job, saved, "");
     char *pid_text = read_text_file(pid_path);
     pid_t rank = (pid_t)strtol(pid_text, NULL, 10);
     free(pid_text);

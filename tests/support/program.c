@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
 
 enum { MAX_WORDS = 64 };
 
@@ -55,6 +57,41 @@ struct outcome program_wait(pid_t child)
         line = end + 1;
     last.json = json_loads(line, 0, NULL);
     return last;
+}
+
+bool wait_for_text(pid_t child, const char *path, const char *part)
+{
+    siginfo_t ended = {0};
+    bool found = false;
+    for (int tries = 0; !found && ended.si_pid == 0 && tries < 30000; tries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+        waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT);
+        char *text = read_text_file(path);
+        found = access(path, F_OK) == 0 && strstr(text, part);
+        free(text);
+    }
+    return found;
+}
+
+int count_parts(const char *text, const char *part)
+{
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+int steps_in_log(const char *path)
+{
+    char *text = read_text_file(path);
+    int count = 0;
+    for (char *line = strtok(text, "\n"); line && count >= 0; line = strtok(NULL, "\n")) {
+        json_t *record = json_loads(line, 0, NULL);
+        count = json_field(record, "step") == count + 1 ? count + 1 : -1;
+        json_decref(record);
+    }
+    free(text);
+    return count;
 }
 
 double json_field(const json_t *object, const char *key)

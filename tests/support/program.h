@@ -21,6 +21,14 @@ struct outcome {
 pid_t program_start(const char *program, const char *const *words);
 struct outcome program_wait(pid_t child);
 
+/* Waits until the file exists and has `part`. False if the child ends first, or after minutes. */
+bool wait_for_text(pid_t child, const char *path, const char *part);
+
+int count_parts(const char *text, const char *part);
+
+/* How many lines a --log has, or -1 unless they are those of steps 1, 2, 3 and so on. */
+int steps_in_log(const char *path);
+
 /* NaN if there is no such number. */
 double json_field(const json_t *object, const char *key);
 

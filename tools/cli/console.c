@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool status_is_showing, is_silent;
+static bool status_is_showing, is_silent, errors_are_muted;
 static char failure[4096];
 
 bool is_terminal(void)
@@ -69,13 +69,18 @@ const char *first_failure(void)
     return failure;
 }
 
+void mute_errors(bool muted)
+{
+    errors_are_muted = muted;
+}
+
 static void on_log(void *user, clamp_log_level level, const char *message)
 {
     (void)user;
-    if (level == CLAMP_LOG_ERROR)
-        note_failure("%s", message);
-    else
+    if (level != CLAMP_LOG_ERROR)
         say("%s", message);
+    else if (!errors_are_muted)
+        note_failure("%s", message);
 }
 
 clamp_open_opts context_options(const char *device, uint64_t seed, bool verbose)

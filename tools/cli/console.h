@@ -25,6 +25,9 @@ static inline bool returned_false(void)
     return false;
 }
 
+/* While this is set, the library's errors are left to the caller, who may go on after them. */
+void mute_errors(bool muted);
+
 /* A line that the next one replaces, on a terminal. */
 void show_status(const char *line);
 bool is_terminal(void);

@@ -1,7 +1,8 @@
 #include "timing.h"
 
+#include "median.h"
+
 #include <math.h>
-#include <stdlib.h>
 #include <time.h>
 
 enum { WARM_UP_RUNS = 2, MIN_RUNS = 5, MAX_RUNS = 1000 };
@@ -11,11 +12,6 @@ double seconds_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 double median_seconds(timed_fn *run, void *work, double seconds)
@@ -28,8 +24,7 @@ double median_seconds(timed_fn *run, void *work, double seconds)
     for (; count < MIN_RUNS || (count < MAX_RUNS && seconds_now() < end); count++)
         if (isnan(times[count] = run(work)))
             return NAN;
-    qsort(times, (size_t)count, sizeof *times, ascending);
-    return times[count / 2];
+    return median(times, count);
 }
 
 double seconds_until_done(clamp_context *ctx, double start)

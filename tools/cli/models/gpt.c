@@ -10,6 +10,8 @@
 
 enum { NAME_SIZE = 96 };
 
+_Static_assert((int)GPT_SETTING_COUNT <= MAX_MODEL_SETTINGS, "a checkpoint must hold them all");
+
 /* A linear layer whose weight is [in, out]. */
 struct projection {
     char name[NAME_SIZE];

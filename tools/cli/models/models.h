@@ -15,6 +15,7 @@ enum {
     IMAGE_CLASSES = 10,
     GPT_CONTEXT = 128,
     GPT2_CONTEXT = 1024,
+    MAX_MODEL_SETTINGS = 8,
 };
 
 struct model_spec {

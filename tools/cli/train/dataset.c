@@ -1,6 +1,7 @@
 #include "dataset.h"
 
 #include "element.h"
+#include "image_checks.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,14 +9,20 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define FASHION_MNIST "/usr/share/datasets/fashion-mnist/"
 
 enum { MAX_TEXT_BYTES = 2000000000 }; /* each takes five in memory */
 
-/* All elements, which must be whole numbers below `limit`. */
-static int32_t *integers_of(const clamp_array *array, const char *path, const char *noun,
-                            int64_t limit)
+static void add_to_checksum(struct dataset *data, const void *values, int64_t count, size_t size)
+{
+    data->checksum = (uint32_t)crc32_z(data->checksum, values, (size_t)count * size);
+}
+
+/* Takes all elements, which must be whole numbers below `limit`. */
+static void take_integers(struct dataset *data, const clamp_array *array, const char *path,
+                          const char *noun, int64_t limit)
 {
     int32_t *integers = allocate(array->count, sizeof *integers);
     for (int64_t i = 0; integers && i < array->count; i++) {
@@ -26,40 +33,13 @@ static int32_t *integers_of(const clamp_array *array, const char *path, const ch
                 "from 0 to %lld",
                 path, noun, value, (long long)i, (long long)limit - 1);
             free(integers);
-            return NULL;
+            return;
         }
         integers[i] = (int32_t)value;
     }
-    return integers;
-}
-
-/* A file of booleans is read as such bytes too. */
-static bool holds_only_bits(const clamp_array *images)
-{
-    for (int64_t i = 0; i < images->count; i++)
-        if (element(images, i) > 1)
-            return false;
-    return true;
-}
-
-static bool check_images(const clamp_array *images, const char *path)
-{
-    int64_t count = images->shape.count > 0 ? images->shape.values[0] : 0;
-    if (count == 0)
-        return complain("%s holds no images", path);
-    if (images->count / count != PIXELS)
-        return complain("%s has %lld values per image, but this model takes %d x %d.%s", path,
-                        (long long)(images->count / count), IMAGE_SIDE, IMAGE_SIDE,
-                        images->count == count ? " Is it the labels' file?" : "");
-    if (images->dtype == CLAMP_I32)
-        return complain("%s holds wide integers, whose range is unknown. Save images as uint8, "
-                        "which is divided by 255, or as floats, which stay as they are",
-                        path);
-    if (images->dtype == CLAMP_U8 && holds_only_bits(images))
-        say("%s holds only 0 and 1, which are divided by 255 like any bytes. To keep them as they "
-            "are, save them as floats",
-            path);
-    return true;
+    data->integers = integers;
+    if (integers)
+        add_to_checksum(data, integers, array->count, sizeof *integers);
 }
 
 bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *images,
@@ -79,15 +59,29 @@ bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *i
     if (!data->images || !check_images(data->images, images))
         return false;
     data->count = data->images->shape.values[0];
+    add_to_checksum(data, data->images->data, data->images->count,
+                    clamp_dtype_size(data->images->dtype));
 
     const clamp_array *classes = clamp_array_load(ctx, labels);
     if (classes && classes->count != data->count)
         complain("%s has %lld images, but %s has %lld values. It must hold one class number each",
                  images, (long long)data->count, labels, (long long)classes->count);
     else if (classes)
-        data->integers = integers_of(classes, labels, "label", IMAGE_CLASSES);
+        take_integers(data, classes, labels, "label", IMAGE_CLASSES);
     clamp_array_free(&classes);
     return data->integers;
+}
+
+void dataset_read_image(const struct dataset *data, int64_t example, float pixels[PIXELS])
+{
+    if (data->images->dtype == CLAMP_U8) {
+        const uint8_t *bytes = (const uint8_t *)data->images->data + example * PIXELS;
+        for (int i = 0; i < PIXELS; i++)
+            pixels[i] = (float)bytes[i] / 255;
+    } else {
+        for (int i = 0; i < PIXELS; i++)
+            pixels[i] = (float)element(data->images, example * PIXELS + i);
+    }
 }
 
 static bool cut_into_windows(struct dataset *data, const char *path, int64_t tokens,
@@ -148,6 +142,16 @@ static uint8_t *read_bytes(FILE *file, int64_t *count)
     return NULL;
 }
 
+/* Any bytes would train, so the two likely mistakes are looked for. */
+static bool check_is_text(const uint8_t *bytes, int64_t count, const char *path)
+{
+    if (count >= 3 && memcmp(bytes, "\x1f\x8b\x08", 3) == 0)
+        return complain("%s is gzipped, and --text takes bytes as they are. Unpack it with gunzip",
+                        path);
+    return count < 6 || memcmp(bytes, "\x93NUMPY", 6) != 0 ||
+           complain("%s is a .npy file. Give token ids with --tokens", path);
+}
+
 bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *path,
                        const struct network *network)
 {
@@ -162,8 +166,9 @@ bool dataset_load_text(struct dataset *data, clamp_context *ctx, const char *pat
     if (file)
         fclose(file);
     text.data = bytes;
-    if (bytes && cut_into_windows(data, path, text.count, network))
-        data->integers = integers_of(&text, path, "byte", network->classes);
+    if (bytes && check_is_text(bytes, text.count, path) &&
+        cut_into_windows(data, path, text.count, network))
+        take_integers(data, &text, path, "byte", network->classes);
     free(bytes);
     if (data->integers && network->classes > 256)
         say("--text takes each byte as a token, but this model has %lld tokens. If it has a "
@@ -183,7 +188,7 @@ bool dataset_load_tokens(struct dataset *data, clamp_context *ctx, const char *p
     else if (ids &&
              (has_rows(ids->shape, network) ? take_rows(data, path, ids->shape, network)
                                             : cut_into_windows(data, path, ids->count, network)))
-        data->integers = integers_of(ids, path, "token", network->classes);
+        take_integers(data, ids, path, "token", network->classes);
     clamp_array_free(&ids);
     return data->integers;
 }

@@ -12,6 +12,7 @@ struct dataset {
     const clamp_array *images; /* NULL for tokens */
     int32_t *integers;         /* labels, or tokens */
     int64_t stride;            /* between examples of tokens */
+    uint32_t checksum;         /* of the examples, in the file's order */
 
     int64_t *order; /* of one epoch, made on demand */
     int64_t order_epoch;
@@ -20,6 +21,9 @@ struct dataset {
 /* NULL paths take Fashion-MNIST's training or test files. */
 bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *images,
                          const char *labels, bool test);
+
+/* As the model gets it. */
+void dataset_read_image(const struct dataset *data, int64_t example, float pixels[PIXELS]);
 
 /* Each token's target is the next token. A text, an array with one axis, or one long row is cut
  * into windows of the network's input_size; otherwise the rows of an array with two axes are the

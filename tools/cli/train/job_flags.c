@@ -69,6 +69,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
                              .epochs = -1,
                              .steps = -1,
                              .batch = -1,
+                             .seed = -1,
                              .accumulate = 1,
                              .lr = 1e-3};
     /* clang-format off */
@@ -92,7 +93,7 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--text", "FILE", "for gpt: each byte is a token", .text = &to->text},
         {"--tokens", "FILE", "or ids in a .npy file: one sequence, or a row for each", .text = &to->tokens},
         {"--init", "FILE", "start from these safetensors weights", .text = &to->init},
-        {"--save", "FILE", "write a checkpoint at the end, or on Ctrl-C", .text = &to->save},
+        {"--save", "FILE", "write a checkpoint when the run ends, also by a signal or an error", .text = &to->save},
         {"--save-every", "N", "and after every N batches", .count = &to->save_every, .least = 1},
         {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},
         {"--log", "FILE", "write a line of JSON for each optimizer step", .text = &to->log},
@@ -112,6 +113,8 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         to->precision = CLAMP_F32;
         to->level = CLAMP_O0;
     }
+    to->has_seed = to->seed >= 0;
+    to->seed = to->has_seed ? to->seed : 0;
     const char *conflict = conflict_in(to);
     if (to->is_audit && to->epochs < 0 && to->steps < 0)
         to->steps = 0;

@@ -10,6 +10,7 @@ struct job_flags {
     int64_t epochs, steps, batch, accumulate, seed, save_every;
     double lr, clip;
     bool is_audit; /* the command */
+    bool has_seed; /* without it, the seed is 0 */
     bool no_shuffle, json, verbose;
     const char *device, *images, *labels, *test_images, *test_labels, *text, *tokens;
     const char *init, *save, *resume, *log, *report, *policy, *save_policy;

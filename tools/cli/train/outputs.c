@@ -1,11 +1,46 @@
 #include "outputs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { SMALL_FILE_BYTES = 4096 };
+
+/* Opens a nameless file where `path` will be written. -1, with errno, on failure. */
+static int open_beside(const char *path)
+{
+    char target[PATH_MAX], probe[PATH_MAX];
+    if (!realpath(path, target))
+        snprintf(target, sizeof target, "%s", path);
+    snprintf(probe, sizeof probe, "%s/clamp-XXXXXX", dirname(target));
+    int file = mkstemp(probe);
+    if (file >= 0)
+        unlink(probe);
+    return file;
+}
+
+/* Taking the room, unlike asking for the free space, also meets quotas and `ulimit -f`. */
+bool check_room(const char *path, int64_t bytes, int files)
+{
+    int probes[2], count = 0, error = 0;
+    for (; count < files && count < (int)COUNT_OF(probes) && !error; count++) {
+        probes[count] = open_beside(path);
+        error = probes[count] < 0 ? errno : posix_fallocate(probes[count], 0, bytes);
+    }
+    while (count-- > 0)
+        if (probes[count] >= 0)
+            close(probes[count]);
+    return (error != ENOSPC && error != EDQUOT && error != EFBIG) ||
+           complain("cannot save to %s: %s. It needs room for %.0f MB", path, strerror(error),
+                    ceil((double)bytes * files / 1e6));
+}
 
 bool check_can_save(const char *path)
 {
@@ -17,8 +52,9 @@ bool check_can_save(const char *path)
             path);
     char folder[4096];
     snprintf(folder, sizeof folder, "%s", path);
-    return (access(dirname(folder), W_OK | X_OK) == 0 && (!exists || access(path, W_OK) == 0)) ||
-           complain("cannot save to %s: %s", path, strerror(errno));
+    if (access(dirname(folder), W_OK | X_OK) != 0 || (exists && access(path, W_OK) != 0))
+        return complain("cannot save to %s: %s", path, strerror(errno));
+    return check_room(path, SMALL_FILE_BYTES, 1);
 }
 
 static void add_file(clamp_report *report, const char *name, const char *path)

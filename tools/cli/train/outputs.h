@@ -7,6 +7,9 @@
 /* So that a mistake in the path shows before the training, not after. */
 bool check_can_save(const char *path);
 
+/* Fails unless the disk of `path` takes `files` more files of that size, which is 1 or 2. */
+bool check_room(const char *path, int64_t bytes, int files);
+
 /* NULL without --report. */
 clamp_report *report_for(const struct job *job);
 

@@ -2,26 +2,20 @@
 #ifndef CLI_PROGRESS_H
 #define CLI_PROGRESS_H
 
-#include "console.h"
-
-#include <stdio.h>
+#include "step_log.h"
 
 struct progress {
     int64_t total_steps;
     int64_t skipped;
+    bool last_was_skipped;
 
     /* Timing starts after the first optimizer step, which compiles the kernels. */
     int64_t timed_from;
     double start_time, shown_time;
 
     clamp_report *report; /* may be NULL */
-    FILE *log;
-    const char *log_path;
-    json_t *diagnoses; /* since the last line of the log */
+    struct step_log log;
 };
-
-bool progress_open_log(struct progress *progress, const char *path, bool append);
-bool progress_close_log(struct progress *progress);
 
 void progress_start_clock(struct progress *progress, int64_t step);
 

@@ -1,9 +1,9 @@
 #include "sampler.h"
 
-#include "element.h"
 #include "splitmix.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool shuffle(struct dataset *data, const struct sampler *sampler)
 {
@@ -24,18 +24,6 @@ static bool shuffle(struct dataset *data, const struct sampler *sampler)
     return true;
 }
 
-static void copy_image(const clamp_array *images, int64_t example, float *pixels)
-{
-    if (images->dtype == CLAMP_U8) {
-        const uint8_t *bytes = (const uint8_t *)images->data + example * PIXELS;
-        for (int i = 0; i < PIXELS; i++)
-            pixels[i] = (float)bytes[i] / 255;
-    } else {
-        for (int i = 0; i < PIXELS; i++)
-            pixels[i] = (float)element(images, example * PIXELS + i);
-    }
-}
-
 static int64_t example_at(const struct dataset *data, const struct sampler *sampler, int64_t place)
 {
     return sampler->shuffle ? data->order[place] : place;
@@ -48,8 +36,8 @@ static void upload_images(const struct dataset *data, const struct sampler *samp
     int32_t *labels = allocate(batch->size, sizeof *labels);
     if (pixels && labels) {
         for (int64_t i = 0; i < batch->size; i++) {
-            copy_image(data->images, example_at(data, sampler, batch->first + i),
-                       pixels + i * PIXELS);
+            dataset_read_image(data, example_at(data, sampler, batch->first + i),
+                               pixels + i * PIXELS);
             labels[i] = data->integers[example_at(data, sampler, batch->first + i)];
         }
         batch->inputs = clamp_tensor_set_name(

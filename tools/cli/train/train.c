@@ -3,15 +3,21 @@
 #include "outputs.h"
 #include "progress.h"
 #include "resume.h"
+#include "save.h"
 #include "signals.h"
 #include "world.h"
 
 #include <math.h>
+#include <stdio.h>
 
 struct run {
     struct job job;
     struct progress progress;
+    struct saver saver;
     clamp_trainer *trainer;
+    struct position audit_position; /* of the batch that failed, or else the next */
+    bool failed;
+    clamp_status error;                /* that ended the training */
     double step_seconds, summed_bytes; /* for a batch */
     bool trained;                      /* on at least one batch */
     double loss;                       /* of the last batch */
@@ -47,7 +53,7 @@ static bool save_if_due(struct run *run, int64_t step)
     const struct job_flags *flags = run->job.flags;
     bool due =
         flags->save_every && step % flags->save_every == 0 && step < run->progress.total_steps;
-    return !due || run_save(&run->job, run->trainer, flags->save);
+    return !due || save_and_go_on(&run->saver);
 }
 
 /* A clamp_loss_fn, for a run. The trainer itself only tells the mean of an optimizer step. */
@@ -69,6 +75,24 @@ static double last_batch_loss(const struct run *run)
     return clamp_ranks_sum(job->ranks, totals, COUNT_OF(totals)) ? totals[0] / totals[1] : NAN;
 }
 
+/* Collective, also on a rank that fails. The sampler moves on only if the trainer counts the batch,
+ * so that a checkpoint after an error has both at the same place. */
+static bool train_on_next_batch(struct run *run, int64_t step)
+{
+    struct job *job = &run->job;
+    const struct position before = job->sampler.position;
+    clamp_scope_begin(job->ctx, NULL);
+    if (!dataset_next(&job->train, &job->sampler, &job->batch))
+        clamp_fail(job->ctx, first_failure());
+    bool ok = clamp_trainer_step_share(run->trainer, keep_loss, run, (double)job->batch.size);
+    clamp_scope_end(job->ctx, NULL);
+    run->audit_position = ok ? job->sampler.position : before;
+    if (!ok && clamp_trainer_stats(run->trainer)->steps == step)
+        job->sampler.position = before;
+    return ok;
+}
+
+/* Gives the same on all ranks. */
 static bool train(struct run *run)
 {
     struct job *job = &run->job;
@@ -82,13 +106,8 @@ static bool train(struct run *run)
 
     bool ok = true;
     while (ok && !should_stop(job->ranks) && step < run->progress.total_steps) {
-        const struct position before = job->sampler.position;
-        clamp_scope_begin(job->ctx, NULL);
-        ok = dataset_next(&job->train, &job->sampler, &job->batch) &&
-             clamp_trainer_step_share(run->trainer, keep_loss, run, (double)job->batch.size);
-        clamp_scope_end(job->ctx, NULL);
-        if (!ok)
-            job->sampler.position = before; /* for the audit */
+        ok = train_on_next_batch(run, step);
+        set_unsaved_steps(job->flags->save);
         if (++step == first + job->flags->accumulate && step < run->progress.total_steps) {
             clamp_sync(job->ctx);
             progress_start_clock(&run->progress, step);
@@ -107,7 +126,7 @@ static bool train(struct run *run)
         say("the weights have not moved: every batch was skipped, or waits for --accumulate");
     run->summed_bytes =
         run->trained ? (double)clamp_ranks_bytes_summed(job->ranks) / (double)(step - first) : NAN;
-    return ok && clamp_ok(job->ctx);
+    return clamp_ranks_sum(job->ranks, NULL, 0) && clamp_ok(job->ctx);
 }
 
 /* On the test set. Without one, a run that did not train is measured on its training data. */
@@ -160,7 +179,7 @@ static json_t *summarise(struct run *run)
 {
     const struct job *job = &run->job;
     const clamp_train_stats *stats = clamp_trainer_stats(run->trainer);
-    if (!job->flags->json && clamp_ok(job->ctx))
+    if (!job->flags->json && !run->failed && clamp_ok(job->ctx))
         print_summary(run, stats);
     /* clang-format off */
     return json_pack("{so ss sI sI sI sI so so so so so so so sI si so sb}",
@@ -184,14 +203,20 @@ static json_t *summarise(struct run *run)
     /* clang-format on */
 }
 
-static bool save(struct run *run)
+static bool train_and_save(struct run *run)
 {
-    const char *path = run->job.flags->save;
-    if (!run_save(&run->job, run->trainer, path))
-        return false;
-    say("saved step %lld to %s%s", (long long)clamp_trainer_stats(run->trainer)->steps, path,
-        stop_signal() ? ". To go on, run the same command with --resume and that file" : "");
-    return true;
+    struct job *job = &run->job;
+    run->saver = saver_new(job, run->trainer, &run->progress);
+    run->audit_position = job->sampler.position;
+    run->failed = !train(run);
+    run->error = clamp_error(job->ctx);
+    if (job->flags->save && run->failed)
+        save_after_error(&run->saver);
+    else if (job->flags->save)
+        run->failed = !save_at_end(&run->saver);
+    set_unsaved_steps(false);
+    job->sampler.position = run->audit_position;
+    return !run->failed;
 }
 
 /* An audit with nothing to train, resume or save needs no trainer, which at O3 would round away the
@@ -201,10 +226,11 @@ static bool prepare(struct run *run)
     const struct job_flags *flags = run->job.flags;
     bool needs_trainer = !flags->is_audit || flags->steps != 0 || flags->resume || flags->save;
     run->progress.report = run->job.report;
-    return (!needs_trainer || make_trainer(run)) &&
+    return check_room_to_save(&run->job) && (!needs_trainer || make_trainer(run)) &&
            (!flags->policy || clamp_policy_load(run->job.ctx, flags->policy)) &&
            (!flags->log || !world_is_root() ||
-            progress_open_log(&run->progress, flags->log, flags->resume));
+            step_log_open(&run->progress.log, flags->log,
+                          flags->resume ? clamp_trainer_stats(run->trainer)->steps : -1));
 }
 
 /* Gives the result for --json. */
@@ -220,8 +246,7 @@ static json_t *train_and_audit(struct run *run)
     if (job->ranks)
         say("with %d ranks, which divide each batch of %lld", clamp_ranks_count(job->ranks),
             (long long)job->sampler.batch);
-    if (run->trainer && train(run) && (!flags->save || save(run)) && !stop_signal() &&
-        !flags->is_audit)
+    if (run->trainer && train_and_save(run) && !stop_signal() && !flags->is_audit)
         evaluate(run);
     json_t *result = flags->is_audit ? NULL : summarise(run);
     if (!world_is_root())
@@ -229,7 +254,8 @@ static json_t *train_and_audit(struct run *run)
     double scale = run->trainer ? clamp_trainer_stats(run->trainer)->scale : 0;
 
     /* The error has been said, and fails the command. Only a numeric one has a batch to blame. */
-    bool can_audit = clamp_ok(job->ctx) || clamp_error(job->ctx) == CLAMP_ERROR_NUMERIC;
+    clamp_status error = run->error != CLAMP_OK ? run->error : clamp_error(job->ctx);
+    bool can_audit = error == CLAMP_OK || error == CLAMP_ERROR_NUMERIC;
     clamp_clear_error(job->ctx);
     if (can_audit && flags->report && !flags->is_audit)
         say("auditing a batch for the report");
@@ -249,12 +275,15 @@ static int run_command(const char *command, int argc, char **argv)
     int status;
     if (!job_parse(command, &flags, argc, argv, &status))
         return status;
+    if (flags.save || flags.report || flags.save_policy)
+        block_stop_signals();
     if (!world_start(command, argc, argv))
         return finish(NULL, NULL, flags.json);
 
     struct run run = {.evaluation = {NAN, NAN}};
-    json_t *result = job_open(&run.job, &flags) && prepare(&run) ? train_and_audit(&run) : NULL;
-    progress_close_log(&run.progress);
+    bool ready = job_open(&run.job, &flags) && prepare(&run);
+    json_t *result = ready ? train_and_audit(&run) : NULL;
+    step_log_close(&run.progress.log);
     write_report(&run.job, run.audit);
     status = job_finish(&run.job, result);
     world_finish();

@@ -77,6 +77,12 @@ void world_share_failure(clamp_context *ctx, clamp_ranks *ranks)
     clamp_ranks_sum(ranks, NULL, 0);
 }
 
+bool world_any(clamp_ranks *ranks, bool holds)
+{
+    double count = holds;
+    return clamp_ranks_sum(ranks, &count, 1) && count > 0;
+}
+
 bool world_check_same(clamp_ranks *ranks, const uint64_t *numbers, size_t count, const char *what)
 {
     uint32_t digest = 0;

@@ -28,6 +28,9 @@ clamp_context *world_open(const char *device, uint64_t seed, bool verbose, clamp
 /* Passes on this rank's failure, or receives another's. */
 void world_share_failure(clamp_context *ctx, clamp_ranks *ranks);
 
+/* Collective: whether it holds on any rank. False on failure. */
+bool world_any(clamp_ranks *ranks, bool holds);
+
 /* Fails on at least one rank unless the numbers are the same on all. `what` names them. */
 bool world_check_same(clamp_ranks *ranks, const uint64_t *numbers, size_t count, const char *what);
 
