@@ -32,7 +32,7 @@ OUT_OF_LINE void widen(global float *to, int rows, int pitch, global uchar *data
     }
 }
 
-/* The reverse, for at most `rows` rows. */
+/* The reverse, for at maxima `rows` rows. */
 OUT_OF_LINE void narrow(const global float *from, int rows, int pitch, global uchar *data,
                         int dtype, const struct matrices *layout, int head, int first, float factor)
 {
@@ -99,8 +99,9 @@ kernel void attention_heads(TENSOR(out), TENSOR(weights), TENSOR(query), TENSOR(
     OPEN(key);
     OPEN(value);
     OPEN(mask);
-    scratch += (size_t)global_id() * h.room;
-    global float *k = take(&scratch, h.keys * h.size), *k_turned = take(&scratch, h.size * h.pitch);
+    scratch += (size_t)global_id() * h.scratch_size;
+    global float *k = take(&scratch, h.keys * h.size),
+                 *k_transposed = take(&scratch, h.size * h.pitch);
     global float *v = take(&scratch, h.keys * h.value_size);
     global float *q = take(&scratch, HEAD_BLOCK * h.size),
                  *s = take(&scratch, HEAD_BLOCK * h.pitch);
@@ -108,18 +109,19 @@ kernel void attention_heads(TENSOR(out), TENSOR(weights), TENSOR(query), TENSOR(
 
     for (int head = global_id(); head < h.count; head += get_global_size(0)) {
         WIDEN(k, h.keys, h.size, key, 0, 1.0f);
-        transpose(k_turned, h.pitch, k, h.keys, h.size);
+        transpose(k_transposed, h.pitch, k, h.keys, h.size);
         WIDEN(v, h.keys, h.value_size, value, 0, 1.0f);
         for (int first = 0; first < h.rows.queries; first += HEAD_BLOCK) {
             const int rows = min(HEAD_BLOCK, h.rows.queries - first);
             const int seen = visible_keys(&h.rows, first + rows - 1);
             WIDEN(q, HEAD_BLOCK, h.size, query, first, h.scale);
-            multiply(s, h.pitch, q, h.size, 1, k_turned, h.pitch, rows, seen, h.key.columns, false);
+            multiply(s, h.pitch, q, h.size, 1, k_transposed, h.pitch, rows, seen, h.key.columns,
+                     false);
             for (int r = 0; r < rows; r++) {
                 const int row = head * h.rows.queries + first + r;
                 const tensor scores = as_tensor(s + r * h.pitch);
-                weigh_row(0, advance(weights, row * h.rows.keys), scores, scores, mask, &h.mask,
-                          &h.rows, row);
+                softmax_row(0, advance(weights, row * h.rows.keys), scores, scores, mask, &h.mask,
+                            &h.rows, row);
             }
             multiply(o, h.value_size, s, h.pitch, 1, v, h.value_size, rows, h.value_size, seen,
                      false);
@@ -142,10 +144,10 @@ kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSO
     OPEN(query);
     OPEN(key);
     OPEN(value);
-    scratch += (size_t)global_id() * h.room;
+    scratch += (size_t)global_id() * h.scratch_size;
     global float *k = take(&scratch, h.keys * h.size), *dk = take(&scratch, h.keys * h.size);
     global float *dv = take(&scratch, h.keys * h.value_size);
-    global float *v_turned = take(&scratch, h.value_size * h.pitch);
+    global float *v_transposed = take(&scratch, h.value_size * h.pitch);
     global float *q = take(&scratch, HEAD_BLOCK * h.size),
                  *ds = take(&scratch, HEAD_BLOCK * h.pitch);
     global float *g = take(&scratch, HEAD_BLOCK * h.value_size);
@@ -153,7 +155,7 @@ kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSO
 
     for (int head = global_id(); head < h.count; head += get_global_size(0)) {
         WIDEN(dv, h.keys, h.value_size, value, 0, 1.0f);
-        transpose(v_turned, h.pitch, dv, h.keys, h.value_size);
+        transpose(v_transposed, h.pitch, dv, h.keys, h.value_size);
         if (present(query_grad))
             WIDEN(k, h.keys, h.size, key, 0, 1.0f);
         for (int i = 0; i < h.keys * (h.size + h.value_size); i += WIDTH)
@@ -163,13 +165,13 @@ kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSO
             const int rows = min(HEAD_BLOCK, h.rows.queries - first);
             const int seen = visible_keys(&h.rows, first + rows - 1);
             WIDEN(g, HEAD_BLOCK, h.value_size, out, first, 1.0f);
-            multiply(ds, h.pitch, g, h.value_size, 1, v_turned, h.pitch, rows, seen,
+            multiply(ds, h.pitch, g, h.value_size, 1, v_transposed, h.pitch, rows, seen,
                      h.value.columns, false);
             for (int r = 0; r < rows; r++) {
                 const int row = head * h.rows.queries + first + r;
                 const tensor grads = as_tensor(ds + r * h.pitch);
-                unweigh_row(0, grads, as_tensor(w + r * h.pitch), grads,
-                            advance(weights, row * h.rows.keys), &h.rows, row);
+                softmax_row_backward(0, grads, as_tensor(w + r * h.pitch), grads,
+                                     advance(weights, row * h.rows.keys), &h.rows, row);
             }
             if (present(value_grad))
                 multiply(dv, h.value_size, w, 1, h.pitch, g, h.value_size, seen, h.value_size, rows,

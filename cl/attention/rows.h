@@ -37,18 +37,18 @@ INLINE vec after_dropout(vec v, const struct score_rows *rows, int row, int i)
     return v * dropout_factors(rows->dropout, rows->first + row * rows->keys + i);
 }
 
-/* `mask` is whole. The scores are overwritten, and `dropped` may be them. Either result may be
- * absent. */
-INLINE void weigh_row(local float *memory, tensor weights, tensor dropped, tensor scores,
-                      tensor mask, const struct matrices *mask_layout,
-                      const struct score_rows *rows, int row)
+/* `mask` is the whole mask, not one row. The scores are overwritten. `dropped` may alias them, and
+ * it or `weights` may be absent. */
+INLINE void softmax_row(local float *memory, tensor weights, tensor dropped, tensor scores,
+                        tensor mask, const struct matrices *mask_layout,
+                        const struct score_rows *rows, int row)
 {
     const int query = row % rows->queries, step = mask_layout->column_stride;
     const int visible = visible_keys(rows, query), end = loop_end(rows, visible);
     const int mask_start = present(mask) ? matrix_offset(mask_layout, row / rows->queries) +
                                                query * mask_layout->row_stride
                                          : 0;
-    vec most = -INFINITY;
+    vec maxima = -INFINITY;
     FOR_GROUP_VECTORS (i, n, 0, end) {
         vec s = load(scores, i, n);
         if (present(mask)) {
@@ -56,11 +56,11 @@ INLINE void weigh_row(local float *memory, tensor weights, tensor dropped, tenso
             s = mask.dtype != U8 ? s + m : m != 0.0f ? s : (vec)(-INFINITY);
         }
         s = first_n(s, visible - i, -INFINITY);
-        most = MAX_KEEPING_NAN(most, s);
+        maxima = MAX_KEEPING_NAN(maxima, s);
         store(scores, i, n, s);
     }
-    const float greatest = group_max(memory, vec_max(most));
-    const float shift = greatest == -INFINITY ? 0.0f : greatest;
+    const float row_max = group_max(memory, vec_max(maxima));
+    const float shift = row_max == -INFINITY ? 0.0f : row_max;
 
     vec exps = 0.0f;
     FOR_GROUP_VECTORS (i, n, 0, end) {
@@ -79,10 +79,10 @@ INLINE void weigh_row(local float *memory, tensor weights, tensor dropped, tenso
     }
 }
 
-/* out = ds, from `grads`, the gradient of the dropped weights, which it overwrites and may be. It
- * also makes `dropped` again, unless that is absent. */
-INLINE void unweigh_row(local float *memory, tensor out, tensor dropped, tensor grads,
-                        tensor weights, const struct score_rows *rows, int row)
+/* out = ds. `grads` is the gradient of the dropped weights; it is overwritten, and `out` may alias
+ * it. `dropped` is recomputed, unless it is absent. */
+INLINE void softmax_row_backward(local float *memory, tensor out, tensor dropped, tensor grads,
+                                 tensor weights, const struct score_rows *rows, int row)
 {
     const int end = loop_end(rows, visible_keys(rows, row % rows->queries));
     vec products = 0.0f, totals = 0.0f;

@@ -8,7 +8,7 @@
 /* A run of score matrices, each [queries][keys]. */
 struct score_rows {
     int queries, keys, causal;
-    int first; /* the index of its first score in the whole call, which dropout goes by */
+    int first; /* its first score's index in the whole call, for the dropout mask */
     struct dropout_mask dropout;
 };
 
@@ -22,9 +22,9 @@ struct heads {
     struct matrices query, key, value, mask, out;
     struct matrices query_grad, key_grad, value_grad;
 
-    /* A work-item's scratch memory has `room` floats. Its matrices are padded to these sizes, which
-     * are multiples of a vector's; `pitch` is for rows of keys. */
-    int room, keys, pitch, size, value_size;
+    /* A work-item's scratch memory has `scratch_size` floats. Its matrices are padded to these
+     * sizes, which are multiples of a vector's; `pitch` is for rows of keys. */
+    int scratch_size, keys, pitch, size, value_size;
 };
 
 #endif

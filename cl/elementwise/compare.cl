@@ -20,7 +20,7 @@ kernel void compare(struct layout layout, TENSOR(out), TENSOR(a), TENSOR(b), int
     OPEN(out);
     OPEN(a);
     OPEN(b);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     if (a.dtype != I32 && b.dtype != I32) {
         FOR_VECTORS (i, n, at.begin, at.end) {
             const vec x = LOAD_OPERAND(1, a), y = LOAD_OPERAND(2, b);

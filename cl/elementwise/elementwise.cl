@@ -69,7 +69,7 @@ kernel void elementwise_forward(struct layout layout, TENSOR(out), TENSOR(in_a),
     OPEN(in_a);
     OPEN(in_b);
     OPEN(in_c);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     FOR_VECTORS (i, n, at.begin, at.end) {
         const vec a = OPERAND(1, in_a, constants.x);
         const vec b = OPERAND(2, in_b, constants.y);
@@ -87,7 +87,7 @@ kernel void elementwise_backward(struct layout layout, TENSOR(out), TENSOR(in_a)
     OPEN(in_b);
     OPEN(in_c);
     OPEN(grad);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     FOR_VECTORS (i, n, at.begin, at.end) {
         const vec a = OPERAND(1, in_a, constants.x);
         const vec b = OPERAND(2, in_b, constants.y);

@@ -230,7 +230,7 @@ kernel void gemm_finish(struct layout layout, TENSOR(out), TENSOR(product), TENS
     OPEN(out);
     OPEN(product);
     OPEN(bias);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     int begin = at.begin;
     if (FOR_CPU && layout.step[0] == 1 && layout.step[1] == 1 && begin < at.end &&
         (layout.step[2] == 0 || (layout.step[2] == 1 && bias.dtype == F32)))

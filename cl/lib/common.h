@@ -121,7 +121,25 @@ INLINE vec first_n(vec v, int n, float rest)
 
 /* ---- Tensors ---- */
 
-enum { F32 = CLAMP_F32, F16, BF16, I32, U8, ABSENT = CLAMP_ABSENT };
+enum {
+    F32 = CLAMP_F32,
+    F16 = CLAMP_F16,
+    BF16 = CLAMP_BF16,
+    I32 = CLAMP_I32,
+    U8 = CLAMP_U8,
+    ABSENT = CLAMP_ABSENT,
+};
+
+INLINE bool is_float(int dtype)
+{
+#define IS_FLOAT(type, name, bytes, is_float, low, high) (is_float ? dtype == type : false) ||
+    return CLAMP_DTYPES(IS_FLOAT) false;
+}
+
+INLINE bool is_16_bit(int dtype)
+{
+    return is_float(dtype) && clamp_has_size(dtype, 2);
+}
 
 typedef struct {
     global uchar *data;
@@ -195,7 +213,7 @@ INLINE vec16 narrow16(vec v, int dtype)
 /* What storing v in a float type and loading it again would give. */
 INLINE vec round_to(vec v, int dtype)
 {
-    return dtype == F16 || dtype == BF16 ? widen16(narrow16(v, dtype), dtype) : v;
+    return is_16_bit(dtype) ? widen16(narrow16(v, dtype), dtype) : v;
 }
 
 INLINE float load1(tensor t, int i)
@@ -244,7 +262,7 @@ INLINE vec load_strided(tensor t, int i, int step, int n)
     if (step == 1 && n == WIDTH) {
         if (t.dtype == F32)
             return LOAD_VECTOR(float, WIDTH, ELEMENTS(at, float));
-        if (t.dtype == F16 || t.dtype == BF16)
+        if (is_16_bit(t.dtype))
             return widen16(LOAD_VECTOR(ushort, WIDTH, ELEMENTS(at, ushort)), t.dtype);
         if (t.dtype == U8)
             return convert_vec(LOAD_VECTOR(uchar, WIDTH, at.data));
@@ -261,7 +279,7 @@ INLINE void store_strided(tensor t, int i, int step, int n, vec v)
     const tensor at = advance(t, i);
     if (step == 1 && n == WIDTH && t.dtype == F32) {
         STORE_VECTOR(float, WIDTH, ELEMENTS(at, float), v);
-    } else if (step == 1 && n == WIDTH && (t.dtype == F16 || t.dtype == BF16)) {
+    } else if (step == 1 && n == WIDTH && is_16_bit(t.dtype)) {
         STORE_VECTOR(ushort, WIDTH, ELEMENTS(at, ushort), narrow16(v, t.dtype));
     } else {
         vec values = v;

@@ -3,16 +3,26 @@
 #ifndef CL_LIB_ELEMENT_H
 #define CL_LIB_ELEMENT_H
 
+#include "lib/dtypes.h"
+
 #define CLAMP_INLINE static inline __attribute__((always_inline))
 
-enum { CLAMP_F32, CLAMP_F16, CLAMP_BF16, CLAMP_I32, CLAMP_U8, CLAMP_ABSENT = -1 }; /* clamp_dtype */
+#define CLAMP_NUMBER_(type, name, bytes, is_float, low, high) type,
+enum { CLAMP_DTYPES(CLAMP_NUMBER_) CLAMP_ABSENT = -1 }; /* clamp_dtype */
 
 /* The parameters that arg_tensor() fills: a buffer, and the first element's index and the type. */
 #define CLAMP_TENSOR(name) global uchar *name##_buffer, int2 name##_view
 
+/* Like the other questions to the table, it compiles to a comparison for each row that fits. */
+CLAMP_INLINE bool clamp_has_size(int dtype, int size)
+{
+#define CLAMP_HAS_SIZE_(type, name, bytes, is_float, low, high) (size == bytes && dtype == type) ||
+    return CLAMP_DTYPES(CLAMP_HAS_SIZE_) false;
+}
+
 CLAMP_INLINE int clamp_element_size(int dtype)
 {
-    return dtype == CLAMP_U8 ? 1 : dtype == CLAMP_F16 || dtype == CLAMP_BF16 ? 2 : 4;
+    return clamp_has_size(dtype, 1) ? 1 : clamp_has_size(dtype, 2) ? 2 : 4;
 }
 
 CLAMP_INLINE global uchar *clamp_element_at(global uchar *data, int dtype, int i)

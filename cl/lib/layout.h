@@ -19,11 +19,11 @@ struct layout {
 typedef struct {
     int begin, end;
     int row[LAYOUT_OPERANDS];
-} stretch;
+} row_span;
 
-INLINE stretch locate_stretch(const struct layout *layout, int item)
+INLINE row_span locate_span(const struct layout *layout, int item)
 {
-    stretch at = {0};
+    row_span at = {0};
     uint row = (uint)item / (uint)layout->spans_per_row;
     if (row >= layout->rows)
         return at;

@@ -2,7 +2,8 @@
  * are public (docs/user-ops.md), and must keep their meaning. */
 #include "lib/element.h"
 
-/* The build options' names and the guard's are the user's to use. */
+/* The build options' names and the guards' are the user's to use. */
+#undef CL_LIB_DTYPES_H
 #undef CL_LIB_ELEMENT_H
 #undef DEVICE_WIDTH
 #undef FOR_CPU

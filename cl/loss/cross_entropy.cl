@@ -17,11 +17,11 @@
 
 INLINE bool is_soft(tensor target)
 {
-    return target.dtype != I32 && target.dtype != U8;
+    return is_float(target.dtype);
 }
 
 /* q, without a label's share. */
-INLINE vec spread_target(tensor target, int i, int n, int classes, float smoothing)
+INLINE vec smoothed_target(tensor target, int i, int n, int classes, float smoothing)
 {
     return (is_soft(target) ? (1.0f - smoothing) * load(target, i, n) : 0.0f) + smoothing / classes;
 }
@@ -29,9 +29,9 @@ INLINE vec spread_target(tensor target, int i, int n, int classes, float smoothi
 /* Kahan's summation: plain sums of 50,000 similar terms lose three digits. */
 typedef struct {
     vec sum, lost;
-} careful_sum;
+} kahan_sum;
 
-INLINE void add_to(careful_sum *total, vec v, int n)
+INLINE void kahan_add(kahan_sum *total, vec v, int n)
 {
     const vec term = first_n(v, n, 0.0f) - total->lost, next = total->sum + term;
     total->lost = non_finite(next) ? 0.0f : (next - total->sum) - term;
@@ -55,14 +55,14 @@ kernel void cross_entropy_rows(global float4 *stats, TENSOR(logits), TENSOR(targ
     }
     const float shift = group_max(SCRATCH, vec_max(most));
 
-    careful_sum exps = {0}, masses = {0}, costs = {0};
+    kahan_sum exps = {0}, masses = {0}, costs = {0};
     FOR_GROUP_VECTORS (i, n, 0, summed) {
         const vec v = load(x, i, n) - shift;
-        add_to(&exps, vec_exp(v), n);
+        kahan_add(&exps, vec_exp(v), n);
         if (is_soft(target) || smoothing > 0.0f) {
-            const vec q = spread_target(target, row * classes + i, n, classes, smoothing);
-            add_to(&masses, q, n);
-            add_to(&costs, q == 0.0f ? 0.0f : q * -v, n);
+            const vec q = smoothed_target(target, row * classes + i, n, classes, smoothing);
+            kahan_add(&masses, q, n);
+            kahan_add(&costs, q == 0.0f ? 0.0f : q * -v, n);
         }
     }
     const float exp_sum = group_sum(SCRATCH, vec_sum(exps.sum));
@@ -127,7 +127,7 @@ kernel void cross_entropy_backward(TENSOR(out), TENSOR(logits), TENSOR(target), 
 
     FOR_GROUP_VECTORS (i, n, 0, classes) {
         const int at = row * classes + i;
-        const vec q = spread_target(target, at, n, classes, smoothing) +
+        const vec q = smoothed_target(target, at, n, classes, smoothing) +
                       (IOTA + i == label ? (vec)(1.0f - smoothing) : 0.0f);
         vec slope = -q;
         if (present(logits) && counts) {

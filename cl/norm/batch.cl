@@ -1,4 +1,4 @@
-/* Batch norm and group norm. Forward and backward each take sums along lines, pool them over each
+/* Batch norm and group norm. Forward and backward each take sums along lines, merge them over each
  * set of lines, and then write the result. Arrays between these steps have a float for each line.
  *
  * With r = 1 / sqrt(variance + eps), z = (x - mean) * r and h = g * weight, and means over a set:
@@ -30,7 +30,7 @@ INLINE vec of_channel(tensor t, line at, int channels, float otherwise)
          k < sets.members && (l = group_id() * sets.set_step + k * sets.member_step, true);        \
          k += LOCAL_SIZE)
 
-kernel void batch_norm_measure(global float *means, global float *spreads, TENSOR(x),
+kernel void batch_norm_moments(global float *means, global float *stddevs, TENSOR(x),
                                struct lines lines)
 {
     OPEN(x);
@@ -38,25 +38,25 @@ kernel void batch_norm_measure(global float *means, global float *spreads, TENSO
     const line at = locate_line(lines);
     const moments measured = line_moments(SCRATCH, at, x, true);
     store_per_line(floats(means), at, measured.mean);
-    store_per_line(floats(spreads), at, measured.spread);
+    store_per_line(floats(stddevs), at, measured.stddev);
 }
 
 /* Gives each line its set's mean and r. With no line_means, those are the running statistics;
  * otherwise the running statistics that are present move towards them. */
-kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_means),
-                            TENSOR(line_spreads), TENSOR(running_mean), int mean_step,
-                            TENSOR(running_var), int var_step, struct line_sets sets, float eps,
-                            float momentum, float unbias)
+kernel void batch_norm_merge(global float *means, global float *rs, TENSOR(line_means),
+                             TENSOR(line_stddevs), TENSOR(running_mean), int mean_step,
+                             TENSOR(running_var), int var_step, struct line_sets sets, float eps,
+                             float momentum, float unbias)
 {
     OPEN(line_means);
-    OPEN(line_spreads);
+    OPEN(line_stddevs);
     OPEN(running_mean);
     OPEN(running_var);
     GROUP_SCRATCH;
     const int set = group_id();
     const bool measured = present(line_means);
 
-    /* From the first line's mean, so that equal means pool to exactly that. */
+    /* From the first line's mean, so that equal means merge to exactly that. */
     const float origin = measured ? load1(line_means, set * sets.set_step) : 0.0f;
     float offsets = 0.0f, squares = 0.0f;
     if (measured)
@@ -65,8 +65,8 @@ kernel void batch_norm_pool(global float *means, global float *rs, TENSOR(line_m
     float mean = origin + group_sum(SCRATCH, offsets) / sets.members;
     if (measured) {
         FOR_MEMBERS (l, sets) {
-            const float offset = load1(line_means, l) - mean, spread = load1(line_spreads, l);
-            squares += spread * spread + offset * offset;
+            const float offset = load1(line_means, l) - mean, stddev = load1(line_stddevs, l);
+            squares += stddev * stddev + offset * offset;
         }
     }
     float variance = group_sum(SCRATCH, squares) / sets.members;
@@ -124,12 +124,12 @@ kernel void batch_norm_sum_grads(global float *g_sums, global float *gz_sums, TE
     GROUP_SCRATCH;
     const line at = locate_line(lines);
     const vec mean = of_line(means, at), r = of_line(rs, at);
-    kahan_sum gs = {0}, products = {0};
+    blocked_sum gs = {0}, products = {0};
     FOR_LINE (i, n, at) {
         const vec g = load(grad, i, n);
-        kahan_add(&gs, g);
+        blocked_add(&gs, g);
         if (present(x))
-            kahan_add(&products, first_n((load(x, i, n) - mean) * r, n, 0.0f) * g);
+            blocked_add(&products, first_n((load(x, i, n) - mean) * r, n, 0.0f) * g);
     }
     const vec g_sum = line_sum(SCRATCH, at, gs), gz_sum = line_sum(SCRATCH, at, products);
     store_per_line(floats(g_sums), at, g_sum);
@@ -137,8 +137,8 @@ kernel void batch_norm_sum_grads(global float *g_sums, global float *gz_sums, TE
 }
 
 /* Replaces those sums with the set's mean(h) and mean(h * z). A set has `count` elements. */
-kernel void batch_norm_pool_grads(global float *g_sums, global float *gz_sums, TENSOR(weight),
-                                  struct line_sets sets, float count)
+kernel void batch_norm_merge_grads(global float *g_sums, global float *gz_sums, TENSOR(weight),
+                                   struct line_sets sets, float count)
 {
     OPEN(weight);
     GROUP_SCRATCH;

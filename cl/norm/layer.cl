@@ -17,8 +17,8 @@ kernel void norm_forward(TENSOR(out), global float2 *stats, TENSOR(x), TENSOR(we
     GROUP_SCRATCH;
     const line at = row_at(group_id(), length);
     const moments row = line_moments(SCRATCH, at, x, centred);
-    const float mean = row.mean.s0, spread = row.spread.s0, square = spread * spread + eps;
-    const float r = 1.0f / (is_non_finite(square) ? spread : sqrt(square));
+    const float mean = row.mean.s0, stddev = row.stddev.s0, square = stddev * stddev + eps;
+    const float r = 1.0f / (is_non_finite(square) ? stddev : sqrt(square));
     if (local_id() == 0)
         stats[at.index] = (float2)(mean, r);
 
@@ -41,12 +41,12 @@ INLINE void add_to_part(tensor parts, int i, int n, bool is_first, vec term)
         store(floats, i, n, is_first ? term : load(floats, i, n) + term);
 }
 
-/* A work-group takes `band` rows, and leaves their share of the weight's and the bias's gradient in
- * a row of weight_parts and bias_parts. What is not wanted is absent, as is what only it would
- * need. */
+/* A work-group takes `rows_per_group` rows, and leaves their share of the weight's and the bias's
+ * gradient in a row of weight_parts and bias_parts. What is not wanted is absent, as is what only
+ * it would need. */
 kernel void norm_backward(TENSOR(out), TENSOR(weight_parts), TENSOR(bias_parts), TENSOR(grad),
-                          global const float2 *stats, TENSOR(x), TENSOR(weight), int rows, int band,
-                          int length, int centred, int accumulate)
+                          global const float2 *stats, TENSOR(x), TENSOR(weight), int rows,
+                          int rows_per_group, int length, int centred, int accumulate)
 {
     OPEN(out);
     OPEN(weight_parts);
@@ -55,18 +55,18 @@ kernel void norm_backward(TENSOR(out), TENSOR(weight_parts), TENSOR(bias_parts),
     OPEN(x);
     OPEN(weight);
     GROUP_SCRATCH;
-    const int first = group_id() * band, part = group_id() * length;
-    for (int row = first; row < min(first + band, rows); row++) {
+    const int first = group_id() * rows_per_group, part = group_id() * length;
+    for (int row = first; row < min(first + rows_per_group, rows); row++) {
         const float mean = stats[row].x, r = stats[row].y;
         const int start = row * length;
 
-        kahan_sum hs = {0}, products = {0};
+        blocked_sum hs = {0}, products = {0};
         FOR_GROUP_VECTORS (i, n, 0, length) {
             const vec g = load(grad, start + i, n);
             const vec z = present(x) ? first_n((load(x, start + i, n) - mean) * r, n, 0.0f) : 0.0f;
             const vec h = present(weight) ? g * load(weight, i, n) : g;
-            kahan_add(&hs, h);
-            kahan_add(&products, h * z);
+            blocked_add(&hs, h);
+            blocked_add(&products, h * z);
             add_to_part(weight_parts, part + i, n, row == first, g * z);
             add_to_part(bias_parts, part + i, n, row == first, g);
         }

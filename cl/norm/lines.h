@@ -67,9 +67,9 @@ INLINE void store_per_line(tensor t, line at, vec v)
 typedef struct {
     vec recent, earlier;
     int terms;
-} kahan_sum;
+} blocked_sum;
 
-INLINE void kahan_add(kahan_sum *sum, vec v)
+INLINE void blocked_add(blocked_sum *sum, vec v)
 {
     sum->recent += v;
     if ((++sum->terms & 127) == 0) {
@@ -79,7 +79,7 @@ INLINE void kahan_add(kahan_sum *sum, vec v)
 }
 
 /* Every work-item must reach this and the functions below. */
-INLINE vec line_sum(local float *scratch, line at, kahan_sum sum)
+INLINE vec line_sum(local float *scratch, line at, blocked_sum sum)
 {
     const vec v = sum.earlier + sum.recent;
     const float across = group_sum(scratch, vec_sum(v));
@@ -99,24 +99,24 @@ INLINE vec line_max(local float *scratch, line at, tensor x)
 
 typedef struct {
     vec mean;
-    vec spread; /* the root of the mean squared distance from `mean` */
+    vec stddev; /* the root of the mean squared distance from `mean` */
 } moments;
 
 /* Unless `centred`, the mean is taken to be 0. */
 INLINE moments line_moments(local float *scratch, line at, tensor x, bool centred)
 {
     const float length = at.length;
-    kahan_sum values = {0}, distances = {0}, squares = {0}, rescaled = {0};
+    blocked_sum values = {0}, distances = {0}, squares = {0}, rescaled = {0};
     if (centred)
         FOR_LINE (i, n, at)
-            kahan_add(&values, load(x, i, n));
+            blocked_add(&values, load(x, i, n));
     const vec rough_mean = line_sum(scratch, at, values) / length;
 
     /* The mean distance is the rounding error of the first pass. */
     FOR_LINE (i, n, at) {
         const vec distance = first_n(load(x, i, n) - rough_mean, n, 0.0f);
-        kahan_add(&distances, distance);
-        kahan_add(&squares, distance * distance);
+        blocked_add(&distances, distance);
+        blocked_add(&squares, distance * distance);
     }
     const vec mean_distance = line_sum(scratch, at, distances) / length;
     const vec error = centred ? mean_distance : (vec)0.0f, mean = rough_mean + error;
@@ -131,7 +131,7 @@ INLINE moments line_moments(local float *scratch, line at, tensor x, bool centre
     if (any(unit != 1.0f)) {
         FOR_LINE (i, n, at) {
             const vec distance = first_n(load(x, i, n) - mean, n, 0.0f) * unit;
-            kahan_add(&rescaled, distance * distance);
+            blocked_add(&rescaled, distance * distance);
         }
     }
     const vec rescaled_variance = line_sum(scratch, at, rescaled) / length;

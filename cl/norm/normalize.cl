@@ -12,7 +12,7 @@ kernel void normalize_forward(TENSOR(out), TENSOR(inverses), TENSOR(x), struct l
     OPEN(x);
     GROUP_SCRATCH;
     const line at = locate_line(lines);
-    const vec inverse = 1.0f / sqrt((float)at.length) / line_moments(SCRATCH, at, x, false).spread;
+    const vec inverse = 1.0f / sqrt((float)at.length) / line_moments(SCRATCH, at, x, false).stddev;
     store_per_line(inverses, at, inverse);
 
     const vec factor = inverse > inverse_eps ? (vec)inverse_eps : inverse;
@@ -31,9 +31,9 @@ kernel void normalize_backward(TENSOR(out), TENSOR(inverses), TENSOR(x), TENSOR(
     const line at = locate_line(lines);
     const vec inverse = load_per_line(inverses, at.index, at);
 
-    kahan_sum products = {0};
+    blocked_sum products = {0};
     FOR_LINE (i, n, at)
-        kahan_add(&products, load(x, i, n) * inverse * load(grad, i, n));
+        blocked_add(&products, load(x, i, n) * inverse * load(grad, i, n));
     const vec along = line_sum(SCRATCH, at, products);
 
     FOR_LINE (i, n, at) {

@@ -21,9 +21,9 @@ kernel void softmax_forward(TENSOR(out), TENSOR(x), struct lines lines, int loga
     const line at = locate_line(lines);
     const vec shift = line_shift(SCRATCH, at, x);
 
-    kahan_sum exps = {0};
+    blocked_sum exps = {0};
     FOR_LINE (i, n, at)
-        kahan_add(&exps, first_n(vec_exp(load(x, i, n) - shift), n, 0.0f));
+        blocked_add(&exps, first_n(vec_exp(load(x, i, n) - shift), n, 0.0f));
     const vec sum = line_sum(SCRATCH, at, exps), divisor = sum == 0.0f ? (vec)1.0f : sum;
 
     const vec correction = logarithm ? log(divisor) : 1.0f / divisor;
@@ -43,11 +43,11 @@ kernel void softmax_backward(TENSOR(out), TENSOR(x), TENSOR(grad), struct lines 
     const line at = locate_line(lines);
     const vec shift = line_shift(SCRATCH, at, x);
 
-    kahan_sum exps = {0}, grads = {0};
+    blocked_sum exps = {0}, grads = {0};
     FOR_LINE (i, n, at) {
         const vec e = first_n(vec_exp(load(x, i, n) - shift), n, 0.0f), g = load(grad, i, n);
-        kahan_add(&exps, e);
-        kahan_add(&grads, logarithm ? g : g * e);
+        blocked_add(&exps, e);
+        blocked_add(&grads, logarithm ? g : g * e);
     }
     const vec sum = line_sum(SCRATCH, at, exps), inverse = 1.0f / sum;
     const vec common = line_sum(SCRATCH, at, grads) * inverse;

@@ -1,4 +1,4 @@
-/* pool.cl's max pooling for the usual case on a CPU: contiguous tensors, and a stride of 2 along
+/* Max pooling for the usual case on a CPU: contiguous tensors, and a stride of 2 along
  * rows. A work-item takes `span` whole planes. A row's last vector may run on into the next row, so
  * strips go from right to left, and the leftmost overwrites that. */
 #include "conv/strips.h"
@@ -21,11 +21,11 @@ INLINE int plane_size(const struct side *side)
     store_strip(strip, t.data, t.dtype, row_at(&side, plane *plane_size(&side), z, top) + (x),     \
                 side.size[3], rows, end)
 
-kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen))
+kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TENSOR(argmax))
 {
     OPEN(image);
     OPEN(out);
-    OPEN(chosen);
+    OPEN(argmax);
     BEGIN_PLANES(w.positions);
     FOR_RANGE (plane, planes) {
         const int start = plane * plane_size(&w.image);
@@ -50,8 +50,8 @@ kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TE
                     }
                 }
                 STORE_STRIP(best, out, w.positions, x);
-                if (present(chosen))
-                    STORE_STRIP(winners, chosen, w.positions, x);
+                if (present(argmax))
+                    STORE_STRIP(winners, argmax, w.positions, x);
             }
         }
     }
@@ -59,11 +59,11 @@ kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TE
 
 #define ZIP(a, b) ((vec)(a.s0, b.s0, a.s1, b.s1, a.s2, b.s2, a.s3, b.s3))
 
-kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen))
+kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(argmax))
 {
     OPEN(total);
     OPEN(grad);
-    OPEN(chosen);
+    OPEN(argmax);
     BEGIN_PLANES(w.image);
     FOR_RANGE (plane, planes) {
         FOR_STRIP_ROWS (w.image) {
@@ -77,7 +77,7 @@ kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), 
                     find_sources(&found, &w, plane * plane_size(&w.positions), z, top, rows, dz,
                                  dy);
                     LOAD_SOURCES(terms, grad, found, (x - dx + 1) >> 1);
-                    LOAD_SOURCES(winners, chosen, found, (x - dx + 1) >> 1);
+                    LOAD_SOURCES(winners, argmax, found, (x - dx + 1) >> 1);
                     for (int r = 0; r < found.count; r++)
                         sums[dx & 1][found.first + r * w.stride[2]] +=
                             winners[r] == (float)tap ? terms[r] : (vec)0.0f;
@@ -98,7 +98,7 @@ kernel void pool_backward_strips(struct windows w, TENSOR(total), TENSOR(grad), 
 /* ---- The commonest case: 2 x 2 windows that tile the planes ----
  *
  * A work-item's planes are then one tall image. Here vectors go from left to right, and what one
- * writes past the end of its row is overwritten with the next row. `chosen` is fp16. */
+ * writes past the end of its row is overwritten with the next row. `argmax` is fp16. */
 
 /* Rows of positions, and where the tensors that are laid out like the image and the positions end.
  */
@@ -106,34 +106,35 @@ typedef struct {
     range rows;
     int width, image_end, positions_end;
     bool near_end;
-} pairs;
+} row_range;
 
-INLINE int room(const pairs *p, int at, int end)
+INLINE int elements_left(const row_range *p, int at, int end)
 {
     return p->near_end ? clamp(end - at, 0, WIDTH) : WIDTH;
 }
 
-/* Calls `function` for the work-item's rows. Most need no look at the end, nor at the types. */
-#define RUN_ON_PAIRS(function, large, small)                                                       \
+/* Calls `function` for the work-item's rows. All but the last few take a fast path, with no
+ * bounds check and a constant type. */
+#define RUN_2X2(function, large, small)                                                            \
     BEGIN_PLANES(w.positions);                                                                     \
     const int width = w.positions.size[3],                                                         \
               first = planes.first * plane_size(&w.positions) / width;                             \
     const int last = end / width;                                                                  \
     const int plain = large.dtype == small.dtype ? max(first, last - WIDTH / width - 1) : first;   \
-    const pairs most = {{first, plain}, width, 4 * end, end, false};                               \
-    const pairs rest = {{plain, last}, width, 4 * end, end, true};                                 \
+    const row_range most = {{first, plain}, width, 4 * end, end, false};                           \
+    const row_range rest = {{plain, last}, width, 4 * end, end, true};                             \
     WITH_FLOAT_TYPE(type, large.dtype,                                                             \
-                    function(&most, as_type(large, type), as_type(small, type), chosen));          \
-    function(&rest, large, small, chosen)
+                    function(&most, as_type(large, type), as_type(small, type), argmax));          \
+    function(&rest, large, small, argmax)
 
-INLINE void compete(vec *best, vec *winner, vec v, float tap)
+INLINE void update_max(vec *best, vec *winner, vec v, float tap)
 {
     const ivec wins = (v > *best) | (v != v);
     *best = wins ? v : *best;
     *winner = wins ? (vec)tap : *winner;
 }
 
-INLINE void halve(const pairs *p, tensor image, tensor out, tensor chosen)
+INLINE void forward_2x2(const row_range *p, tensor image, tensor out, tensor argmax)
 {
     FOR_RANGE (row, p->rows) {
         for (int x = 0; x < p->width; x += WIDTH) {
@@ -141,51 +142,55 @@ INLINE void halve(const pairs *p, tensor image, tensor out, tensor chosen)
 #pragma unroll
             for (int down = 0; down < 2; down++) {
                 const int at = 2 * ((2 * row + down) * p->width + x);
-                const vec low = load(image, at, room(p, at, p->image_end));
-                const vec high = load(image, at + WIDTH, room(p, at + WIDTH, p->image_end));
-                compete(&best, &winner, (vec)(low.even, high.even), 2 * down);
-                compete(&best, &winner, (vec)(low.odd, high.odd), 2 * down + 1);
+                const vec low = load(image, at, elements_left(p, at, p->image_end));
+                const vec high =
+                    load(image, at + WIDTH, elements_left(p, at + WIDTH, p->image_end));
+                update_max(&best, &winner, (vec)(low.even, high.even), 2 * down);
+                update_max(&best, &winner, (vec)(low.odd, high.odd), 2 * down + 1);
             }
-            const int position = row * p->width + x, n = room(p, position, p->positions_end);
+            const int position = row * p->width + x,
+                      n = elements_left(p, position, p->positions_end);
             store(out, position, n, best);
-            if (present(chosen))
-                store(as_type(chosen, F16), position, n, winner);
+            if (present(argmax))
+                store(as_type(argmax, F16), position, n, winner);
         }
     }
 }
 
-kernel void pool_forward_halving(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen))
+kernel void pool_forward_2x2(struct windows w, TENSOR(image), TENSOR(out), TENSOR(argmax))
 {
     OPEN(image);
     OPEN(out);
-    OPEN(chosen);
-    RUN_ON_PAIRS(halve, image, out);
+    OPEN(argmax);
+    RUN_2X2(forward_2x2, image, out);
 }
 
-INLINE void spread(const pairs *p, tensor total, tensor grad, tensor chosen)
+INLINE void backward_2x2(const row_range *p, tensor total, tensor grad, tensor argmax)
 {
     FOR_RANGE (row, p->rows) {
 #pragma unroll
         for (int down = 0; down < 2; down++) {
             for (int x = 0; x < p->width; x += WIDTH) {
-                const int position = row * p->width + x, n = room(p, position, p->positions_end);
+                const int position = row * p->width + x,
+                          n = elements_left(p, position, p->positions_end);
                 const vec term = load(grad, position, n);
                 /* By its bits, or LLVM compares in fp16, an element at a time. */
-                const uvec winner = as_uvec(load(as_type(chosen, F16), position, n));
+                const uvec winner = as_uvec(load(as_type(argmax, F16), position, n));
                 const vec even = winner == as_uint(2.0f * down) ? term : (vec)0.0f;
                 const vec odd = winner == as_uint(2.0f * down + 1.0f) ? term : (vec)0.0f;
                 const int at = 2 * ((2 * row + down) * p->width + x);
-                store(total, at, room(p, at, p->image_end), ZIP(even.lo, odd.lo));
-                store(total, at + WIDTH, room(p, at + WIDTH, p->image_end), ZIP(even.hi, odd.hi));
+                store(total, at, elements_left(p, at, p->image_end), ZIP(even.lo, odd.lo));
+                store(total, at + WIDTH, elements_left(p, at + WIDTH, p->image_end),
+                      ZIP(even.hi, odd.hi));
             }
         }
     }
 }
 
-kernel void pool_backward_halving(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen))
+kernel void pool_backward_2x2(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(argmax))
 {
     OPEN(total);
     OPEN(grad);
-    OPEN(chosen);
-    RUN_ON_PAIRS(spread, total, grad);
+    OPEN(argmax);
+    RUN_2X2(backward_2x2, total, grad);
 }

@@ -1,4 +1,4 @@
-/* The last step of the reductions that take several reductions, and their gradients. */
+/* The last step of the reductions that take several passes, and their gradients. */
 #include "lib/common.h"
 #include "lib/layout.h"
 #include "reduce/statistic_kinds.h"
@@ -83,7 +83,7 @@ kernel void statistic_backward(struct layout layout, TENSOR(out), TENSOR(in), TE
     OPEN(in_a);
     OPEN(in_b);
     OPEN(weights);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     FOR_VECTORS (i, n, at.begin, at.end) {
         const vec a = present(in_a) ? LOAD_OPERAND(2, in_a) : 0.0f;
         const vec b = present(in_b) ? LOAD_OPERAND(3, in_b) : 0.0f;

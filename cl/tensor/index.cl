@@ -5,14 +5,14 @@
 #include "lib/layout.h"
 
 /* out = in[index * stride], where `in` is laid out as if every index were 0. */
-kernel void index_pick(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(indices), int stride,
-                       int limit, FAULT_SINK)
+kernel void index_gather(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(indices), int stride,
+                         int limit, FAULT_SINK)
 {
     OPEN(out);
     OPEN(in);
     OPEN(indices);
-    const stretch at = locate_stretch(&layout, global_id());
-    if (at.begin < at.end && layout.step[2] == 0 && in.dtype != I32 && in.dtype != U8) {
+    const row_span at = locate_span(&layout, global_id());
+    if (at.begin < at.end && layout.step[2] == 0 && is_float(in.dtype)) {
         const int index = index_at(indices, at.row[2]);
         const bool valid = index_in_range(FAULTS, index, limit, at.row[2]);
         const tensor row = advance(in, valid ? index * stride : 0);
@@ -33,26 +33,27 @@ kernel void index_pick(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(ind
     }
 }
 
-INLINE bool in_band(int index, int band, int bands, int limit, int skipped)
+INLINE bool in_partition(int index, int partition, int partitions, int limit, int skipped)
 {
-    return (index & (bands - 1)) == band && (uint)index < (uint)limit && index != skipped;
+    return (index & (partitions - 1)) == partition && (uint)index < (uint)limit && index != skipped;
 }
 
 /* total [blocks][limit][width] += grad [blocks][count][width], in fp32. Indices are [count], or
  * with `own_indices` have the shape of `grad`.
  *
- * A work-item owns a run of `columns` in the rows of one block whose low bits are its band, and
- * goes through the indices in order. So sums need no atomics, and do not depend on the number of
- * bands, a power of two. Indices that are out of range were reported by index_pick. */
+ * A work-item owns a run of `columns` in the rows of one block whose low bits are its partition,
+ * and goes through the indices in order. So sums need no atomics, and do not depend on the number
+ * of partitions, a power of two. Indices that are out of range were reported by index_gather. */
 kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, int limit,
-                      int count, int width, int columns, int bands, int own_indices, int skipped)
+                      int count, int width, int columns, int partitions, int own_indices,
+                      int skipped)
 {
     OPEN(total);
     OPEN(grad);
     OPEN(indices);
     const int runs = (width + columns - 1) / columns;
     const int begin = global_id() % runs * columns, end = min(begin + columns, width);
-    const int band = global_id() / runs % bands, block = global_id() / runs / bands;
+    const int partition = global_id() / runs % partitions, block = global_id() / runs / partitions;
     if (block >= blocks)
         return;
 
@@ -61,7 +62,7 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
     if (width == 1) {
         for (int k = 0; k < count; k++) {
             const int index = index_at(indices, own_indices ? first + k : k);
-            if (in_band(index, band, bands, limit, skipped))
+            if (in_partition(index, partition, partitions, limit, skipped))
                 rows[index] += load1(grad, first + k);
         }
         return;
@@ -71,7 +72,7 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
         int i = begin;
         if (!own_indices) {
             const int index = index_at(indices, k);
-            if (!in_band(index, band, bands, limit, skipped))
+            if (!in_partition(index, partition, partitions, limit, skipped))
                 continue;
             global float *row = rows + index * width;
             for (; i + WIDTH <= end; i += WIDTH)
@@ -80,7 +81,7 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
         }
         for (; i < end; i++) {
             const int index = index_at(indices, own_indices ? from + i : k);
-            if (in_band(index, band, bands, limit, skipped))
+            if (in_partition(index, partition, partitions, limit, skipped))
                 rows[index * width + i] += load1(grad, from + i);
         }
     }

@@ -10,7 +10,7 @@ kernel void tensor_convert(struct layout layout, TENSOR(out), TENSOR(in), TENSOR
     OPEN(out);
     OPEN(in);
     OPEN(factor);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     FOR_VECTORS (i, n, at.begin, at.end) {
         vec v = LOAD_OPERAND(1, in);
         if (present(factor))
@@ -26,7 +26,7 @@ kernel void tensor_move(struct layout layout, TENSOR(out), TENSOR(in))
 {
     OPEN(out);
     OPEN(in);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     const int size = clamp_element_size(in.dtype);
     FOR_VECTORS (i, n, at.begin, at.end) {
         int to = at.row[0] + i * layout.step[0], from = at.row[1] + i * layout.step[1];
@@ -54,7 +54,7 @@ kernel void tensor_move(struct layout layout, TENSOR(out), TENSOR(in))
 kernel void tensor_fill(struct layout layout, TENSOR(out), float value, int exact_integer)
 {
     OPEN(out);
-    const stretch at = locate_stretch(&layout, global_id());
+    const row_span at = locate_span(&layout, global_id());
     if (out.dtype == I32) {
         for (int i = at.begin; i < at.end; i++)
             ELEMENTS(out, int)[at.row[0] + i * layout.step[0]] = exact_integer;

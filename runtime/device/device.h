@@ -12,6 +12,11 @@ struct kernel_shape {
     int width;      /* elements in a vector */
     int local_size; /* work-items in a work-group, unless a kernel has its own */
     int span;       /* consecutive vectors that one work-item streams through */
+
+    int busy_items;     /* work-items that keep the device busy */
+    int rows_per_group; /* that a work-group sums alone; more leave fewer partial sums, and groups
+                         */
+    int tile_elements;  /* of a temporary that is made in tiles. On a CPU they stay in the cache */
 };
 
 /* What a method may need of a device (method.h). */

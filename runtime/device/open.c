@@ -9,6 +9,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const struct kernel_shape CPU_SHAPE = {
+    .for_cpu = true,
+    .width = 16,
+    .local_size = 1,
+    .span = 256,
+    .busy_items = 16,
+    .rows_per_group = 32,
+    .tile_elements = 1 << 18,
+};
+
+static const struct kernel_shape GPU_SHAPE = {
+    .width = 4,
+    .local_size = 256,
+    .span = 1,
+    .busy_items = 16384,
+    .rows_per_group = 4,
+    .tile_elements = 1 << 24,
+};
+
 static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
 {
     const char *forced = getenv("CLAMP_KERNELS");
@@ -20,12 +39,9 @@ static bool choose_kernel_shape(clamp_context *ctx, struct device *device)
                         forced);
     }
 
-    int local_size = 256;
-    while (local_size > 1 && local_size > device->info->max_work_group)
-        local_size /= 2;
-    device->shape =
-        for_cpu ? (struct kernel_shape){.for_cpu = true, .width = 16, .local_size = 1, .span = 256}
-                : (struct kernel_shape){.width = 4, .local_size = local_size, .span = 1};
+    device->shape = for_cpu ? CPU_SHAPE : GPU_SHAPE;
+    while (device->shape.local_size > 1 && device->shape.local_size > device->info->max_work_group)
+        device->shape.local_size /= 2;
     device->capabilities = (for_cpu ? CAP_CPU_KERNELS : CAP_GPU_KERNELS) |
                            (card_generation(device) >= 8 ? CAP_TENSOR_CORES : 0);
     return true;

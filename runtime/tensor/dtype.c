@@ -1,16 +1,18 @@
-#include "tensor/shape.h"
+#include "tensor/dtype.h"
 
+#include <math.h>
+
+#define CHECK_ORDER(type, ...)                                                                     \
+    _Static_assert((int)ROW_OF_##type == (int)(type), "rows follow clamp_dtype");
+CLAMP_DTYPES(CHECK_ORDER)
+
+#define FACTS(type, ...) {__VA_ARGS__},
 static const struct {
     const char *name;
     size_t size;
-    double overflow_limit, underflow_limit;
-} types[] = {
-    [CLAMP_F32] = {"fp32", 4, 0x1.ffffffp127, 0x1p-150},
-    [CLAMP_F16] = {"fp16", 2, 65520, 0x1p-25},
-    [CLAMP_BF16] = {"bf16", 2, 0x1.ffp127, 0x1p-134},
-    [CLAMP_I32] = {"i32", 4, 0, 0},
-    [CLAMP_U8] = {"u8", 1, 0, 0},
-};
+    bool is_float;
+    double low, high;
+} types[] = {CLAMP_DTYPES(FACTS)};
 
 static bool is_valid(clamp_dtype dtype)
 {
@@ -27,14 +29,14 @@ size_t clamp_dtype_size(clamp_dtype dtype)
     return is_valid(dtype) ? types[dtype].size : 0;
 }
 
-bool dtype_is_16_bit(clamp_dtype dtype)
-{
-    return dtype == CLAMP_F16 || dtype == CLAMP_BF16;
-}
-
 bool dtype_is_float(clamp_dtype dtype)
 {
-    return dtype == CLAMP_F32 || dtype_is_16_bit(dtype);
+    return is_valid(dtype) && types[dtype].is_float;
+}
+
+bool dtype_is_16_bit(clamp_dtype dtype)
+{
+    return dtype_is_float(dtype) && types[dtype].size == 2;
 }
 
 bool dtype_check(clamp_context *ctx, clamp_dtype dtype)
@@ -43,12 +45,26 @@ bool dtype_check(clamp_context *ctx, clamp_dtype dtype)
            fail(ctx, CLAMP_ERROR_ARGUMENT, "%d is not a clamp_dtype", (int)dtype);
 }
 
+bool dtype_can_hold(clamp_dtype dtype, double value)
+{
+    if (types[dtype].is_float)
+        return !isfinite(value) || fabs(value) < types[dtype].high;
+    return value == trunc(value) && value >= types[dtype].low && value <= types[dtype].high;
+}
+
 double dtype_overflow_limit(clamp_dtype dtype)
 {
-    return types[dtype].overflow_limit;
+    return types[dtype].is_float ? types[dtype].high : 0;
 }
 
 double dtype_underflow_limit(clamp_dtype dtype)
 {
-    return types[dtype].underflow_limit;
+    return types[dtype].is_float ? types[dtype].low : 0;
+}
+
+clamp_dtype dtype_find(int first, bool (*test)(clamp_dtype dtype))
+{
+    while (first < DTYPE_COUNT && !test((clamp_dtype)first))
+        first++;
+    return (clamp_dtype)first;
 }

@@ -19,19 +19,10 @@ clamp_tensor *clamp_empty(clamp_context *ctx, clamp_dtype dtype, clamp_dims dims
     return tensor_new(ctx, dtype, shape);
 }
 
-static bool can_hold(clamp_dtype dtype, double value)
-{
-    if (dtype == CLAMP_I32)
-        return value == trunc(value) && value >= INT32_MIN && value <= INT32_MAX;
-    if (dtype == CLAMP_U8)
-        return value == trunc(value) && value >= 0 && value <= UINT8_MAX;
-    return !isfinite(value) || fabs(value) < dtype_overflow_limit(dtype);
-}
-
 clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape, double value)
 {
     clamp_tensor *tensor = clamp_empty(ctx, dtype, shape);
-    if (clamp_ok(ctx) && !can_hold(dtype, value))
+    if (clamp_ok(ctx) && !dtype_can_hold(dtype, value))
         fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_full: %s cannot hold %g", clamp_dtype_name(dtype),
              value);
     if (clamp_ok(ctx))

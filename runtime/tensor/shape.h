@@ -1,8 +1,8 @@
-/* Shapes, axes and element types. */
+/* Shapes and axes. */
 #ifndef TENSOR_SHAPE_H
 #define TENSOR_SHAPE_H
 
-#include "core/context.h"
+#include "tensor/dtype.h"
 
 struct shape {
     int rank;
@@ -41,14 +41,5 @@ bool axis_resolve(clamp_context *ctx, int64_t given, int rank, int *axis);
 #define SHAPE_TEXT(shape) shape_text(shape, (char[SHAPE_TEXT_SIZE]){0})
 enum { SHAPE_TEXT_SIZE = 24 * CLAMP_MAX_RANK };
 const char *shape_text(struct shape shape, char *buffer);
-
-bool dtype_is_float(clamp_dtype dtype);
-bool dtype_is_16_bit(clamp_dtype dtype);
-bool dtype_check(clamp_context *ctx, clamp_dtype dtype);
-
-/* For float types: the least magnitude that rounds to infinity, and the greatest that rounds to
- * zero. */
-double dtype_overflow_limit(clamp_dtype dtype);
-double dtype_underflow_limit(clamp_dtype dtype);
 
 #endif

@@ -17,5 +17,6 @@ test_extras = {
     link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=realpath,--wrap=free',
   ),
   'device/habits': declare_dependency(link_with: shim),
+  'device/methods': declare_dependency(link_with: shim),
   'device/selftest': declare_dependency(compile_args: '-DSHIM_PATH="@0@"'.format(shim.full_path())),
 }

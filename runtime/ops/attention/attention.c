@@ -1,5 +1,4 @@
-/* Scaled dot-product attention. Scores are fp32 and exist for only a few matrices at a time.
- * Backward keeps the weights in the op's type, which spares it a product and the exponentials. */
+/* Scaled dot-product attention: shapes, layouts and the choice of a method. */
 #include "ops/attention/method.h"
 
 #include "ops/dropout.h"
@@ -10,8 +9,12 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
-enum { SAVED_WEIGHTS };
+static const struct method *const methods[] = {
+    &attention_fused.method,
+    &attention_by_gemm.method,
+};
 
 struct attention_attrs {
     double scale;
@@ -54,21 +57,23 @@ static double scale_of(const struct op_call *call)
     return attrs->scale != 0 ? attrs->scale : 1 / sqrt((double)size);
 }
 
-static bool whole_batch(const struct op_call *call, struct piece *whole)
+static bool read_args(const struct op_call *call, struct attention_args *args)
 {
     const struct attention_attrs *attrs = call->attrs;
-    *whole = (struct piece){call->ctx, call->dtype, scale_of(call)};
-    if (!find_scores_shape(call, &whole->scores))
+    *args = (struct attention_args){call->ctx, call->dtype, scale_of(call), call->recorded};
+    if (!find_scores_shape(call, &args->scores))
         return false;
-    whole->rows = (struct score_rows){.queries = (int)tensor_dim(call->in[QUERY], -2),
-                                      .keys = (int)tensor_dim(call->in[KEY], -2),
-                                      .causal = attrs->causal,
-                                      .dropout = attrs->dropout};
+    args->rows = (struct score_rows){.queries = (int)tensor_dim(call->in[QUERY], -2),
+                                     .keys = (int)tensor_dim(call->in[KEY], -2),
+                                     .causal = attrs->causal,
+                                     .dropout = attrs->dropout};
     for (int i = QUERY; i <= VALUE; i++) {
         const clamp_tensor *input = call->in[i];
-        whole->tensors[i] = tensor_expand(
-            input, with_matrix(whole->scores, tensor_dim(input, -2), tensor_dim(input, -1)));
+        args->tensors[i] = tensor_expand(
+            input, with_matrix(args->scores, tensor_dim(input, -2), tensor_dim(input, -1)));
     }
+    if (call->in[MASK] && call->in[MASK]->storage)
+        args->tensors[MASK] = tensor_expand(call->in[MASK], args->scores);
     return clamp_ok(call->ctx);
 }
 
@@ -94,60 +99,61 @@ static clamp_tensor *new_ordered_like(const clamp_tensor *model, clamp_dtype dty
     return tensor;
 }
 
-static void attend(const struct piece *whole, bool backward)
-{
-    if (clamp_ok(whole->ctx) && !attend_fused(whole, backward))
-        attend_by_products(whole, backward);
-}
-
 static void attention_forward(struct op_call *call)
 {
     const struct attention_attrs *attrs = call->attrs;
-    struct piece whole;
+    struct attention_args args;
     if (!(fabs(attrs->scale) <= FLT_MAX))
         op_fail(call, "the scale must be finite, not %g", attrs->scale);
-    if (!whole_batch(call, &whole))
+    if (!read_args(call, &args))
         return;
 
-    clamp_tensor **t = whole.tensors;
-    if (call->in[MASK])
-        t[MASK] = tensor_expand(call->in[MASK], whole.scores);
-    if (call->recorded)
-        t[WEIGHTS] = call->saved[SAVED_WEIGHTS] = tensor_new(call->ctx, call->dtype, whole.scores);
+    clamp_tensor **t = args.tensors;
     struct shape shape =
-        with_matrix(whole.scores, tensor_dim(t[QUERY], -2), tensor_dim(t[VALUE], -1));
+        with_matrix(args.scores, tensor_dim(t[QUERY], -2), tensor_dim(t[VALUE], -1));
     t[OUT] = call->out = new_ordered_like(t[QUERY], call->dtype, shape);
-    attend(&whole, false);
+    if (!clamp_ok(call->ctx))
+        return;
+
+    const struct attention_method *method = METHOD_FOR(call->ctx, methods, &args);
+    method->forward(&args);
+    call->method = &method->method;
+    call->reads = method->reads;
+    memcpy(call->saved, &t[SAVED], sizeof call->saved);
 }
 
-/* The mask's gradient is summed piece by piece. The others have every batch axis until the end. */
-static clamp_tensor *new_gradient(const struct op_call *call, const struct piece *whole, int i)
+/* The mask's gradient is summed by the method, as it would be too large otherwise. The others
+ * keep every batch axis until the method is done. */
+static clamp_tensor *new_gradient(const struct op_call *call, const struct attention_args *args,
+                                  int i)
 {
     if (i == MASK) {
         struct shape shape = call->in[MASK]->shape;
-        while (shape.rank < whole->scores.rank)
+        while (shape.rank < args->scores.rank)
             shape = shape_with(shape, 0, 1);
         return tensor_zeros(call->ctx, CLAMP_F32, shape);
     }
-    const clamp_tensor *expanded = whole->tensors[i];
+    const clamp_tensor *expanded = args->tensors[i];
     bool is_summed = tensor_count(expanded) != tensor_count(call->in[i]);
     return new_ordered_like(expanded, is_summed ? CLAMP_F32 : grad_dtype(call, i), expanded->shape);
 }
 
 static void attention_backward(struct op_call *call)
 {
-    struct piece whole;
-    if (!whole_batch(call, &whole))
+    struct attention_args args;
+    if (!read_args(call, &args))
         return;
-    whole.tensors[WEIGHTS] = call->saved[SAVED_WEIGHTS];
-    whole.tensors[OUT] = call->grad;
+    memcpy(&args.tensors[SAVED], call->saved, sizeof call->saved);
+    args.tensors[OUT] = call->out->storage ? call->out : NULL;
+    args.tensors[OUT_GRAD] = call->grad;
     for (int i = 0; i < INPUT_COUNT; i++)
         if (grad_wanted(call, i))
-            whole.tensors[GRADS + i] = new_gradient(call, &whole, i);
-    attend(&whole, true);
+            args.tensors[GRADS + i] = new_gradient(call, &args, i);
+    if (clamp_ok(call->ctx))
+        ((const struct attention_method *)call->method)->backward(&args);
     for (int i = 0; i < INPUT_COUNT; i++)
         if (grad_wanted(call, i))
-            grad_add_broadcast(call, i, whole.tensors[GRADS + i]);
+            grad_add_broadcast(call, i, args.tensors[GRADS + i]);
 }
 
 static const struct op attention_op = {
@@ -155,7 +161,7 @@ static const struct op attention_op = {
     .policy = OP_PRODUCT,
     .inputs = {{"query", IN_FLOAT, GRAD_OF(KEY)},
                {"key", IN_FLOAT, GRAD_OF(QUERY)},
-               {"value", IN_FLOAT, ANY_GRAD},
+               {"value", IN_FLOAT},
                {"mask", IN_FLOAT | IN_U8 | IN_OPTIONAL | IN_AS_IS}},
     .forward = attention_forward,
     .backward = attention_backward,

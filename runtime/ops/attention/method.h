@@ -1,30 +1,61 @@
-/* The two ways to compute attention and its gradients. */
+/* The ways to compute attention and its gradients: see device/method.h. */
 #ifndef OPS_ATTENTION_METHOD_H
 #define OPS_ATTENTION_METHOD_H
 
-#include "tensor/tensor.h"
+#include "autograd/op.h"
 
 #include "attention/types.h"
 
-/* The op's inputs, and then the other tensors that are cut up with them. */
-enum { QUERY, KEY, VALUE, MASK, INPUT_COUNT };
-enum { WEIGHTS = INPUT_COUNT, OUT, GRADS, PIECE_TENSORS = GRADS + INPUT_COUNT };
+/* Indices of attention_args.tensors. The op's inputs come first. */
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    MASK,
+    INPUT_COUNT,
+    OUT = INPUT_COUNT,
+    OUT_GRAD,
+    GRADS,                       /* GRADS + i is for input i's gradient, if that is wanted */
+    SAVED = GRADS + INPUT_COUNT, /* from here on, the method's own: see `forward` */
+    ATTENTION_TENSORS = SAVED + MAX_SAVED,
+};
 
-/* Some of the batch. Its tensors have the scores' rank, and are NULL where not needed. In backward,
- * OUT is the result's gradient and GRADS + i is input i's. */
-struct piece {
+/* A call, or a slice of its batch. Tensors have the scores' rank and batch axes, and are NULL where
+ * not needed. The mask's gradient is the exception: it is fp32 zeros to be added to, with a size of
+ * 1 where the mask broadcasts. */
+struct attention_args {
     clamp_context *ctx;
     clamp_dtype dtype;
     double scale;
+    bool recorded;       /* backward may follow */
     struct shape scores; /* [batch..., queries, keys] */
     struct score_rows rows;
-    clamp_tensor *tensors[PIECE_TENSORS];
+    clamp_tensor *tensors[ATTENTION_TENSORS];
 };
 
-/* attention_products.c: through matmul, on any device. */
-void attend_by_products(const struct piece *whole, bool backward);
+/* `supports` is given forward's attention_args. The method that ran forward runs backward. */
+struct attention_method {
+    struct method method;
 
-/* attention_fused.c: in one kernel, on a CPU. False if that does not suit this call. */
-bool attend_fused(const struct piece *whole, bool backward);
+    /* READS_INPUT and READS_OUTPUT: what backward reads, besides the query for the key's gradient
+     * and the key for the query's. */
+    unsigned reads;
+
+    /* Writes OUT. What it puts at SAVED and after comes back there in backward. */
+    void (*forward)(struct attention_args *args);
+    void (*backward)(const struct attention_args *args);
+};
+
+extern const struct attention_method attention_fused, attention_by_gemm;
+
+/* Both save the softmax's result, [batch..., queries, keys], which spares backward a product and
+ * the exponentials. */
+enum { WEIGHTS = SAVED };
+
+static inline void attention_save_weights(struct attention_args *args)
+{
+    if (args->recorded)
+        args->tensors[WEIGHTS] = tensor_new(args->ctx, args->dtype, args->scores);
+}
 
 #endif

@@ -4,8 +4,6 @@
 
 #include <clamp/ops/elementwise.h>
 
-#include <math.h>
-
 static void cast_forward(struct op_call *call)
 {
     call->out = tensor_as(call->in[0], call->dtype);
@@ -37,8 +35,7 @@ struct compare_attrs {
 
 static clamp_tensor *constant_like(const clamp_tensor *other, double value)
 {
-    bool integer = other->dtype == CLAMP_I32 && value == trunc(value) && value >= INT32_MIN &&
-                   value <= INT32_MAX;
+    bool integer = other->dtype == CLAMP_I32 && dtype_can_hold(CLAMP_I32, value);
     clamp_tensor *constant = tensor_new(other->ctx, integer ? CLAMP_I32 : CLAMP_F32, SCALAR_SHAPE);
     tensor_fill(constant, value);
     return constant;

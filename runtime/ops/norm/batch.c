@@ -8,12 +8,12 @@
 #include <clamp/ops/norm.h>
 
 enum { RUNNING_MEAN = NORM_BIAS + 1, RUNNING_VAR };
-enum { MEANS, INVERSE_SPREADS };
+enum { MEANS, INVERSE_STDDEVS };
 
 struct channel_attrs {
     int64_t groups; /* 0 for batch norm */
     double eps, momentum;
-    bool measures; /* the statistics come from the input */
+    bool input_stats; /* it uses the statistics of the input, not the running ones */
 };
 
 struct plan {
@@ -58,29 +58,29 @@ static clamp_tensor *running_statistic(const struct op_call *call, int i)
 {
     const struct channel_attrs *attrs = call->attrs;
     clamp_tensor *statistic = i < call->input_count ? call->in[i] : NULL;
-    return statistic && (!attrs->measures || op_may_update(call, statistic)) ? statistic : NULL;
+    return statistic && (!attrs->input_stats || op_may_update(call, statistic)) ? statistic : NULL;
 }
 
 static void find_statistics(struct op_call *call, const struct plan *plan, const clamp_tensor *x)
 {
     clamp_context *ctx = call->ctx;
     const struct channel_attrs *attrs = call->attrs;
-    clamp_tensor *means = NULL, *spreads = NULL;
-    if (attrs->measures) {
+    clamp_tensor *means = NULL, *stddevs = NULL;
+    if (attrs->input_stats) {
         means = new_per_line(ctx, plan);
-        spreads = new_per_line(ctx, plan);
-        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_measure"), grid_of_lines(ctx, plan->lines),
-               arg_whole(means), arg_whole(spreads), arg_tensor(x), ARG_STRUCT(plan->lines));
+        stddevs = new_per_line(ctx, plan);
+        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_moments"), grid_of_lines(ctx, plan->lines),
+               arg_whole(means), arg_whole(stddevs), arg_tensor(x), ARG_STRUCT(plan->lines));
     }
 
     call->saved[MEANS] = new_per_line(ctx, plan);
-    call->saved[INVERSE_SPREADS] = new_per_line(ctx, plan);
+    call->saved[INVERSE_STDDEVS] = new_per_line(ctx, plan);
     const clamp_tensor *running_mean = running_statistic(call, RUNNING_MEAN);
     const clamp_tensor *running_var = running_statistic(call, RUNNING_VAR);
     double unbias = plan->set_size > 1 ? plan->set_size / (plan->set_size - 1) : 1;
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool"), grid_groups(plan->sets.count),
-           arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_SPREADS]),
-           arg_tensor(means), arg_tensor(spreads), arg_tensor(running_mean),
+    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_merge"), grid_groups(plan->sets.count),
+           arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_STDDEVS]),
+           arg_tensor(means), arg_tensor(stddevs), arg_tensor(running_mean),
            arg_int(running_mean ? running_mean->strides[0] : 0), arg_tensor(running_var),
            arg_int(running_var ? running_var->strides[0] : 0), ARG_STRUCT(plan->sets),
            arg_float(attrs->eps), arg_float(attrs->momentum), arg_float(unbias));
@@ -97,7 +97,7 @@ static void normalise_channels(struct op_call *call)
     find_statistics(call, &plan, x);
     LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_apply"), grid_of_lines(ctx, plan.lines),
            arg_tensor(call->out), arg_tensor(x), arg_whole(call->saved[MEANS]),
-           arg_whole(call->saved[INVERSE_SPREADS]), arg_tensor(weight), arg_tensor(bias),
+           arg_whole(call->saved[INVERSE_STDDEVS]), arg_tensor(weight), arg_tensor(bias),
            ARG_STRUCT(plan.lines), arg_int(plan.sets.channels));
 }
 
@@ -107,7 +107,7 @@ static void channels_backward(struct op_call *call)
     const struct channel_attrs *attrs = call->attrs;
     struct plan plan = plan_for(call);
     struct grid grid = grid_of_lines(ctx, plan.lines);
-    struct arg means = arg_whole(call->saved[MEANS]), rs = arg_whole(call->saved[INVERSE_SPREADS]);
+    struct arg means = arg_whole(call->saved[MEANS]), rs = arg_whole(call->saved[INVERSE_STDDEVS]);
     clamp_tensor *grad = tensor_contiguous(call->grad), *x = norm_saved_input(call, NORM_INPUT);
 
     clamp_tensor *g_sums = new_per_line(ctx, &plan), *gz_sums = new_per_line(ctx, &plan);
@@ -119,14 +119,14 @@ static void channels_backward(struct op_call *call)
         return;
 
     clamp_tensor *weight = norm_saved_input(call, NORM_WEIGHT);
-    if (attrs->measures)
-        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_pool_grads"), grid_groups(plan.sets.count),
+    if (attrs->input_stats)
+        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_merge_grads"), grid_groups(plan.sets.count),
                arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.sets),
                arg_float(plan.set_size));
     clamp_tensor *out = tensor_new(ctx, grad_dtype(call, NORM_INPUT), grad->shape);
     LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_backward"), grid, arg_tensor(out),
-           arg_tensor(grad), arg_tensor(attrs->measures ? x : NULL), means, rs, arg_whole(g_sums),
-           arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.lines),
+           arg_tensor(grad), arg_tensor(attrs->input_stats ? x : NULL), means, rs,
+           arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.lines),
            arg_int(plan.sets.channels));
     grad_add(call, NORM_INPUT, out);
 }
@@ -164,7 +164,7 @@ static const struct op group_norm_op = {
 clamp_tensor *clamp_group_norm(clamp_tensor *x, int64_t groups, clamp_tensor *weight,
                                clamp_tensor *bias, double eps)
 {
-    struct channel_attrs attrs = {.groups = groups, .eps = eps, .measures = true};
+    struct channel_attrs attrs = {.groups = groups, .eps = eps, .input_stats = true};
     return DISPATCH(&group_norm_op, INPUTS(x, weight, bias), ATTRS(attrs));
 }
 
@@ -185,7 +185,7 @@ static bool check_statistics(const struct op_call *call)
         return op_fail(call, "give both running_mean and running_var, or neither");
     if (!(attrs->momentum >= 0 && attrs->momentum <= 1))
         return op_fail(call, "momentum must be from 0 to 1, not %g", attrs->momentum);
-    if (!attrs->measures)
+    if (!attrs->input_stats)
         return mean || op_fail(call, "evaluation needs running_mean and running_var. To use the "
                                      "batch's own statistics, set training");
     if (plan_for(call).set_size == 1)

@@ -6,11 +6,6 @@
 
 enum { STATS };
 
-/* Rows that one work-group takes in backward. More rows mean less to add up afterwards, but fewer
- * work-groups.
- */
-enum { CPU_BAND = 32, GPU_BAND = 4 };
-
 struct norm_attrs {
     struct shape shape; /* of a row */
     double eps;
@@ -60,8 +55,8 @@ static void norm_backward(struct op_call *call)
 {
     clamp_context *ctx = call->ctx;
     const struct norm_attrs *attrs = call->attrs;
-    int64_t band = ctx->device->shape.for_cpu ? CPU_BAND : GPU_BAND;
-    int64_t rows = row_count(call), groups = ceil_div(rows, band),
+    int64_t rows_per_group = ctx->device->shape.rows_per_group;
+    int64_t rows = row_count(call), groups = ceil_div(rows, rows_per_group),
             length = shape_count(attrs->shape);
     clamp_tensor *weight_parts = parts_if_wanted(call, NORM_WEIGHT, SHAPE(groups, length));
     clamp_tensor *bias_parts = parts_if_wanted(call, NORM_BIAS, SHAPE(groups, length));
@@ -73,7 +68,7 @@ static void norm_backward(struct op_call *call)
            arg_tensor(weight_parts), arg_tensor(bias_parts),
            arg_tensor(tensor_contiguous(call->grad)), arg_whole(call->saved[STATS]),
            arg_tensor(norm_saved_input(call, NORM_INPUT)),
-           arg_tensor(norm_saved_input(call, NORM_WEIGHT)), arg_int(rows), arg_int(band),
+           arg_tensor(norm_saved_input(call, NORM_WEIGHT)), arg_int(rows), arg_int(rows_per_group),
            arg_int(length), arg_int(attrs->centred), arg_int(accumulate));
     norm_add_parts(call, NORM_WEIGHT, weight_parts);
     norm_add_parts(call, NORM_BIAS, bias_parts);

@@ -1,11 +1,17 @@
-#include "ops/conv/window.h"
+/* Max and average pooling: settings, shapes and the choice of a method. */
 #include "ops/families.h"
+#include "ops/pool/method.h"
 
 #include <clamp/ops/pool.h>
 #include <clamp/ops/reduce.h>
 
-enum pool_kind { POOL_MAX, POOL_AVERAGE_PADDED, POOL_AVERAGE_INSIDE };
-enum { CHOSEN };
+static const struct method *const methods[] = {
+    &pool_max_2x2.method,
+    &pool_max_strips.method,
+    &pool_general.method,
+};
+
+enum { ARGMAX };
 
 /* The winning tap's number is saved in the smallest float type that holds it exactly. */
 enum { MAX_TAPS_IN_F16 = 1 << 11, MAX_TAPS = 1 << 24 };
@@ -39,33 +45,14 @@ static bool check_window(const struct op_call *call)
            op_fail(call, "a window holds at most %d elements. Pool in two steps", MAX_TAPS);
 }
 
-/* If cl/pool/max_strips.cl can do the work, divides it anew and returns true. */
-static bool divide_by_planes(const struct op_call *call, const clamp_tensor *image,
-                             const clamp_tensor *positions, struct windows *w, struct grid *grid)
+static void run(const struct op_call *call, struct pool_args args, enum window_direction direction)
 {
-    enum { ELEMENTS_PER_ITEM = 1 << 14 };
     const struct pool_attrs *attrs = call->attrs;
-    if (grid_is_empty(*grid) || !call->ctx->device->shape.for_cpu || attrs->kind != POOL_MAX ||
-        w->stride[3] != 2 || w->positions.size[2] < MIN_STRIP_ROWS || !tensor_is_contiguous(image))
-        return false;
-    int64_t planes = shape_product(image->shape, 0, FIRST_SPATIAL_AXIS);
-    w->image.reach = (int)tensor_count(image);
-    w->positions.reach = (int)tensor_count(positions);
-    w->span = (int)min64(max64(ELEMENTS_PER_ITEM / (w->image.reach / planes), 1), planes);
-    *grid = grid_items(ceil_div(planes, w->span));
-    return true;
-}
-
-/* Whether the windows are 2 x 2 and cover each plane exactly. */
-static bool halves_planes(const struct windows *w)
-{
-    for (int axis = 1; axis < WINDOW_AXES; axis++) {
-        int size = axis == 1 ? 1 : 2;
-        if (w->taps[axis] != size || w->stride[axis] != size || w->padding[axis] != 0 ||
-            w->dilation[axis] != 1 || w->image.size[axis] != size * w->positions.size[axis])
-            return false;
-    }
-    return true;
+    args.kind = attrs->kind;
+    args.argmax = call->saved[ARGMAX];
+    args.grid = window_grid(&attrs->window, args.image, args.out, direction, &args.windows);
+    const struct pool_method *method = METHOD_FOR(call->ctx, methods, &args);
+    (direction == TO_IMAGE ? method->backward : method->forward)(&args);
 }
 
 static void pool_forward(struct op_call *call)
@@ -77,44 +64,22 @@ static void pool_forward(struct op_call *call)
         return;
     call->out = tensor_new(ctx, call->dtype, shape);
     if (attrs->kind == POOL_MAX && call->recorded)
-        call->saved[CHOSEN] = tensor_new(
+        call->saved[ARGMAX] = tensor_new(
             ctx, window_taps(&attrs->window) <= MAX_TAPS_IN_F16 ? CLAMP_F16 : CLAMP_F32, shape);
 
-    struct windows windows;
-    clamp_tensor *image = planes_of(call, call->in[0]), *out = planes_of(call, call->out);
-    struct grid grid = window_grid(&attrs->window, image, out, TO_POSITIONS, &windows);
-    if (divide_by_planes(call, image, out, &windows, &grid))
-        LAUNCH(ctx,
-               KERNEL("pool/max_strips.cl",
-                      halves_planes(&windows) ? "pool_forward_halving" : "pool_forward_strips"),
-               grid, ARG_STRUCT(windows), arg_tensor(image), arg_tensor(out),
-               arg_tensor(call->saved[CHOSEN]));
-    else
-        LAUNCH(ctx, KERNEL("pool/pool.cl", "pool_forward"), grid, ARG_STRUCT(windows),
-               arg_tensor(image), arg_tensor(out), arg_tensor(call->saved[CHOSEN]),
-               arg_int(attrs->kind));
+    struct pool_args args = {.image = planes_of(call, call->in[0])};
+    args.out = planes_of(call, call->out);
+    run(call, args, TO_POSITIONS);
 }
 
 static void pool_backward(struct op_call *call)
 {
-    const struct pool_attrs *attrs = call->attrs;
     if (!grad_wanted(call, 0))
         return;
-    bool accumulate;
-    struct windows windows;
-    clamp_tensor *total = planes_of(call, grad_total(call, 0, &accumulate));
-    clamp_tensor *grad = planes_of(call, tensor_contiguous(call->grad));
-    struct grid grid = window_grid(&attrs->window, total, grad, TO_IMAGE, &windows);
-    if (!accumulate && divide_by_planes(call, total, grad, &windows, &grid))
-        LAUNCH(call->ctx,
-               KERNEL("pool/max_strips.cl",
-                      halves_planes(&windows) ? "pool_backward_halving" : "pool_backward_strips"),
-               grid, ARG_STRUCT(windows), arg_tensor(total), arg_tensor(grad),
-               arg_tensor(call->saved[CHOSEN]));
-    else
-        LAUNCH(call->ctx, KERNEL("pool/pool.cl", "pool_backward"), grid, ARG_STRUCT(windows),
-               arg_tensor(total), arg_tensor(grad), arg_tensor(call->saved[CHOSEN]),
-               arg_int(attrs->kind), arg_int(accumulate));
+    struct pool_args args = {0};
+    args.image = planes_of(call, grad_total(call, 0, &args.accumulate));
+    args.out = planes_of(call, tensor_contiguous(call->grad));
+    run(call, args, TO_IMAGE);
 }
 
 #define POOL_OP(op_name)                                                                           \

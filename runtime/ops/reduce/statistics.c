@@ -1,4 +1,4 @@
-/* Reductions that take several reductions. The first finds a shift or a scale that keeps the next
+/* Reductions that take several passes. The first finds a shift or a scale that keeps the next
  * from overflowing or cancelling: see cl/reduce/statistic_kinds.h. */
 #include "ops/families.h"
 #include "ops/reduce/reduce.h"
@@ -22,7 +22,7 @@ struct statistic {
     struct op op;
     enum statistic_kind kind;
     /* Sets call->saved from x [blocks, length, width]. */
-    void (*find_passes)(struct op_call *call, clamp_tensor *x);
+    void (*run_passes)(struct op_call *call, clamp_tensor *x);
 };
 
 static const struct statistic *definition(const struct op_call *call)
@@ -121,7 +121,7 @@ static void statistic_forward(struct op_call *call)
     clamp_tensor *x = reduce_view(call->in[0], attrs->axes);
     if (!clamp_ok(call->ctx))
         return;
-    definition(call)->find_passes(call, x);
+    definition(call)->run_passes(call, x);
     call->out = finish(call, call->saved[TOTAL], NULL,
                        definition(call)->kind == STATISTIC_ARGMAX ? CLAMP_I32 : call->dtype,
                        shape_reduced(call->in[0]->shape, attrs->axes, attrs->keep_axes));

@@ -8,9 +8,9 @@
 
 enum { SOURCE, INDICES };
 
-/* Backward cuts the source's rows into bands until it has this many work-items. Each band reads all
+/* Backward partitions the source's rows until it has enough work-items. Each partition reads all
  * indices, so there is a limit. */
-enum { ITEMS_FOR_CPU = 16, ITEMS_FOR_GPU = 16384, MAX_BANDS = 64 };
+enum { MAX_PARTITIONS = 64 };
 
 struct index_attrs {
     int64_t axis;
@@ -31,31 +31,32 @@ static bool find_axis(const struct op_call *call, int *axis)
 }
 
 /* `indices` is contiguous, and broadcasts to `shape`. On other axes the source may be larger. */
-static clamp_tensor *pick(const struct op_call *call, int axis, const clamp_tensor *indices,
-                          struct shape shape)
+static clamp_tensor *gather(const struct op_call *call, int axis, const clamp_tensor *indices,
+                            struct shape shape)
 {
     clamp_context *ctx = call->ctx;
     const clamp_tensor *source = call->in[SOURCE];
     clamp_tensor *out = tensor_new(ctx, call->dtype, shape);
     clamp_tensor *first = tensor_slice(source, axis, 0, 1, 1);
     struct layout layout = LAYOUT_OF(ctx, shape, out, first, indices);
-    LAUNCH(ctx, KERNEL("tensor/index.cl", "index_pick"), grid_for(&layout), ARG_STRUCT(layout),
+    LAUNCH(ctx, KERNEL("tensor/index.cl", "index_gather"), grid_for(&layout), ARG_STRUCT(layout),
            arg_tensor(out), arg_tensor(first), arg_tensor(indices), arg_int(source->strides[axis]),
            arg_int(source->shape.dims[axis]), arg_fault_sink(ctx, "index"));
     return out;
 }
 
-static int64_t bands_for(const clamp_context *ctx, int64_t items_per_band, int64_t rows)
+static int64_t partitions_for(const clamp_context *ctx, int64_t items_per_partition, int64_t rows)
 {
-    int64_t wanted = ctx->device->shape.for_cpu ? ITEMS_FOR_CPU : ITEMS_FOR_GPU, bands = 1;
-    while (bands * items_per_band < wanted && 2 * bands <= min64(rows, MAX_BANDS))
-        bands *= 2;
-    return bands;
+    int64_t wanted = ctx->device->shape.busy_items, partitions = 1;
+    while (partitions * items_per_partition < wanted &&
+           2 * partitions <= min64(rows, MAX_PARTITIONS))
+        partitions *= 2;
+    return partitions;
 }
 
 /* Adds the call's gradient to `total`, which is fp32 and contiguous. With `own_indices` each
  * element has an index; else each has the one at its position along the axis. */
-static void add_picked(const struct op_call *call, clamp_tensor *total, int axis, bool own_indices)
+static void scatter_add(const struct op_call *call, clamp_tensor *total, int axis, bool own_indices)
 {
     clamp_context *ctx = call->ctx;
     if (!clamp_ok(ctx) || tensor_count(call->grad) == 0)
@@ -66,12 +67,13 @@ static void add_picked(const struct op_call *call, clamp_tensor *total, int axis
     int64_t width = shape_product(total->shape, axis + 1, total->shape.rank);
     int64_t count = tensor_count(call->grad) / (blocks * width);
     int64_t columns = (int64_t)kernels->width * (own_indices ? 1 : kernels->span);
-    int64_t items = blocks * ceil_div(width, columns), bands = bands_for(ctx, items, limit);
-    LAUNCH(ctx, KERNEL("tensor/index.cl", "index_add"), grid_items(items * bands),
+    int64_t items = blocks * ceil_div(width, columns),
+            partitions = partitions_for(ctx, items, limit);
+    LAUNCH(ctx, KERNEL("tensor/index.cl", "index_add"), grid_items(items * partitions),
            arg_tensor(total), arg_tensor(tensor_contiguous(call->grad)),
            arg_tensor(tensor_contiguous(call->in[INDICES])), arg_int(blocks), arg_int(limit),
-           arg_int(count), arg_int(width), arg_int(columns), arg_int(bands), arg_int(own_indices),
-           arg_int(padding_row(attrs->padding_idx, limit)));
+           arg_int(count), arg_int(width), arg_int(columns), arg_int(partitions),
+           arg_int(own_indices), arg_int(padding_row(attrs->padding_idx, limit)));
 }
 
 /* `reach` is the corner of the source that the indices can reach. */
@@ -79,13 +81,13 @@ static void add_gradient(struct op_call *call, int axis, struct shape reach, boo
 {
     clamp_tensor *total = grad_total_or_zeros(call, SOURCE);
     if (total->dtype == CLAMP_F32 && shape_equal(total->shape, reach)) {
-        add_picked(call, total, axis, own_indices);
+        scatter_add(call, total, axis, own_indices);
         return;
     }
     for (int i = 0; i < reach.rank; i++)
         total = tensor_slice(total, i, 0, reach.dims[i], 1);
     clamp_tensor *sums = tensor_clone(total, CLAMP_F32);
-    add_picked(call, sums, axis, own_indices);
+    scatter_add(call, sums, axis, own_indices);
     tensor_copy(total, sums);
 }
 
@@ -99,7 +101,7 @@ static void gather_forward(struct op_call *call)
     for (int i = 0; i < shape.rank && fits; i++)
         fits = i == axis || shape.dims[i] <= source.dims[i];
     if (fits)
-        call->out = pick(call, axis, tensor_contiguous(call->in[INDICES]), shape);
+        call->out = gather(call, axis, tensor_contiguous(call->in[INDICES]), shape);
     else
         op_fail(call, "the indices need the input's rank, and may be larger only on axis %d", axis);
 }
@@ -119,8 +121,8 @@ static clamp_tensor *select_slices(const struct op_call *call, int axis)
 {
     struct shape shape = call->in[SOURCE]->shape, along_axis = {shape.rank, {1, 1, 1, 1, 1, 1}};
     shape.dims[axis] = along_axis.dims[axis] = tensor_count(call->in[INDICES]);
-    return pick(call, axis, tensor_reshape(tensor_contiguous(call->in[INDICES]), along_axis),
-                shape);
+    return gather(call, axis, tensor_reshape(tensor_contiguous(call->in[INDICES]), along_axis),
+                  shape);
 }
 
 static void select_backward(struct op_call *call)

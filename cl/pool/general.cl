@@ -1,8 +1,7 @@
-/* Max and average pooling. `chosen` is laid out as the result is, and holds the number of the tap
+/* Max and average pooling. `argmax` is laid out as the result is, and holds the number of the tap
  * that gave each maximum. */
 #include "conv/window.h"
-
-enum { POOL_MAX, POOL_AVERAGE_PADDED, POOL_AVERAGE_INSIDE }; /* enum pool_kind */
+#include "pool/types.h"
 
 /* What the sums of the windows at these positions are divided by. The limits are vectors because
  * Oclgrind's unsigned min and max go wrong with a scalar. */
@@ -21,11 +20,11 @@ INLINE vec window_sizes(const struct windows *w, const anchor *positions, uint4 
     return size;
 }
 
-kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(chosen), int kind)
+kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(argmax), int kind)
 {
     OPEN(image);
     OPEN(out);
-    OPEN(chosen);
+    OPEN(argmax);
     BEGIN_SHARE(false);
 
     FOR_POINTS (mine, w) {
@@ -64,17 +63,17 @@ kernel void pool_forward(struct windows w, TENSOR(image), TENSOR(out), TENSOR(ch
                 results[c] /= sizes;
         }
         store_block(results, out, &to, &positions);
-        if (present(chosen))
-            store_block(winners, chosen, &to, &positions);
+        if (present(argmax))
+            store_block(winners, argmax, &to, &positions);
     }
 }
 
-kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(chosen), int kind,
+kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(argmax), int kind,
                           int accumulate)
 {
     OPEN(total);
     OPEN(grad);
-    OPEN(chosen);
+    OPEN(argmax);
     BEGIN_SHARE(true);
 
     FOR_POINTS (mine, w) {
@@ -89,7 +88,7 @@ kernel void pool_backward(struct windows w, TENSOR(total), TENSOR(grad), TENSOR(
             load_block(terms, grad, &from, &positions);
             if (kind == POOL_MAX) {
                 const float tap = TAP_NUMBER(w, taps);
-                load_block(winners, chosen, &from, &positions);
+                load_block(winners, argmax, &from, &positions);
                 FOR_COUNT (c, mine.channels)
                     sums[c] += winners[c] == tap ? terms[c] : 0.0f;
             } else {
