@@ -8,7 +8,6 @@ folders = [
 
 test_support = static_library(
   'support',
-  'support/array.c',
   'support/checks.c',
   'support/crew.c',
   'support/crew_job.c',
@@ -21,8 +20,8 @@ test_support = static_library(
   'support/program.c',
   'support/tiny_gpt.c',
   'support/values.c',
-  dependencies: [clamp_internals, cunit],
-  include_directories: ['.', '../tools'],
+  dependencies: [clamp_internals, op_cases, cunit],
+  include_directories: '.',
   c_args: folders,
 )
 
@@ -82,6 +81,7 @@ test_files = {
   'nn/norm': 'host',
   'ops/arithmetic': 'kernels',
   'ops/attention': 'kernels',
+  'ops/cases': 'host',
   'ops/conv': 'kernels',
   'ops/convert': 'kernels',
   'ops/cross_entropy': 'kernels',
@@ -129,7 +129,6 @@ test_extras += {
       'autograd/graphs/generate.c',
       'autograd/graphs/kinds.c',
       'autograd/graphs/reference.c',
-      'autograd/graphs/scalars.c',
     ],
   ),
 }
@@ -139,7 +138,7 @@ foreach path, suite : test_files
     path.underscorify(),
     path + '.c',
     link_with: test_support,
-    dependencies: [clamp_internals, cunit, libdl, test_extras.get(path, [])],
+    dependencies: [clamp_internals, op_cases, cunit, libdl, test_extras.get(path, [])],
     include_directories: '.',
     c_args: folders,
   )

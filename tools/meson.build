@@ -1,6 +1,9 @@
+subdir('cases')
+
 # The program uses public headers only. It links CLBlast itself to time it untuned.
 program_dependencies = [
   clblast,
+  op_cases,
   opencl,
   jansson,
   zlib,
@@ -13,6 +16,7 @@ clamp_program = executable(
   'cli/bench/baselines.c',
   'cli/bench/bench.c',
   'cli/bench/matmul.c',
+  'cli/bench/ops.c',
   'cli/bench/step.c',
   'cli/bench/update.c',
   'cli/child.c',
@@ -27,11 +31,8 @@ clamp_program = executable(
   'cli/models/gpt_sizes.c',
   'cli/models/models.c',
   'cli/models/resnet.c',
+  'cli/selftest/expect.c',
   'cli/selftest/selftest.c',
-  'cli/selftest/compare.c',
-  'cli/selftest/exact.c',
-  'cli/selftest/layers.c',
-  'cli/selftest/ops.c',
   'cli/selftest/steps.c',
   'cli/selftest/values.c',
   'cli/timing.c',

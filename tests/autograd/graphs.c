@@ -33,11 +33,6 @@ static struct {
 #define REQUIRE(run, condition, ...)                                                               \
     ((run)->failed = (run)->failed || !CHECKF(condition, __VA_ARGS__))
 
-static clamp_dims shape_of(const struct array *array)
-{
-    return (clamp_dims){array->rank, array->dims};
-}
-
 static void check_unchanged(struct run *run, const clamp_tensor *tensor, const double *before,
                             const char *what, int i)
 {
@@ -51,20 +46,21 @@ static void check_unchanged(struct run *run, const clamp_tensor *tensor, const d
 static void observe(struct run *run, int i, const clamp_tensor *tensor)
 {
     struct vertex *v = &run->graph.vertices[i];
-    clamp_dims shape = clamp_tensor_shape(tensor);
     REQUIRE(run, clamp_ok(ctx), "%s", clamp_error_message(ctx));
     REQUIRE(run,
-            clamp_tensor_dtype(tensor) == v->dtype && shape.count == v->values.rank &&
-                memcmp(shape.values, v->values.dims, (size_t)shape.count * sizeof(int64_t)) == 0,
+            clamp_tensor_dtype(tensor) == v->dtype &&
+                array_has_shape(&v->values, clamp_tensor_shape(tensor)),
             "seed %llu: v%d, which is %s, has the wrong type or shape",
             (unsigned long long)run->graph.seed, i, clamp_dtype_name(clamp_tensor_dtype(tensor)));
     if (run->failed)
         return;
     if (run->seen[i]) {
-        check_unchanged(run, tensor, v->values.data, "when recomputed,", i);
+        check_unchanged(run, tensor, array_values(&v->values), "when recomputed,", i);
     } else {
-        free(v->values.data);
-        v->values.data = values_of(tensor);
+        double *values = values_of(tensor);
+        for (int k = 0; k < v->values.count; k++)
+            v->values.data[k].value = values[k];
+        free(values);
     }
     run->seen[i] = true;
 }
@@ -82,10 +78,10 @@ static void run_ops(struct run *run, int first, int last, bool inside, clamp_ten
             i = (int)(v->recomputed_until - vertices);
             tensors[i] = result;
         } else if (v->kind) {
-            clamp_tensor *in[MAX_OPERANDS] = {0};
+            clamp_tensor *in[MAX_OPERANDS + 1] = {0};
             for (int k = 0; k < v->in_count; k++)
                 in[k] = tensors[v->in[k] - vertices];
-            tensors[i] = v->kind->run(v, in);
+            tensors[i] = v->kind->run(in, v->args);
             observe(run, i, tensors[i]);
         }
     }
@@ -127,7 +123,7 @@ static void run_forward(struct run *run)
         const struct vertex *v = &graph->vertices[i];
         if (v->kind)
             continue;
-        run->tensors[i] = tensor_of(v->dtype, shape_of(&v->values), v->values.data);
+        run->tensors[i] = tensor_of(v->dtype, array_shape(&v->values), array_values(&v->values));
         clamp_set_requires_grad(run->tensors[i], v->leaf != CONSTANT);
         clamp_set_requires_grad(run->tensors[i], v->leaf == TRAINED);
     }
@@ -159,17 +155,19 @@ static void check_values(struct run *run)
 {
     struct graph *graph = &run->graph;
     bool ends_recompute[MAX_VERTICES] = {0};
-    scalars_forget_from(0);
+    r_rewind(0);
     for (int i = 0; i < graph->count; i++) {
         struct vertex *v = &graph->vertices[i];
         struct bounded expected[MAX_ELEMENTS];
-        reference_forward(v, expected);
-        for (int k = 0; k < v->values.count; k++)
-            expected[k] = bounded_stored(expected[k], v->dtype);
-        compare(run, "the value of", i, v->values.data, expected);
+        const real *elements = v->kind ? reference_forward(v) : NULL;
+        for (int k = 0; elements && k < v->values.count; k++)
+            expected[k] =
+                bounded_stored((struct bounded){elements[k].value, elements[k].error}, v->dtype);
+        if (elements)
+            compare(run, "the value of", i, array_values(&v->values), expected);
         if (v->recomputed_until)
             ends_recompute[v->recomputed_until - graph->vertices] = true;
-        reference_adopt(v, ends_recompute[i]);
+        reference_adopt(v, elements, ends_recompute[i]);
     }
 }
 
@@ -182,26 +180,26 @@ static void run_backward(struct run *run, const struct vertex *root, bool retain
     for (int k = 0; k < root->values.count; k++)
         grads[k] = round_to_dtype(random_between(&graph->random, -1, 1), dtype);
 
-    clamp_tensor *given = tensor_of(dtype, shape_of(&root->values), grads);
+    clamp_tensor *given = tensor_of(dtype, array_shape(&root->values), grads);
     if (clamp_requires_grad(run->tensors[index]))
         clamp_backward_with(run->tensors[index],
                             CLAMP_BACKWARD_OPTS(.grad = given, .retain_graph = retain_graph));
     REQUIRE(run, clamp_sync(ctx), "%s", clamp_error_message(ctx));
     check_unchanged(run, given, grads, "the gradient given for", index);
-    check_unchanged(run, run->tensors[index], root->values.data, "in backward,", index);
+    check_unchanged(run, run->tensors[index], array_values(&root->values), "in backward,", index);
 
     reference_backward(root, grads);
     for (int i = 0; i < graph->count; i++) {
         const struct vertex *v = &graph->vertices[i];
         for (int k = 0; !v->kind && v->leaf == TRAINED && k < v->values.count; k++)
-            run->grads[i][k] = bounded_sum(run->grads[i][k], scalar_grad(v->results + k));
+            run->grads[i][k] = bounded_sum(run->grads[i][k], r_gradient(v->values.data[k]));
     }
 }
 
 static void check_leaf(struct run *run, int i)
 {
     const struct vertex *v = &run->graph.vertices[i];
-    check_unchanged(run, run->tensors[i], v->values.data, "the leaf", i);
+    check_unchanged(run, run->tensors[i], array_values(&v->values), "the leaf", i);
     if (v->leaf == CONSTANT)
         return;
     double *actual = values_of(clamp_grad(run->tensors[i]));
@@ -240,7 +238,7 @@ static bool holds_for(uint64_t seed)
     clamp_scope_end(ctx, NULL);
     if (run.failed)
         graph_print(graph);
-    graph_free(&run.graph);
+    scratch_free_all();
     clamp_clear_error(ctx);
     return !run.failed;
 }

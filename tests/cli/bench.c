@@ -55,6 +55,17 @@ TEST(an_update_counts_the_bytes_that_it_moves)
     CHECK_NEAR(json_field(row, "gb_per_s") * json_field(row, "ms") * 1e6, 34 * 500, 0.01);
 }
 
+TEST(ops_are_chosen_by_a_part_of_their_name)
+{
+    json_t *row = only_row(BENCH("ops", "rms", "--precision", "bf16"));
+    char *inputs = json_dumps(json_object_get(row, "inputs"), JSON_COMPACT);
+    CHECK(inputs && strcmp(inputs, "[[1024,768],[768]]") == 0);
+    free(inputs);
+    CHECK(json_field(row, "forward_ms") > 0 && json_field(row, "backward_ms") > 0);
+    CHECK_EXIT(BENCH("ops", "gleu"), 2, "\"gleu\"", "gelu, ");
+    CHECK_EXIT(BENCH("step", "gelu"), 2, "unexpected word");
+}
+
 TEST(sizes_past_the_limits_are_refused)
 {
     CHECK_EXIT(BENCH("matmul", "--rows", "2000000000", "--alone"), 2, "elements");

@@ -20,7 +20,7 @@ test(
     'mpi_train',
     'train.c',
     link_with: test_support,
-    dependencies: [clamp_internals, cunit, libdl],
+    dependencies: [clamp_internals, op_cases, cunit, libdl],
     include_directories: '..',
     c_args: folders,
   ),

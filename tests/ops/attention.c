@@ -4,92 +4,7 @@
 
 #include "tensor/tensor.h"
 
-struct attention_args {
-    bool causal, boolean;
-    double scale;
-};
-
-static clamp_tensor *run_attention(clamp_tensor **in, const void *args)
-{
-    const struct attention_args *attention = args;
-    return clamp_attention(in[0], in[1], in[2],
-                           CLAMP_ATTENTION_OPTS(.mask = in[3], .causal = attention->causal,
-                                                .scale = attention->scale));
-}
-
-/* The element in one row and column of the matrix that `at` lies in. */
-static double entry(const struct array *array, int rank, const int64_t *at, int64_t row,
-                    int64_t column)
-{
-    int64_t moved[CLAMP_MAX_RANK];
-    memcpy(moved, at, sizeof moved);
-    moved[rank - 2] = row;
-    moved[rank - 1] = column;
-    return *array_at(array, rank, moved);
-}
-
-static double exp_score(const struct array *in, const struct attention_args *attention, int rank,
-                        const int64_t *at, int64_t key)
-{
-    int64_t query = at[rank - 2], size = in[0].dims[in[0].rank - 1];
-    double score = 0, mask = in[3].data ? entry(&in[3], rank, at, query, key) : 0;
-    if ((attention->causal && key > query) || (attention->boolean && mask == 0))
-        return 0;
-    for (int64_t k = 0; k < size; k++)
-        score += entry(&in[0], rank, at, query, k) * entry(&in[1], rank, at, key, k) *
-                 (attention->scale != 0 ? attention->scale : 1 / sqrt((double)size));
-    return exp(score + (attention->boolean ? 0 : mask));
-}
-
-static struct array attention_reference(const struct array *in, const void *args)
-{
-    struct array outer[4] = {in[0], in[1], in[2]};
-    outer[0].dims[in[0].rank - 1] = outer[2].dims[in[2].rank - 2] = 1;
-    outer[1].dims[in[1].rank - 1] = outer[1].dims[in[1].rank - 2] = 1;
-    struct array out = array_broadcast(outer);
-    int64_t keys = in[1].dims[in[1].rank - 2], size = out.dims[out.rank - 1];
-    for (int64_t i = 0, at[CLAMP_MAX_RANK] = {0}; i < out.count; i += size) {
-        array_coordinates(&out, i, at);
-        double sum = 0;
-        for (int64_t key = 0; key < keys; key++) {
-            double weight = exp_score(in, args, out.rank, at, key);
-            sum += weight;
-            for (int64_t k = 0; k < size; k++)
-                out.data[i + k] += weight * entry(&in[2], out.rank, at, key, k);
-        }
-        for (int64_t k = 0; k < size && sum > 0; k++)
-            out.data[i + k] /= sum;
-    }
-    return out;
-}
-
-/* The weights and the scores' gradient are stored in 16 bits. */
-#define CHECK_ATTENTION(name, args, ...)                                                           \
-    CHECK_OP(name, run_attention, attention_reference, &(args), {__VA_ARGS__}, .inner_roundings = 2)
-
-static const struct attention_args PLAIN = {0}, CAUSAL = {.causal = true},
-                                   BOOLEAN = {.boolean = true};
-
-TEST(causal_with_an_additive_mask)
-{
-    CHECK_ATTENTION("additive", CAUSAL, VAR(6, 3), VAR(5, 3), VAR(5, 2), VAR(5));
-}
-
-/* A mask that takes a gradient goes through matmul. On a CPU, this one takes the fused kernels. */
-TEST(causal_with_a_fixed_mask)
-{
-    CHECK_ATTENTION("fixed", CAUSAL, VAR(6, 3), VAR(5, 3), VAR(5, 2), FIXED_IN(-2, 2, 5));
-}
-
-LARGE_TEST(plain_and_causal)
-{
-    CHECK_ATTENTION("plain", PLAIN, VAR(2, 3, 5, 8), VAR(2, 3, 7, 8), VAR(2, 3, 7, 4));
-    CHECK_ATTENTION("causal", CAUSAL, VAR(2, 37, 4), VAR(2, 37, 4), VAR(2, 37, 3));
-    CHECK_ATTENTION("few_queries", CAUSAL, VAR(3, 4), VAR(35, 4), VAR(35, 3));
-    CHECK_ATTENTION("many_keys", PLAIN, VAR(2, 4), VAR(1100, 4), VAR(1100, 3));
-    const struct attention_args scaled = {.scale = -0.3};
-    CHECK_ATTENTION("scaled", scaled, VAR(5, 4), VAR(6, 4), VAR(6, 3));
-}
+TEST_CASES(attention_cases)
 
 /* On a CPU, the fused kernel's tile follows the width of the registers. */
 LARGE_TEST(either_width_of_registers)
@@ -97,40 +12,9 @@ LARGE_TEST(either_width_of_registers)
     int native = ctx->device->native_float_width;
     tuning_for(ctx); /* which must go by the real width */
     ctx->device->native_float_width = native >= 16 ? 8 : 16;
-    CHECK_ATTENTION("other_tile", CAUSAL, VAR(2, 37, 5), VAR(2, 35, 5), VAR(2, 35, 17));
+    const struct attention_args causal = {.causal = true};
+    CHECK_OP(ATTENTION_CASE("attention", causal, VAR(2, 37, 5), VAR(2, 35, 5), VAR(2, 35, 17)));
     ctx->device->native_float_width = native;
-}
-
-LARGE_TEST(masks_and_batches_broadcast)
-{
-    const struct attention_args both = {.causal = true, .boolean = true};
-    CHECK_ATTENTION("padding", BOOLEAN, VAR(2, 3, 4, 5), VAR(2, 3, 19, 5), VAR(2, 3, 19, 2),
-                    MASK_OF(2, 1, 1, 19));
-    CHECK_ATTENTION("whole_rows", BOOLEAN, VAR(2, 6, 5), VAR(2, 3, 5), VAR(2, 3, 2), MASK_OF(6, 1));
-    CHECK_ATTENTION("both", both, VAR(2, 9, 5), VAR(2, 9, 5), VAR(2, 9, 2), MASK_OF(9, 9));
-    CHECK_ATTENTION("bias", PLAIN, VAR(2, 3, 4, 5), VAR(2, 3, 17, 5), VAR(2, 3, 17, 2),
-                    VAR(3, 4, 17));
-    CHECK_ATTENTION("shared_keys", PLAIN, VAR(2, 3, 4, 5), VAR(2, 1, 6, 5), VAR(6, 2));
-    CHECK_ATTENTION("six_axes", PLAIN, VAR(2, 1, 2, 1, 2, 3), VAR(2, 1, 2, 4, 3), VAR(4, 2),
-                    VAR(2, 2, 2, 2, 2, 4));
-}
-
-LARGE_TEST(empty_axes)
-{
-    CHECK_ATTENTION("no_batch", CAUSAL, VAR(0, 2, 3), VAR(0, 4, 3), VAR(0, 4, 3), VAR(2, 4));
-    CHECK_ATTENTION("no_queries", CAUSAL, VAR(2, 0, 3), VAR(2, 4, 3), VAR(2, 4, 3));
-    CHECK_ATTENTION("no_keys", CAUSAL, VAR(2, 4, 3), VAR(2, 0, 3), VAR(2, 0, 3), VAR(4, 0));
-    CHECK_ATTENTION("no_size", PLAIN, VAR(2, 0), VAR(4, 0), VAR(4, 3));
-}
-
-LARGE_TEST(any_input_may_be_frozen)
-{
-    for (int wanted = 0; wanted < 4; wanted++) {
-        struct case_input in[] = {FIXED_IN(-2, 2, 2, 4, 3), FIXED_IN(-2, 2, 2, 5, 3),
-                                  FIXED_IN(-2, 2, 2, 5, 2), FIXED_IN(-2, 2, 4, 5)};
-        in[wanted].kind = VARIABLE;
-        CHECK_ATTENTION("one_gradient", PLAIN, in[0], in[1], in[2], in[3]);
-    }
 }
 
 static clamp_tensor *variable(clamp_dtype dtype, clamp_dims shape)
@@ -170,12 +54,11 @@ static void check_against_composition(int64_t batch, int64_t heads, int64_t leng
         clamp_zero_grad(in[i]);
     }
 
-    struct array future = ARRAY(length, length);
-    for (int64_t i = 0; i < future.count; i++)
-        future.data[i] = i % length > i / length ? -INFINITY : 0;
-    clamp_tensor *mask =
-        clamp_add(in[3], tensor_of(CLAMP_F32, CLAMP_DIMS(length, length), future.data));
-    free(future.data);
+    double *future = or_exit(calloc((size_t)(length * length), sizeof *future));
+    for (int64_t i = 0; i < length * length; i++)
+        future[i] = i % length > i / length ? -INFINITY : 0;
+    clamp_tensor *mask = clamp_add(in[3], tensor_of(CLAMP_F32, CLAMP_DIMS(length, length), future));
+    free(future);
     clamp_seed(ctx, 5);
     clamp_tensor *scores =
         clamp_mul_scalar(clamp_matmul(in[0], clamp_transpose(in[1], -1, -2)), 0.5);

@@ -1,24 +1,6 @@
 #include "support/harness.h"
 
-static clamp_tensor *run_widen(clamp_tensor **in, const void *args)
-{
-    (void)args;
-    return clamp_cast(in[0], CLAMP_F32);
-}
-
-static struct array copy_reference(const struct array *in, const void *args)
-{
-    (void)args;
-    struct array out = array_new(in->rank, in->dims);
-    memcpy(out.data, in->data, (size_t)in->count * sizeof *in->data);
-    return out;
-}
-
-TEST(casts)
-{
-    CHECK_OP("cast", run_widen, copy_reference, NULL, {VAR(3, 19)});
-    CHECK_OP("cast_empty", run_widen, copy_reference, NULL, {VAR(3, 0)});
-}
+TEST_CASES(convert_cases)
 
 TEST(casts_round_to_nearest_even)
 {
@@ -43,43 +25,6 @@ TEST(a_gradient_passes_a_narrowing_cast_in_16_bits)
     clamp_backward_with(clamp_cast(x, CLAMP_F16),
                         CLAMP_BACKWARD_OPTS(.grad = VECTOR(CLAMP_F32, 2049)));
     CHECK_VALUES(clamp_grad(x), 0, 2048);
-}
-
-static clamp_tensor *run_compare(clamp_tensor **in, const void *args)
-{
-    return clamp_compare(in[0], *(const clamp_relation *)args, in[1]);
-}
-
-static struct array compare_reference(const struct array *in, const void *args)
-{
-    struct array out = array_broadcast(in);
-    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
-        array_coordinates(&out, i, at);
-        double a = *array_at(&in[0], out.rank, at), b = *array_at(&in[1], out.rank, at);
-        const bool holds[] = {a == b, a != b, (a < b), a <= b, (a > b), a >= b};
-        out.data[i] = holds[*(const clamp_relation *)args];
-    }
-    return out;
-}
-
-#define CHECK_COMPARE(relation, ...)                                                               \
-    CHECK_OP("compare", run_compare, compare_reference, &(clamp_relation){relation}, {__VA_ARGS__})
-
-TEST(comparisons_broadcast)
-{
-    CHECK_COMPARE(CLAMP_LT, FIXED_IN(-2, 2, 3, 1), FIXED_IN(-2, 2, 19));
-    CHECK_COMPARE(CLAMP_NE, MASK_OF(2, 19), MASK_OF(19));
-    CHECK_COMPARE(CLAMP_GE, FIXED_IN(0, 3, 2, 5), INDICES_BELOW(3, 5));
-    CHECK_COMPARE(CLAMP_EQ, MASK_OF(0, 5), INDICES_BELOW(3, 5));
-}
-
-LARGE_TEST(every_relation)
-{
-    for (clamp_relation relation = CLAMP_EQ; relation <= CLAMP_GE; relation++) {
-        CHECK_COMPARE(relation, INDICES_BELOW(3, 5, 7), INDICES_BELOW(3, 7));
-        CHECK_COMPARE(relation, MASK_OF(4099), INDICES_BELOW(3, 1));
-        CHECK_COMPARE(relation, MASK_OF(2, 4099), MASK_OF(4099));
-    }
 }
 
 TEST(large_integers_are_compared_exactly)

@@ -1,49 +1,6 @@
 #include "support/harness.h"
 
-enum { SEED = 7 };
-
-struct dropout_args {
-    double p;
-    const double *uniform; /* the numbers that the seed gives */
-};
-
-static clamp_tensor *run_dropout(clamp_tensor **in, const void *args)
-{
-    const struct dropout_args *dropout = args;
-    clamp_seed(ctx, SEED);
-    return clamp_dropout(in[0], dropout->p);
-}
-
-static struct array dropout_reference(const struct array *in, const void *args)
-{
-    const struct dropout_args *dropout = args;
-    struct array out = array_new(in->rank, in->dims);
-    for (int64_t i = 0; i < out.count; i++)
-        out.data[i] = dropout->uniform[i] < dropout->p ? 0 : in->data[i] / (1 - dropout->p);
-    return out;
-}
-
-static void check_dropout(double p, struct case_input input)
-{
-    clamp_seed(ctx, SEED);
-    double *uniform = values_of(clamp_uniform(ctx, CLAMP_F32, input.shape, 0, 1));
-    CHECK_OP("dropout", run_dropout, dropout_reference, &(struct dropout_args){p, uniform},
-             {input});
-    free(uniform);
-}
-
-TEST(forward_and_backward_share_a_mask)
-{
-    check_dropout(0.25, (struct case_input)VAR(3, 13));
-}
-
-LARGE_TEST(extreme_shapes_and_probabilities)
-{
-    check_dropout(0.75, (struct case_input)VAR(3, 3001));
-    check_dropout(0.5, (struct case_input)VAR(0, 3));
-    check_dropout(0, (struct case_input)VAR(5, 3));
-    check_dropout(1, (struct case_input)VAR(5, 3));
-}
+TEST_CASES(dropout_cases)
 
 LARGE_TEST(the_mean_is_kept_and_seeds_replay)
 {

@@ -2,74 +2,16 @@
 
 #define D CLAMP_DIMS
 
+TEST_CASES(index_cases)
+
 struct picking {
     clamp_tensor *(*op)(clamp_tensor *x, int axis, clamp_tensor *indices);
-    int axis;
 };
 
 static clamp_tensor *embedding(clamp_tensor *weight, int axis, clamp_tensor *indices)
 {
     (void)axis;
     return clamp_embedding(indices, weight, NULL);
-}
-
-static clamp_tensor *run_picking(clamp_tensor **in, const void *args)
-{
-    const struct picking *picking = args;
-    return picking->op(in[0], picking->axis, in[1]);
-}
-
-static struct array picking_reference(const struct array *in, const void *args)
-{
-    const struct picking *picking = args;
-    bool gathers = picking->op == clamp_gather;
-    int axis = (picking->axis + in->rank) % in->rank;
-    struct array shape = in[gathers];
-    if (!gathers)
-        shape.dims[axis] = in[1].count;
-    struct array out = array_new(shape.rank, shape.dims);
-    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
-        array_coordinates(&out, i, at);
-        at[axis] = (int64_t)in[1].data[gathers ? i : at[axis]];
-        out.data[i] = *array_at(in, in->rank, at);
-    }
-    if (picking->op == embedding) {
-        memcpy(out.dims, in[1].dims, sizeof out.dims);
-        out.rank = in[1].rank + 1;
-        out.dims[in[1].rank] = in->dims[1];
-    }
-    return out;
-}
-
-#define CHECK_PICKING(op, axis, ...)                                                               \
-    CHECK_OP(#op, run_picking, picking_reference, &(struct picking){op, axis}, {__VA_ARGS__})
-
-TEST(picking)
-{
-    CHECK_PICKING(clamp_gather, 1, VAR(3, 4, 3), INDICES_BELOW(4, 2, 5, 2));
-    CHECK_PICKING(clamp_index_select, 1, VAR(2, 3, 5), INDICES_BELOW(3, 4));
-    CHECK_PICKING(embedding, 0, VAR(4, 19), INDICES_BELOW(4, 2, 3));
-}
-
-LARGE_TEST(picking_in_every_shape)
-{
-    for (int axis = -3; axis < 0; axis++) {
-        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 5, 5, 5));
-        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 3, 1, 4));
-        CHECK_PICKING(clamp_gather, axis, VAR(5, 5, 5), INDICES_BELOW(5, 3, 0, 4));
-        CHECK_PICKING(clamp_index_select, axis, VAR(5, 6, 17), INDICES_BELOW(5, 19));
-        CHECK_PICKING(clamp_index_select, axis, VAR(2, 3, 2), {INDICES, 0, 2, CLAMP_SCALAR});
-        CHECK_PICKING(clamp_index_select, axis, VAR(2, 0, 2), INDICES_BELOW(2, 0));
-    }
-    CHECK_PICKING(clamp_gather, 0, VAR(7), INDICES_BELOW(7, 4099));
-    CHECK_PICKING(clamp_gather, 1, VAR(2, 3, 37), INDICES_BELOW(3, 2, 4, 37));
-    CHECK_PICKING(clamp_gather, 1, VAR(19, 7), INDICES_BELOW(7, 19, 1));
-    CHECK_PICKING(embedding, 0, VAR(3, 4099), INDICES_BELOW(3, 5));
-    CHECK_PICKING(embedding, 0, VAR(131, 1), INDICES_BELOW(131, 2, 1, 3, 1, 50));
-    CHECK_PICKING(embedding, 0, VAR(2, 33), MASK_OF(7));
-    CHECK_PICKING(embedding, 0, VAR(2, 3), {INDICES, 0, 2, CLAMP_SCALAR});
-    CHECK_PICKING(embedding, 0, VAR(2, 3), INDICES_BELOW(2, 4, 0));
-    CHECK_PICKING(embedding, 0, VAR(2, 0), INDICES_BELOW(2, 4));
 }
 
 TEST(integers_are_picked_exactly)
@@ -118,24 +60,22 @@ TEST(an_index_out_of_range_gives_nan_and_an_error)
 LARGE_TEST(gradients_of_a_large_table_add_up_in_order)
 {
     enum { ROWS = 50257, WIDTH = 40, COUNT = 100000 };
-    struct array indices = ARRAY(COUNT), expected = ARRAY(ROWS, WIDTH);
+    static double indices[COUNT], expected[ROWS * WIDTH];
     clamp_tensor *grad = clamp_normal(ctx, CLAMP_F32, D(COUNT, WIDTH), 0, 1);
     double *terms = values_of(grad);
     uint64_t random = 0;
     for (int64_t i = 0; i < COUNT; i++) {
-        indices.data[i] = floor(pow(ROWS, random_between(&random, 0, 1))); /* as words are */
-        double *row = expected.data + (int64_t)indices.data[i] * WIDTH;
+        indices[i] = floor(pow(ROWS, random_between(&random, 0, 1))); /* as words are */
+        double *row = expected + (int64_t)indices[i] * WIDTH;
         for (int64_t k = 0; k < WIDTH; k++)
             row[k] = (float)(row[k] + terms[i * WIDTH + k]);
     }
     clamp_tensor *weight =
         clamp_set_requires_grad(clamp_zeros(ctx, CLAMP_F32, D(ROWS, WIDTH)), true);
-    clamp_backward_with(embedding(weight, 0, tensor_of(CLAMP_I32, D(COUNT), indices.data)),
+    clamp_backward_with(embedding(weight, 0, tensor_of(CLAMP_I32, D(COUNT), indices)),
                         CLAMP_BACKWARD_OPTS(.grad = grad));
-    CHECK(same_bits(clamp_grad(weight), tensor_of(CLAMP_F32, D(ROWS, WIDTH), expected.data)));
+    CHECK(same_bits(clamp_grad(weight), tensor_of(CLAMP_F32, D(ROWS, WIDTH), expected)));
     free(terms);
-    free(indices.data);
-    free(expected.data);
 }
 
 TEST(bad_picks_are_named)

@@ -2,46 +2,7 @@
 
 #define D CLAMP_DIMS
 
-static clamp_tensor *run_concat(clamp_tensor **in, const void *args)
-{
-    int count = 0;
-    while (in[count])
-        count++;
-    return clamp_concat(in, count, *(const int *)args);
-}
-
-static struct array concat_reference(const struct array *in, const void *args)
-{
-    int axis = (*(const int *)args + in->rank) % in->rank;
-    struct array shape = in[0];
-    for (int k = 1; in[k].data; k++)
-        shape.dims[axis] += in[k].dims[axis];
-    struct array out = array_new(shape.rank, shape.dims);
-    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
-        const struct array *part = in;
-        array_coordinates(&out, i, at);
-        while (at[axis] >= part->dims[axis])
-            at[axis] -= part++->dims[axis];
-        out.data[i] = *array_at(part, out.rank, at);
-    }
-    return out;
-}
-
-#define CHECK_CONCAT(axis, ...)                                                                    \
-    CHECK_OP("concat", run_concat, concat_reference, &(int){axis}, {__VA_ARGS__})
-
-TEST(concat)
-{
-    CHECK_CONCAT(-1, VAR(2, 3), FIXED_IN(0, 1, 2, 1), VAR(2, 0), VAR(2, 19));
-}
-
-LARGE_TEST(concat_in_every_shape)
-{
-    CHECK_CONCAT(0, VAR(5));
-    CHECK_CONCAT(0, VAR(2, 3, 7), VAR(1, 3, 7));
-    CHECK_CONCAT(1, VAR(2, 3, 7), VAR(2, 1, 7), VAR(2, 4, 7));
-    CHECK_CONCAT(1, VAR(0, 3), VAR(0, 2));
-}
+TEST_CASES(join_cases)
 
 TEST(concat_takes_any_number_of_tensors)
 {
@@ -70,27 +31,8 @@ TEST(mixed_types_widen)
     CHECK_EQ(clamp_tensor_dtype(join(byte, byte, 0)), CLAMP_U8);
 }
 
-/* Splits the last axis, and joins the parts with the first moved to the end. */
-static clamp_tensor *run_rotate(clamp_tensor **in, const void *args)
+TEST(split_gives_any_number_of_parts)
 {
-    (void)args;
-    clamp_tensor *parts[3];
-    clamp_split(in[0], D(2, 0, clamp_tensor_size(in[0], -1) - 2), -1, parts);
-    return clamp_concat((clamp_tensor *[]){parts[1], parts[2], parts[0]}, 3, -1);
-}
-
-static struct array rotate_reference(const struct array *in, const void *args)
-{
-    (void)args;
-    struct array out = array_new(in->rank, in->dims);
-    for (int64_t i = 0, length = in->dims[in->rank - 1]; i < out.count; i++)
-        out.data[i] = in->data[i - i % length + (i + 2) % length];
-    return out;
-}
-
-TEST(split)
-{
-    CHECK_OP("split", run_rotate, rotate_reference, NULL, {VAR(3, 19)});
     clamp_tensor *parts[8];
     CHECK(clamp_split(VECTOR(CLAMP_I32, 0, 1, 2, 3, 4, 5, 6, 7, 8), D(1, 1, 1, 1, 1, 1, 1, 2), 0,
                       parts));

@@ -1,96 +1,6 @@
-#include "support/reduced.h"
+#include "support/harness.h"
 
-struct loss {
-    clamp_tensor *(*op)(clamp_tensor *input, clamp_tensor *target, const clamp_loss_opts *opts);
-    double (*term)(double input, double target);
-    clamp_reduction reduction;
-};
-
-static clamp_tensor *run_loss(clamp_tensor **in, const void *args)
-{
-    const struct loss *loss = args;
-    return loss->op(in[0], in[1], CLAMP_LOSS_OPTS(.reduction = loss->reduction));
-}
-
-static struct array loss_reference(const struct array *in, const void *args)
-{
-    const struct loss *loss = args;
-    struct array terms = array_new(in->rank, in->dims);
-    for (int64_t i = 0; i < terms.count; i++)
-        terms.data[i] = loss->term(in[0].data[i], in[1].data[i]);
-    return array_reduced(terms, loss->reduction, terms.count);
-}
-
-#define CHECK_LOSS(op, term, reduction, ...)                                                       \
-    CHECK_OP(#op, run_loss, loss_reference, &(struct loss){op, term, reduction}, {__VA_ARGS__})
-
-static double squared_error(double input, double target)
-{
-    return (input - target) * (input - target);
-}
-
-static double absolute_error(double input, double target)
-{
-    return fabs(input - target);
-}
-
-static const double DELTA = 0.7;
-
-static clamp_tensor *huber_loss(clamp_tensor *input, clamp_tensor *target,
-                                const clamp_loss_opts *opts)
-{
-    return clamp_huber_loss(input, target,
-                            CLAMP_HUBER_LOSS_OPTS(.reduction = opts->reduction, .delta = DELTA));
-}
-
-static double huber_error(double input, double target)
-{
-    double error = fabs(input - target), quadratic = fmin(error, DELTA);
-    return quadratic * (error - quadratic / 2);
-}
-
-static double surprise(double input, double target)
-{
-    return -target * log(input) - (1 - target) * log(1 - input);
-}
-
-static double logit_surprise(double input, double target)
-{
-    return surprise(1 / (1 + exp(-input)), target);
-}
-
-static void check_losses(clamp_reduction reduction, clamp_dims shape)
-{
-    const struct case_input any = {VARIABLE, -4, 4, shape}, share = {VARIABLE, 0.01, 0.99, shape};
-    CHECK_LOSS(clamp_mse_loss, squared_error, reduction, any, any);
-    CHECK_LOSS(clamp_l1_loss, absolute_error, reduction, any, any);
-    CHECK_LOSS(huber_loss, huber_error, reduction, share, any);
-    CHECK_LOSS(clamp_binary_cross_entropy, surprise, reduction, share, share);
-    CHECK_LOSS(clamp_binary_cross_entropy_with_logits, logit_surprise, reduction, any, share);
-}
-
-TEST(every_loss)
-{
-    check_losses(CLAMP_REDUCE_NONE, CLAMP_DIMS(3, 7));
-}
-
-LARGE_TEST(every_loss_in_every_reduction_and_shape)
-{
-    check_losses(CLAMP_REDUCE_MEAN, CLAMP_DIMS(3, 37));
-    check_losses(CLAMP_REDUCE_SUM, CLAMP_DIMS(2, 3, 5));
-    check_losses(CLAMP_REDUCE_SUM, CLAMP_DIMS(2, 0));
-    check_losses(CLAMP_REDUCE_MEAN, CLAMP_SCALAR);
-    CHECK_LOSS(clamp_mse_loss, squared_error, CLAMP_REDUCE_MEAN, VAR(8209), VAR(8209));
-    CHECK_LOSS(clamp_mse_loss, squared_error, CLAMP_REDUCE_NONE, VAR(8209), VAR(8209));
-}
-
-TEST(mse_in_every_reduction)
-{
-    for (clamp_reduction reduction = 0; reduction <= CLAMP_REDUCE_NONE; reduction++) {
-        CHECK_LOSS(clamp_mse_loss, squared_error, reduction, VAR(3, 7), VAR(3, 7));
-        CHECK_LOSS(clamp_mse_loss, squared_error, reduction, FIXED_IN(0, 1, 0), FIXED_IN(0, 1, 0));
-    }
-}
+TEST_CASES(loss_cases)
 
 #define EACH CLAMP_LOSS_OPTS(.reduction = CLAMP_REDUCE_NONE)
 
@@ -114,7 +24,7 @@ TEST(terms_do_not_overflow_16_bits_before_their_mean)
 TEST(no_loss_hides_a_nan)
 {
     clamp_tensor *(*const losses[])(clamp_tensor *, clamp_tensor *, const clamp_loss_opts *) = {
-        clamp_mse_loss, clamp_l1_loss, huber_loss, clamp_binary_cross_entropy,
+        clamp_mse_loss, clamp_l1_loss, huber_loss_with_delta, clamp_binary_cross_entropy,
         clamp_binary_cross_entropy_with_logits};
     for (size_t i = 0; i < COUNT_OF(losses); i++) {
         clamp_tensor *x = clamp_set_requires_grad(VECTOR(CLAMP_F32, NAN, 0.5), true);

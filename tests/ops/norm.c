@@ -3,161 +3,10 @@
 
 #include "autograd/state.h"
 
-enum norm_kind { LAYER, RMS, GROUP, BATCH, BATCH_EVALUATION, L2 };
+TEST_CASES(norm_cases)
 
-struct norm_args {
-    enum norm_kind kind;
-    int number; /* of normalised axes, or of groups; for L2, the axis */
-};
-
-/* Large enough to matter. */
-static const double EPS = 0.03;
-
-static clamp_tensor *run_norm(clamp_tensor **in, const void *args)
+LARGE_TEST(normalize_leaves_zeros)
 {
-    const struct norm_args *norm = args;
-    clamp_dims whole = clamp_tensor_shape(in[0]);
-    if (norm->kind == L2)
-        return clamp_normalize(in[0], norm->number, EPS);
-    if (norm->kind == GROUP)
-        return clamp_group_norm(in[0], norm->number, in[1], in[2], EPS);
-    if (norm->kind == BATCH || norm->kind == BATCH_EVALUATION)
-        return clamp_batch_norm(in[0], in[3], in[4], in[1], in[2],
-                                CLAMP_BATCH_NORM_OPTS(.training = norm->kind == BATCH, .eps = EPS));
-    clamp_dims shape = {norm->number, whole.values + whole.count - norm->number};
-    return norm->kind == RMS ? clamp_rms_norm(in[0], shape, in[1], EPS)
-                             : clamp_layer_norm(in[0], shape, in[1], in[2], EPS);
-}
-
-static int64_t count_from(const struct array *x, int axis)
-{
-    int64_t count = 1;
-    for (; axis < x->rank; axis++)
-        count *= x->dims[axis];
-    return count;
-}
-
-/* Which statistics and which weight element i takes. Both are less than the count of elements. */
-struct place {
-    int64_t set, weight;
-};
-
-static struct place place_of(const struct norm_args *norm, const struct array *x, int64_t i)
-{
-    if (norm->kind == LAYER || norm->kind == RMS) {
-        int64_t length = count_from(x, x->rank - norm->number);
-        return (struct place){i / length, i % length};
-    }
-    if (norm->kind == L2) {
-        int64_t inner = count_from(x, norm->number + 1);
-        return (struct place){i / count_from(x, norm->number) * inner + i % inner};
-    }
-    int64_t channel = i / count_from(x, 2) % x->dims[1];
-    return (struct place){norm->kind == GROUP ? i / (count_from(x, 1) / norm->number) : channel,
-                          channel};
-}
-
-static struct array norm_reference(const struct array *in, const void *args)
-{
-    const struct norm_args *norm = args;
-    struct array out = array_new(in->rank, in->dims), work = ARRAY(3, in->count);
-    double *sizes = work.data, *means = sizes + in->count, *squares = means + in->count;
-    for (int64_t i = 0; i < out.count; i++) {
-        int64_t set = place_of(norm, in, i).set;
-        double before = in->data[i] - means[set]; /* Welford's method */
-        sizes[set]++;
-        if (norm->kind != RMS && norm->kind != L2)
-            means[set] += before / sizes[set];
-        squares[set] += before * (in->data[i] - means[set]);
-    }
-    for (int64_t i = 0; i < out.count; i++) {
-        struct place at = place_of(norm, in, i);
-        bool given = norm->kind == BATCH_EVALUATION;
-        double mean = given ? in[3].data[at.set] : means[at.set];
-        double variance = given ? in[4].data[at.set] : squares[at.set] / sizes[at.set];
-        double divisor = norm->kind == L2 ? fmax(sqrt(squares[at.set]), EPS) : sqrt(variance + EPS);
-        out.data[i] = (in->data[i] - mean) / divisor * (in[1].data ? in[1].data[at.weight] : 1) +
-                      (in[2].data ? in[2].data[at.weight] : 0);
-    }
-    free(work.data);
-    return out;
-}
-
-#define CHECK_NORM(kind, number, ...)                                                              \
-    CHECK_OP(#kind, run_norm, norm_reference, &(struct norm_args){kind, number}, {__VA_ARGS__})
-
-TEST(layer_and_rms_norm)
-{
-    CHECK_NORM(LAYER, 1, VAR(5, 21), VAR(21), VAR(21));
-    CHECK_NORM(RMS, 2, VAR(2, 3, 7), VAR(3, 7));
-}
-
-LARGE_TEST(layer_and_rms_norm_in_other_shapes)
-{
-    CHECK_NORM(LAYER, 1, VAR(3, 23, 32), VAR(32), VAR(32));
-    CHECK_NORM(LAYER, 2, VAR(2, 41, 61), VAR(41, 61));
-    CHECK_NORM(LAYER, 6, VAR(2, 1, 2, 1, 2, 3), VAR(2, 1, 2, 1, 2, 3));
-    CHECK_NORM(LAYER, 1, VAR(7));
-    CHECK_NORM(LAYER, 1, VAR(4, 1), VAR(1), VAR(1));
-    CHECK_NORM(LAYER, 1, VAR(0, 5), VAR(5), VAR(5));
-    CHECK_NORM(LAYER, 1, VAR(5, 0), VAR(0), VAR(0));
-    CHECK_NORM(RMS, 1, VAR(70, 33));
-}
-
-TEST(group_and_batch_norm)
-{
-    CHECK_NORM(GROUP, 2, VAR(1, 4, 17), VAR(4), VAR(4));
-    CHECK_NORM(BATCH, 0, VAR(5, 3), VAR(3), VAR(3));
-}
-
-LARGE_TEST(group_and_batch_norm_in_other_shapes)
-{
-    CHECK_NORM(GROUP, 3, VAR(2, 6, 5, 7), VAR(6), VAR(6));
-    CHECK_NORM(GROUP, 1, VAR(3, 300), VAR(300), VAR(300));
-    CHECK_NORM(GROUP, 2, VAR(2, 2, 2100));
-    CHECK_NORM(GROUP, 2, VAR(0, 4, 3), VAR(4), VAR(4));
-    CHECK_NORM(GROUP, 2, VAR(2, 4, 0), VAR(4), VAR(4));
-    CHECK_NORM(GROUP, 2, VAR(2, 0, 3), VAR(0), VAR(0));
-    CHECK_NORM(BATCH, 0, VAR(3, 4, 5, 7), VAR(4), VAR(4));
-    CHECK_NORM(BATCH, 0, VAR(4, 1030, 1), VAR(1030), VAR(1030));
-    CHECK_NORM(BATCH, 0, VAR(300, 2, 2), VAR(2));
-    CHECK_NORM(BATCH, 0, VAR(300, 1));
-    CHECK_NORM(BATCH, 0, VAR(0, 3), VAR(3), VAR(3));
-    CHECK_NORM(BATCH, 0, VAR(2, 3, 0), VAR(3), VAR(3));
-}
-
-TEST(batch_norm_evaluates_with_given_statistics)
-{
-    CHECK_NORM(BATCH_EVALUATION, 0, VAR(2, 2, 5), VAR(2), VAR(2), FIXED_IN(-1, 1, 2),
-               FIXED_IN(0.5, 2, 2));
-    CHECK_NORM(BATCH_EVALUATION, 0, VAR(1, 3), VAR(3), VAR(3), FIXED_IN(-1, 1, 3),
-               FIXED_IN(0.5, 2, 3));
-}
-
-/* Backward then runs without the values that only the other gradients need. */
-LARGE_TEST(any_input_may_be_frozen)
-{
-    for (int wanted = 0; wanted < 3; wanted++) {
-        struct case_input in[] = {FIXED_IN(-2, 2, 4, 6, 6), FIXED_IN(-2, 2, 6), FIXED_IN(-2, 2, 6)};
-        in[wanted].kind = VARIABLE;
-        CHECK_NORM(LAYER, 1, in[0], in[1], in[2]);
-        CHECK_NORM(GROUP, 2, in[0], in[1], in[2]);
-        CHECK_NORM(BATCH, 0, in[0], in[1], in[2]);
-    }
-}
-
-TEST(normalize)
-{
-    CHECK_NORM(L2, 1, VAR(3, 19));
-    CHECK_NORM(L2, 0, VAR(3, 19));
-}
-
-LARGE_TEST(normalize_in_other_shapes_and_below_eps)
-{
-    CHECK_NORM(L2, 1, VAR(2, 5, 1030));
-    CHECK_NORM(L2, 0, VAR(4099));
-    CHECK_NORM(L2, 1, VAR_IN(-0.01, 0.01, 3, 4));
-    CHECK_NORM(L2, 1, VAR(3, 0));
     CHECK_VALUES(clamp_normalize(VECTOR(CLAMP_F16, 0, 0), 0, 1e-12), 0, 0, 0);
 }
 
@@ -176,16 +25,16 @@ TEST(squares_do_not_leave_the_range)
 /* Every norm that subtracts a mean, over all of x. */
 static clamp_tensor *centred(enum norm_kind kind, clamp_tensor *x, int64_t channels)
 {
-    if (kind == LAYER)
+    if (kind == LAYER_NORM)
         return clamp_layer_norm(x, clamp_tensor_shape(x), NULL, NULL, 1e-12);
-    if (kind == GROUP)
+    if (kind == GROUP_NORM)
         return clamp_group_norm(clamp_reshape(x, CLAMP_DIMS(1, channels, -1)), 1, NULL, NULL,
                                 1e-12);
     return clamp_batch_norm(clamp_reshape(x, CLAMP_DIMS(channels, 1, -1)), NULL, NULL, NULL, NULL,
                             CLAMP_BATCH_NORM_OPTS(.training = 1, .eps = 1e-12));
 }
 
-static const enum norm_kind CENTRED_KINDS[] = {LAYER, GROUP, BATCH};
+static const enum norm_kind CENTRED_KINDS[] = {LAYER_NORM, GROUP_NORM, BATCH_NORM};
 
 TEST(a_large_mean_does_not_cancel_the_variance_and_nan_spreads)
 {

@@ -1,68 +1,8 @@
 #include "support/harness.h"
 
-/* What a view is asked for, and the elements that it should show: those of a row-major input, from
- * `first` on and `strides` apart. */
-struct view {
-    clamp_tensor *(*op)(clamp_tensor *x, clamp_dims list);
-    clamp_dims list, shape, strides;
-    int64_t first;
-};
-
-static clamp_tensor *run_view(clamp_tensor **in, const void *args)
-{
-    const struct view *view = args;
-    return view->op(in[0], view->list);
-}
-
-static struct array view_reference(const struct array *in, const void *args)
-{
-    const struct view *view = args;
-    struct array out = array_new((int)view->shape.count, view->shape.values);
-    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
-        int64_t source = view->first;
-        array_coordinates(&out, i, at);
-        for (int axis = 0; axis < out.rank; axis++)
-            source += at[axis] * view->strides.values[axis];
-        out.data[i] = in->data[source];
-    }
-    return out;
-}
-
 #define D CLAMP_DIMS
-#define CHECK_VIEW(input, op, ...)                                                                 \
-    CHECK_OP(#op, run_view, view_reference, &(struct view){op, __VA_ARGS__}, {input})
 
-static clamp_tensor *transpose(clamp_tensor *x, clamp_dims axes)
-{
-    return clamp_transpose(x, (int)axes.values[0], (int)axes.values[1]);
-}
-
-static clamp_tensor *slice(clamp_tensor *x, clamp_dims list)
-{
-    return clamp_slice(x, (int)list.values[0], list.values[1], list.values[2], list.values[3]);
-}
-
-TEST(views)
-{
-    CHECK_VIEW(VAR(2, 3, 4), clamp_reshape, D(4, -1), D(4, 6), D(6, 1));
-    CHECK_VIEW(VAR(2, 3, 4), clamp_permute, D(2, 0, -2), D(4, 2, 3), D(1, 12, 4));
-    CHECK_VIEW(VAR(2, 3, 4), transpose, D(0, -1), D(4, 3, 2), D(1, 4, 12));
-    CHECK_VIEW(VAR(3, 1), clamp_expand, D(2, -1, 5), D(2, 3, 5), D(0, 1, 0));
-    CHECK_VIEW(VAR(3, 9), slice, D(1, 1, -1, 3), D(3, 3), D(9, 3), 1);
-}
-
-LARGE_TEST(odd_and_empty_views)
-{
-    CHECK_VIEW(VAR(6, 35), clamp_reshape, D(2, 3, 1, 5, 7), D(2, 3, 1, 5, 7), D(105, 35, 0, 7, 1));
-    CHECK_VIEW(VAR(1, 1), clamp_reshape, CLAMP_SCALAR, CLAMP_SCALAR, CLAMP_SCALAR);
-    CHECK_VIEW(VAR(0, 4), clamp_reshape, D(2, -1), D(2, 0), D(0, 0));
-    CHECK_VIEW(VAR(0, 4), transpose, D(0, 1), D(4, 0), D(0, 0));
-    CHECK_VIEW(VAR(1, 4), clamp_expand, D(0, 4), D(0, 4), D(0, 0));
-    CHECK_VIEW(VAR(4), clamp_expand, D(1, 1, 4), D(1, 1, 4), D(0, 0, 1));
-    CHECK_VIEW(VAR(5, 37), slice, D(0, -2, CLAMP_END, 1), D(2, 37), D(37, 1), 111);
-    CHECK_VIEW(VAR(5, 3), slice, D(0, INT64_MIN, 9, INT64_MAX), D(1, 3), D(0, 1));
-    CHECK_VIEW(VAR(5, 3), slice, D(-1, 2, 1, 1), D(5, 0), D(0, 0));
-}
+TEST_CASES(shape_cases)
 
 TEST(reshape_gives_a_view_of_strided_tensors_where_it_can)
 {

@@ -1,60 +1,9 @@
 #include "support/harness.h"
 
-struct softmax_args {
-    int axis;
-    bool logarithm;
-};
+TEST_CASES(softmax_cases)
 
-static clamp_tensor *run_softmax(clamp_tensor **in, const void *args)
+LARGE_TEST(a_scalar_gives_one)
 {
-    const struct softmax_args *softmax = args;
-    return (softmax->logarithm ? clamp_log_softmax : clamp_softmax)(in[0], softmax->axis);
-}
-
-static struct array softmax_reference(const struct array *in, const void *args)
-{
-    const struct softmax_args *softmax = args;
-    struct array out = array_new(in->rank, in->dims), folded = *in;
-    folded.dims[(softmax->axis + in->rank) % in->rank] = 1;
-    struct array sums = array_new(folded.rank, folded.dims);
-    int64_t at[CLAMP_MAX_RANK];
-    for (int64_t i = 0; i < out.count; i++) {
-        array_coordinates(&out, i, at);
-        *array_at(&sums, out.rank, at) += exp(in->data[i]);
-    }
-    for (int64_t i = 0; i < out.count; i++) {
-        array_coordinates(&out, i, at);
-        double logarithm = in->data[i] - log(*array_at(&sums, out.rank, at));
-        out.data[i] = softmax->logarithm ? logarithm : exp(logarithm);
-    }
-    free(sums.data);
-    return out;
-}
-
-static void check_both(int axis, struct case_input input)
-{
-    CHECK_OP("softmax", run_softmax, softmax_reference, &(struct softmax_args){axis, false},
-             {input});
-    CHECK_OP("log_softmax", run_softmax, softmax_reference, &(struct softmax_args){axis, true},
-             {input});
-}
-
-TEST(rows_and_columns)
-{
-    check_both(-1, (struct case_input)VAR(2, 37));
-    check_both(1, (struct case_input)VAR(2, 3, 19));
-}
-
-LARGE_TEST(long_short_and_empty_lines)
-{
-    check_both(1, (struct case_input)VAR(2, 5001));
-    check_both(0, (struct case_input)VAR(3, 1031));
-    check_both(0, (struct case_input)VAR(300, 2));
-    check_both(-2, (struct case_input)VAR(2, 1, 2, 1, 3, 2));
-    check_both(1, (struct case_input)VAR(4, 1));
-    check_both(0, (struct case_input)VAR_IN(200, 210, 9));
-    check_both(0, (struct case_input)VAR(0, 3));
-    check_both(1, (struct case_input)VAR(0, 3));
     CHECK_VALUES(clamp_softmax(clamp_full(ctx, CLAMP_F16, CLAMP_SCALAR, 5), -1), 0, 1);
 }
 

@@ -69,8 +69,9 @@ static struct array cumsum_reference(const struct array *in, const void *args)
     (void)args;
     struct array out = array_new(in->rank, in->dims);
     for (int64_t i = 0; i < out.count; i++)
-        out.data[i] = (i % out.dims[1] ? out.data[i - 1] : 0) +
-                      2 * in[0].data[i] * (in[1].data ? in[1].data[i] : 1);
+        out.data[i] =
+            r_add(i % out.dims[1] ? out.data[i - 1] : r_constant(0),
+                  r_mul(in[0].data[i], r_constant(in[1].data ? 2 * in[1].data[i].value : 2)));
     return out;
 }
 

@@ -26,50 +26,31 @@ static clamp_op *growth(void)
     return op;
 }
 
-static clamp_tensor *run_snake(clamp_tensor **in, const void *args)
+static real snake_of(real x)
 {
-    (void)args;
-    return clamp_op_apply(snake(), CLAMP_OP_ARGS(.inputs = {in[0]}, .constants = {0.5}));
+    real sine = r_function(x, sin(0.5 * x.value), 0.5 * cos(0.5 * x.value));
+    return r_add(x, r_div(r_mul(sine, sine), r_constant(0.5)));
 }
 
-static struct array snake_reference(const struct array *in, const void *args)
-{
-    (void)args;
-    struct array out = array_broadcast(in);
-    for (int64_t i = 0; i < out.count; i++)
-        out.data[i] = in->data[i] + pow(sin(0.5 * in->data[i]), 2) / 0.5;
-    return out;
-}
-
-static clamp_tensor *run_growth(clamp_tensor **in, const void *args)
-{
-    (void)args;
-    return clamp_op_apply(growth(), CLAMP_OP_ARGS(.inputs = {in[0], in[1], in[2]}));
-}
-
-static struct array growth_reference(const struct array *in, const void *args)
-{
-    (void)args;
-    struct array out = array_broadcast(in);
-    for (int64_t i = 0, at[CLAMP_MAX_RANK]; i < out.count; i++) {
-        array_coordinates(&out, i, at);
-        out.data[i] = *array_at(&in[0], out.rank, at) * exp(*array_at(&in[1], out.rank, at)) *
-                      *array_at(&in[2], out.rank, at);
-    }
-    return out;
-}
+/* clang-format off */
+DEFINE_ELEMENTWISE(snake, clamp_op_apply(snake(), CLAMP_OP_ARGS(.inputs = {a}, .constants = {0.5})),
+                   snake_of(a))
+DEFINE_ELEMENTWISE(growth, clamp_op_apply(growth(), CLAMP_OP_ARGS(.inputs = {a, b, c})),
+                   r_mul(r_mul(a, r_exp(b)), c))
+/* clang-format on */
 
 TEST(values_and_gradients_in_every_type)
 {
-    CHECK_OP("snake", run_snake, snake_reference, NULL, {VAR_IN(-1, 2, 3, 19)});
-    CHECK_OP("growth", run_growth, growth_reference, NULL, {VAR(3, 19), VAR(19), VAR(3, 1)});
+    CHECK_OP("snake", run_elementwise, elementwise_reference, DEFINED_ELEMENTWISE(snake),
+             {VAR_IN(-1, 2, 3, 19)});
+    CHECK_OP("growth", run_elementwise, elementwise_reference, DEFINED_ELEMENTWISE(growth),
+             {VAR(3, 19), VAR(19), VAR(3, 1)});
 }
 
 TEST(an_expression_cannot_hide_a_nan)
 {
     clamp_tensor *one = VECTOR(CLAMP_F32, 1);
-    CHECK_VALUES(run_growth((clamp_tensor *[]){VECTOR(CLAMP_F16, NAN, 0), one, one}, NULL), 0, NAN,
-                 0);
+    CHECK_VALUES(call_growth((clamp_tensor *[]){VECTOR(CLAMP_F16, NAN, 0), one, one}), 0, NAN, 0);
 }
 
 static clamp_dtype type_of_snake(clamp_level level, double constant)
@@ -99,7 +80,7 @@ TEST(the_policy_knows_it_by_name)
 static clamp_tensor *growing_loss(void *model)
 {
     clamp_tensor *w = clamp_cast(clamp_model_get(model, "w"), CLAMP_F16);
-    clamp_tensor *y = run_growth((clamp_tensor *[]){w, VECTOR(CLAMP_F16, 12), w}, NULL);
+    clamp_tensor *y = call_growth((clamp_tensor *[]){w, VECTOR(CLAMP_F16, 12), w});
     return clamp_log(y);
 }
 

@@ -14,13 +14,6 @@ bool test_check(bool held, const char *file, int line, const char *format, ...)
     return CU_assertImplementation(held, (unsigned)line, message, file, "", CU_FALSE);
 }
 
-bool is_close(double actual, double expected, double tolerance)
-{
-    if (!isfinite(expected))
-        return isnan(expected) ? isnan(actual) : actual == expected;
-    return fabs(actual - expected) <= tolerance;
-}
-
 bool test_near(double actual, double expected, double tolerance, const char *what, const char *file,
                int line)
 {

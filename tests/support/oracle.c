@@ -1,7 +1,5 @@
 #include "support/oracle.h"
 
-#include "support/harness.h"
-
 #include <stdarg.h>
 
 enum { MAX_ENTRIES = 1024, MAX_NAME = 256, MODE_COUNT = 5 };

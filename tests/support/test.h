@@ -2,6 +2,8 @@
 #ifndef SUPPORT_TEST_H
 #define SUPPORT_TEST_H
 
+#include "cases/values.h"
+
 #include <CUnit/CUnit.h>
 #include <clamp/clamp.h>
 
@@ -9,10 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifndef COUNT_OF
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#endif
 
 /* Its buffers are poisoned and guarded. Each test runs in a scope, with seed 0, and fails if it
  * leaves an error behind. */
@@ -37,9 +35,6 @@ bool test_small_only(void);
 #define CHECKF(condition, ...) test_check(condition, __FILE__, __LINE__, __VA_ARGS__)
 bool test_check(bool held, const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-
-/* Within `tolerance`, or the same infinity. NaN is close only to an expected NaN. */
-bool is_close(double actual, double expected, double tolerance);
 
 #define CHECK_NEAR(actual, expected, tolerance)                                                    \
     test_near(actual, expected, tolerance, #actual, __FILE__, __LINE__)
@@ -71,17 +66,8 @@ bool test_error(clamp_context *context, clamp_status status, const char *const *
     VALUES(dtype, CLAMP_DIMS(sizeof((const double[]){__VA_ARGS__}) / sizeof(double)), __VA_ARGS__)
 clamp_tensor *tensor_of(clamp_dtype dtype, clamp_dims shape, const double *values);
 
-/* All elements, to be freed by the caller. NaN after an error. */
-double *values_of(const clamp_tensor *tensor);
-
 /* Whether two tensors, of any contexts, have the same type, count and bits. */
 bool same_bits(const clamp_tensor *a, const clamp_tensor *b);
-
-/* Rounding to nearest even, worked out on the host. */
-double round_to_dtype(double value, clamp_dtype dtype);
-
-/* A repeatable stream of numbers in [low, high). */
-double random_between(uint64_t *state, double low, double high);
 
 /* What the shared context has logged during this test, a line each, at every level. */
 const char *test_log(void);

@@ -124,7 +124,7 @@ bool parse_flags(const char *command, const struct flag *flags, int argc, char *
             *status = wrong_usage(command, "unexpected word \"%s\"", argv[at]);
         }
     }
-    if (*status == EXIT_DONE && word->name)
+    if (*status == EXIT_DONE && word->name && word->value[0] != '[')
         *status = wrong_usage(command, "%s is missing: %s", word->name, word->value);
     return *status == EXIT_DONE;
 }

@@ -7,7 +7,8 @@
 
 /* Exactly one of the destinations is set. */
 struct flag {
-    const char *name;  /* "--steps"; without the dashes it is a required word, such as a file */
+    const char *name;  /* "--steps"; without the dashes it is a word, such as a file, which is
+                        * required unless its `value` is in [brackets] */
     const char *value; /* in the help. For a choice, the words to choose from: "a|b" */
     const char *help;
     bool *on;

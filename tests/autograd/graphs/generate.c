@@ -35,10 +35,8 @@ static struct vertex *add_leaf(struct graph *graph, struct array shape)
     v->dtype = type < 3 ? graph->precision : CLAMP_F32;
     double low = random_below(graph, 3) ? -2 : 0.25;
     for (int i = 0; i < shape.count; i++)
-        shape.data[i] = round_to_dtype(random_between(&graph->random, low, 2), v->dtype);
-    struct bounded unused[MAX_ELEMENTS];
-    reference_forward(v, unused);
-    reference_adopt(v, false);
+        shape.data[i].value = round_to_dtype(random_between(&graph->random, low, 2), v->dtype);
+    reference_adopt(v, NULL, false);
     return v;
 }
 
@@ -62,45 +60,37 @@ static bool try_op(struct graph *graph, struct vertex *v)
     struct array first = v->in[0]->values;
     v->values = first;
     v->axis = (int)random_below(graph, first.rank);
+    v->args = v->kind->own ? v->kind->own : elementwise_named(v->kind->name);
     bool planned = !v->kind->plan || v->kind->plan(graph, v);
-    v->values.data = NULL;
     for (int i = 0; i < v->in_count; i++)
         planned &= v->in[i] != NULL;
     if (!planned || !allocate(&v->values))
         return false;
 
-    struct bounded expected[MAX_ELEMENTS];
-    scalar start = scalar_next();
+    uint32_t start = r_mark();
     v->dtype = reference_dtype(graph, v);
-    reference_forward(v, expected);
-    bool moderate = scalars_are_tame(start, MAX_SLOPE);
+    const real *elements = reference_forward(v);
+    bool moderate = r_slopes_within(start, MAX_SLOPE);
     for (int i = 0; i < v->values.count; i++) {
-        v->values.data[i] = round_to_dtype(expected[i].value, v->dtype);
-        moderate &= fabs(expected[i].value) <= MAX_VALUE;
+        v->values.data[i].value = round_to_dtype(elements[i].value, v->dtype);
+        moderate &= fabs(elements[i].value) <= MAX_VALUE && isfinite(elements[i].error);
     }
-    reference_adopt(v, false);
+    reference_adopt(v, elements, false);
     return moderate;
-}
-
-static void drop_from(struct graph *graph, int count)
-{
-    while (graph->count > count)
-        free(graph->vertices[--graph->count].values.data);
 }
 
 static void add_op(struct graph *graph)
 {
     for (;;) {
         int count = graph->count;
-        scalar start = scalar_next();
+        uint32_t start = r_mark();
         struct vertex v = {0};
         if (try_op(graph, &v)) {
             graph->vertices[graph->count++] = v;
             return;
         }
-        free(v.values.data);
-        drop_from(graph, count);
-        scalars_forget_from(start);
+        graph->count = count;
+        r_rewind(start);
     }
 }
 
@@ -161,7 +151,7 @@ void graph_generate(struct graph *graph, uint64_t seed)
     for (size_t i = 0; i < COUNT_OF(graph->sizes); i++)
         graph->sizes[i] = random_below(graph, 30) ? sizes[random_below(graph, COUNT_OF(sizes))] : 0;
 
-    scalars_forget_from(0);
+    r_rewind(0);
     struct array shape;
     do {
         shape = (struct array){.rank = 1 + (int)random_below(graph, MAX_AXES)};
@@ -172,11 +162,6 @@ void graph_generate(struct graph *graph, uint64_t seed)
         add_op(graph);
     choose_roots(graph);
     choose_recomputed(graph, graph->vertices + 1, graph->vertices + graph->count - 1);
-}
-
-void graph_free(struct graph *graph)
-{
-    drop_from(graph, 0);
 }
 
 static void print_vertex(const struct graph *graph, const struct vertex *v)

@@ -2,7 +2,7 @@
 #ifndef GRAPHS_GRAPH_H
 #define GRAPHS_GRAPH_H
 
-#include "scalars.h"
+#include "support/harness.h"
 
 enum { MAX_VERTICES = 64, MAX_OPERANDS = 3, MAX_ELEMENTS = 400, MAX_AXES = 4, MAX_PASSES = 8 };
 
@@ -15,11 +15,12 @@ enum typing { WIDEST, PRODUCT, WIDE_RANGE, REDUCTION, VIEW, CAST };
 struct kind {
     const char *name;
     enum typing typing;
-    /* Chooses settings, further operands and the shape, for the first operand. False if it cannot.
-     */
+    op_runner *run;
+    op_reference *reference;
+    /* Chooses settings, args, further operands and the shape, for the first operand. False if it
+     * cannot. */
     bool (*plan)(struct graph *graph, struct vertex *v);
-    clamp_tensor *(*run)(const struct vertex *v, clamp_tensor **in);
-    scalar (*element)(const struct vertex *v, const int64_t *at);
+    const struct elementwise *own; /* an elementwise op that the cases do not have */
 };
 
 extern const struct kind kinds[];
@@ -31,6 +32,7 @@ struct vertex {
     int in_count;
     int axis;
     int64_t settings[3];
+    const void *args; /* for its kind's run and reference */
     enum { TRAINED, FROZEN, CONSTANT } leaf;
     clamp_dtype dtype, grad_dtype;
 
@@ -38,7 +40,6 @@ struct vertex {
     const struct vertex *recomputed_until;
 
     struct array values;
-    scalar operands[MAX_OPERANDS], results; /* the first of each on the reference's tape */
 };
 
 struct graph {
@@ -55,9 +56,8 @@ struct graph {
 
 /* ---- generate.c ---- */
 
-/* Values are those of the reference, rounded at each vertex. */
+/* Values are those of the reference, rounded at each vertex. They are in scratch memory. */
 void graph_generate(struct graph *graph, uint64_t seed);
-void graph_free(struct graph *graph);
 void graph_print(const struct graph *graph);
 
 int64_t random_below(struct graph *graph, int64_t limit);
@@ -71,13 +71,17 @@ void add_operand(struct graph *graph, struct vertex *v, struct array shape);
 /* The type that the manual promises. */
 clamp_dtype reference_dtype(const struct graph *graph, const struct vertex *v);
 
-/* Works out the elements of v from the values of its operands. */
-void reference_forward(struct vertex *v, struct bounded *expected);
+/* Whether or not it is rounded to `dtype`. The error is infinite if that may overflow. */
+struct bounded bounded_stored(struct bounded x, clamp_dtype dtype);
 
-/* Then makes later vertices, and all slopes, start from v's own values. */
-void reference_adopt(struct vertex *v, bool ends_recompute);
+/* The elements of v before they are stored, from the values of its operands. */
+const real *reference_forward(const struct vertex *v);
 
-/* The gradient of `root` for all leaves, which scalar_grad then gives. */
+/* Then makes later vertices, and all slopes, start from v's own values. `elements` is NULL for a
+ * leaf. */
+void reference_adopt(struct vertex *v, const real *elements, bool ends_recompute);
+
+/* The gradient of `root` for all leaves, which r_gradient then gives. */
 void reference_backward(const struct vertex *root, const double *grads);
 
 #endif

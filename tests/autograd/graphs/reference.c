@@ -1,7 +1,7 @@
 /* A graph on the reference's tape. */
 #include "graph.h"
 
-static scalar elements[MAX_ELEMENTS]; /* of the latest vertex, before they are stored */
+#include <float.h>
 
 /* The weights and biases of norms and of linear. */
 static bool is_taken_as_it_is(const struct vertex *v, int i)
@@ -29,39 +29,84 @@ clamp_dtype reference_dtype(const struct graph *graph, const struct vertex *v)
     return typing == REDUCTION && graph->level == CLAMP_O2 ? CLAMP_F32 : graph->precision;
 }
 
-static scalar use(const struct vertex *v, clamp_dtype rounded_to)
+struct bounded bounded_stored(struct bounded x, clamp_dtype dtype)
 {
-    scalar first = scalar_next();
-    for (int i = 0; i < v->values.count; i++)
-        s_operand(v->results + i, round_to_dtype(v->values.data[i], rounded_to), v->grad_dtype);
-    return first;
+    double low = round_to_dtype(x.value - x.error, dtype);
+    double high = round_to_dtype(x.value + x.error, dtype);
+    return (struct bounded){x.value, fmax(x.error, fmax(x.value - low, high - x.value))};
 }
 
-void reference_forward(struct vertex *v, struct bounded *expected)
+static double rounding_error(double size, clamp_dtype dtype)
 {
+    double half_a_subnormal = dtype == CLAMP_F16 ? 0x1p-25 : FLT_MIN;
+    return isfinite(round_to_dtype(size, dtype)) ? unit_roundoff(dtype) * size + half_a_subnormal
+                                                 : INFINITY;
+}
+
+/* A gradient is kept in `dtype`. An op's gradient for one operand is added up in fp32 and rounded
+ * once, while the total of all uses is rounded each time that a term is added to it. */
+struct rounding {
+    struct gradient_hook hook;
+    clamp_dtype dtype;
+    bool is_total;
+};
+
+static struct bounded allow_for_rounding(const struct gradient_hook *hook, uint32_t node,
+                                         struct total total)
+{
+    (void)node;
+    const struct rounding *rounding = (const struct rounding *)hook;
+    clamp_dtype added_in = rounding->is_total ? rounding->dtype : CLAMP_F32;
+    if (total.terms > 1)
+        total.sum.error += (total.terms - 1) * rounding_error(total.size, added_in);
+    return rounding->is_total ? total.sum : bounded_stored(total.sum, rounding->dtype);
+}
+
+static const struct gradient_hook *rounding_hook(clamp_dtype dtype, bool is_total)
+{
+    struct rounding rounding = {{allow_for_rounding}, dtype, is_total};
+    return scratch_copy(&rounding, sizeof rounding);
+}
+
+/* v as one op's operand. */
+static struct array use(const struct vertex *v, clamp_dtype rounded_to)
+{
+    const struct gradient_hook *hook = rounding_hook(v->grad_dtype, false);
+    struct array operand = array_new(v->values.rank, v->values.dims);
+    for (int i = 0; i < operand.count; i++) {
+        real x = v->values.data[i];
+        operand.data[i] = r_substitute(x, round_to_dtype(x.value, rounded_to), hook);
+    }
+    return operand;
+}
+
+const real *reference_forward(const struct vertex *v)
+{
+    struct array operands[MAX_OPERANDS + 1] = {{0}};
     for (int i = 0; i < v->in_count; i++) {
         bool rounds = v->kind->typing == PRODUCT && !is_taken_as_it_is(v, i);
-        v->operands[i] = use(v->in[i], rounds ? v->dtype : CLAMP_F32);
+        operands[i] = use(v->in[i], rounds ? v->dtype : CLAMP_F32);
     }
-    for (int64_t i = 0, at[CLAMP_MAX_RANK] = {0}; i < v->values.count; i++) {
-        array_coordinates(&v->values, i, at);
-        elements[i] = v->kind ? v->kind->element(v, at) : s_constant(v->values.data[i]);
-        expected[i] = scalar_value(elements[i]);
-    }
+    struct array result = v->kind->reference(operands, v->args);
+    if (!CHECKF(array_has_shape(&result, array_shape(&v->values)), "%s's plan has the wrong shape",
+                v->kind->name))
+        abort();
+    return result.data;
 }
 
-void reference_adopt(struct vertex *v, bool ends_recompute)
+void reference_adopt(struct vertex *v, const real *elements, bool ends_recompute)
 {
     /* The gradient of a leaf is fp32, and so are those of its views. */
     v->grad_dtype = !v->kind                                     ? CLAMP_F32
                     : v->kind->typing == VIEW && !ends_recompute ? v->in[0]->grad_dtype
                                                                  : v->dtype;
-    v->results = scalar_next();
+    const struct gradient_hook *hook = rounding_hook(v->grad_dtype, true);
     for (int i = 0; i < v->values.count; i++)
-        s_total(elements[i], v->values.data[i], v->grad_dtype);
+        v->values.data[i] =
+            r_substitute(elements ? elements[i] : r_constant(0), v->values.data[i].value, hook);
 }
 
 void reference_backward(const struct vertex *root, const double *grads)
 {
-    scalars_backward(use(root, CLAMP_F32), grads, root->values.count);
+    r_backward(use(root, CLAMP_F32).data, grads, root->values.count);
 }

@@ -39,7 +39,7 @@ json_t *bench_result(const struct bench *bench, struct metric metric, json_t *ro
 int command_bench(int argc, char **argv)
 {
     static json_t *(*const benchmarks[])(const struct bench *) = {bench_matmul, bench_step,
-                                                                  bench_update};
+                                                                  bench_update, bench_ops};
     static const char *const layouts[] = {"nn", "nt", "tn"};
     struct bench bench = {.seconds = 1,
                           .precision = -1,
@@ -56,7 +56,8 @@ int command_bench(int argc, char **argv)
     bool json = false;
     /* clang-format off */
     const struct flag flags[] = {
-        {"the benchmark", "matmul|step|update", "a product, a training step, or its optimizer's part", .choice = &benchmark},
+        {"the benchmark", "matmul|step|update|ops", "a product, a training step, its optimizer's part, or single ops", .choice = &benchmark},
+        {"the pattern", "[PATTERN]", "ops: only those whose name has this text", .text = &bench.pattern},
         {"--precision", PRECISIONS, "default: each in turn", .choice = &bench.precision},
         {"--seconds", "X", "to spend on each case (default 1)", .number = &bench.seconds},
         {"--alone", NULL, "leave out the device's ceiling and stock CLBlast", .on = &bench.alone},
@@ -83,6 +84,10 @@ int command_bench(int argc, char **argv)
                                    product->k ? product->k : size, layouts[layout]};
     if (product->m * product->n > CLAMP_MAX_ELEMENTS)
         return wrong_usage("bench", "a product has at most %d elements", CLAMP_MAX_ELEMENTS);
+    if (bench.pattern && benchmarks[benchmark] != bench_ops)
+        return wrong_usage("bench", "unexpected word \"%s\"", bench.pattern);
+    if (bench.pattern && !bench_ops_has(bench.pattern))
+        return EXIT_USAGE;
     if (bench.context > 0 && bench.model != MODEL_GPT2)
         return wrong_usage("bench", "--context is for --model gpt2");
     if (bench.context < 0 && bench.model == MODEL_GPT2)

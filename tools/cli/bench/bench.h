@@ -16,11 +16,16 @@ struct bench {
     int model, on_overflow;
     int64_t batch, context;
     int64_t tensors, values;
+    const char *pattern; /* or NULL */
 };
 
 json_t *bench_matmul(const struct bench *bench);
 json_t *bench_step(const struct bench *bench);
 json_t *bench_update(const struct bench *bench);
+json_t *bench_ops(const struct bench *bench);
+
+/* Whether the name of any of its cases has `pattern`. If not, reports the wrong usage. */
+bool bench_ops_has(const char *pattern);
 
 static inline bool bench_takes(const struct bench *bench, clamp_dtype dtype)
 {

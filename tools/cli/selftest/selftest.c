@@ -2,6 +2,7 @@
  * that a crash, a hang or a lost context costs only that row. */
 #include "selftest.h"
 
+#include "cases/case.h"
 #include "child.h"
 #include "commands.h"
 #include "devices.h"
@@ -11,33 +12,58 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct row *row_at(size_t index)
+enum { MAX_ROWS = 64 };
+
+/* Ends with a row that has no name. Neighbouring families may share one. */
+static const struct row *all_rows(void)
 {
-    static const struct row *const groups[] = {value_rows, op_rows, layer_rows, step_rows};
-    for (size_t group = 0; group < COUNT_OF(groups); group++)
-        for (const struct row *row = groups[group]; row->name; row++)
-            if (index-- == 0)
-                return row;
-    return NULL;
+    static struct row rows[MAX_ROWS + 1];
+    struct row *next = rows;
+    for (const struct row *row = value_rows; row->name; row++)
+        *next++ = *row;
+    for (const struct case_family *const *family = case_families; *family; family++)
+        if ((*family)->selftest && strcmp((*family)->selftest_row, next[-1].name) != 0)
+            *next++ = (struct row){(*family)->selftest_row};
+    for (const struct row *row = step_rows; row->name; row++)
+        *next++ = *row;
+    return rows;
+}
+
+static void check_one_case(void *ctx, const struct op_case *op_case)
+{
+    if (!*row_tally.failure)
+        check_case(ctx, op_case, CHECK_SELFTEST, &row_tally);
+}
+
+static void check_row(clamp_context *ctx, const struct row *row)
+{
+    if (row->run)
+        row->run(ctx);
+    for (const struct case_family *const *family = case_families; *family; family++)
+        if ((*family)->selftest && strcmp((*family)->selftest_row, row->name) == 0)
+            (*family)->selftest((struct visitor){check_one_case, ctx});
+    if (*row_tally.failure)
+        note_failure("%s", row_tally.failure);
 }
 
 static int run_here(const char *name, const char *device, bool json)
 {
-    const struct row *row;
+    const struct row *row = all_rows();
     char names[512] = "";
-    for (size_t i = 0; (row = row_at(i)) && strcmp(row->name, name) != 0; i++)
+    for (; row->name && strcmp(row->name, name) != 0; row++)
         snprintf(names + strlen(names), sizeof names - strlen(names), " %s", row->name);
-    if (!row)
+    if (!row->name)
         return wrong_usage("selftest", "there is no row \"%s\". There is:%s", name, names);
 
     clamp_context *ctx = open_context(device, 0, false);
-    struct tally tally = clamp_ok(ctx) ? check_row(ctx, row) : (struct tally){0};
+    if (clamp_ok(ctx))
+        check_row(ctx, row);
     if (clamp_sync(ctx) && !*first_failure())
-        printf("%s is right in %lld values\n", name, (long long)tally.values);
-    return finish(
-        &ctx,
-        json_pack("{sI so}", "values", (json_int_t)tally.values, "worst", json_figure(tally.worst)),
-        json);
+        printf("%s is right in %lld values\n", name, (long long)row_tally.values);
+    return finish(&ctx,
+                  json_pack("{sI so}", "values", (json_int_t)row_tally.values, "worst",
+                            json_figure(row_tally.worst)),
+                  json);
 }
 
 /* Prints its line of the table. */
@@ -77,10 +103,10 @@ static json_t *run_all(const clamp_device_info *info, double limit)
     printf("\n%-15s %-6s %7s %9s %6s\n", "row", "result", "seconds", "values", "worst");
 
     int failed = 0;
-    const struct row *row;
-    for (size_t i = 0; (row = row_at(i)); i++) {
-        json_array_append_new(rows, run_in_child(row->name, device, limit));
-        failed += !json_is_true(json_object_get(json_array_get(rows, i), "passed"));
+    for (const struct row *row = all_rows(); row->name; row++) {
+        json_t *outcome = run_in_child(row->name, device, limit);
+        failed += !json_is_true(json_object_get(outcome, "passed"));
+        json_array_append_new(rows, outcome);
     }
     int count = (int)json_array_size(rows);
     printf("\n%d of %d rows passed\n", count - failed, count);

@@ -1,6 +1,8 @@
 /* The self-test of the scaler, the optimizer, the probes and training. */
 #include "selftest.h"
 
+#include "cases/ops/ops.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -9,7 +11,7 @@ enum { COUNT = 20011 }; /* several of the optimizer's blocks */
 static const double RATE = 0.01;
 
 /* AdamW's defaults, at RATE. `step` counts from 1. */
-static void exact_adamw(double *weight, double moments[2], double grad, int step)
+static void reference_adamw(double *weight, double moments[2], double grad, int step)
 {
     moments[0] = 0.9 * moments[0] + 0.1 * grad;
     moments[1] = 0.999 * moments[1] + 0.001 * grad * grad;
@@ -19,9 +21,10 @@ static void exact_adamw(double *weight, double moments[2], double grad, int step
 
 static double fill_randomly(double *values, int count, double size)
 {
+    static uint64_t random;
     double squares = 0;
     for (int i = 0; i < count; i++) {
-        values[i] = rounded(size * next_random(), CLAMP_BF16);
+        values[i] = round_to_dtype(random_between(&random, -size, size), CLAMP_BF16);
         squares += values[i] * values[i];
     }
     return sqrt(squares);
@@ -30,7 +33,7 @@ static double fill_randomly(double *values, int count, double size)
 static clamp_tensor *loss_with_gradient(clamp_tensor *weight, const double *grad)
 {
     clamp_tensor *factors =
-        upload(clamp_tensor_context(weight), CLAMP_F32, CLAMP_DIMS(COUNT), grad);
+        upload_values(clamp_tensor_context(weight), CLAMP_F32, CLAMP_DIMS(COUNT), grad);
     return clamp_sum(clamp_mul(weight, factors), CLAMP_ALL_AXES, false);
 }
 
@@ -39,8 +42,8 @@ static void check_optimizer(clamp_context *ctx)
     static double weights[COUNT], grads[COUNT], moments[COUNT][2];
     fill_randomly(weights, COUNT, 0.1);
     clamp_model *model = clamp_model_new(ctx);
-    clamp_tensor *w =
-        clamp_model_add_parameter(model, "w", upload(ctx, CLAMP_F32, CLAMP_DIMS(COUNT), weights));
+    clamp_tensor *w = clamp_model_add_parameter(
+        model, "w", upload_values(ctx, CLAMP_F32, CLAMP_DIMS(COUNT), weights));
     clamp_optim *adamw = clamp_adamw_new(model, CLAMP_ADAMW_OPTS(.lr = RATE));
     for (int step = 1; step <= 3; step++) {
         double norm = fill_randomly(grads, COUNT, step);
@@ -48,10 +51,10 @@ static void check_optimizer(clamp_context *ctx)
         clamp_optim_clip_norm(adamw, 1);
         clamp_optim_step(adamw);
         for (int i = 0; i < COUNT; i++)
-            exact_adamw(&weights[i], moments[i], grads[i] / norm, step);
+            reference_adamw(&weights[i], moments[i], grads[i] / norm, step);
         expect_near("the gradient's norm", clamp_optim_grad_norm(adamw), norm,
-                    tolerance_of(CLAMP_F32));
-        expect_tensor("weights after AdamW", w, weights, COUNT, tolerance_of(CLAMP_F32));
+                    selftest_share(CLAMP_F32));
+        expect_tensor("weights after AdamW", w, weights, COUNT, selftest_share(CLAMP_F32));
     }
 }
 
@@ -84,9 +87,9 @@ static void check_scaler(clamp_context *ctx)
         clamp_scaler_step(scaler, sgd);
         clamp_scaler_update(scaler);
         expect_near("the loss scale", clamp_scaler_get_scale(scaler), scales[step], 0);
-        expect_tensor("weights after a scaled step", w, weights, COUNT, tolerance_of(CLAMP_F32));
+        expect_tensor("weights after a scaled step", w, weights, COUNT, selftest_share(CLAMP_F32));
         expect_tensor("the running mean", clamp_model_get(model, "norm.running_mean"),
-                      &running_mean, 1, tolerance_of(CLAMP_F32));
+                      &running_mean, 1, selftest_share(CLAMP_F32));
     }
 }
 
@@ -104,7 +107,7 @@ static void check_anomaly(void *calls, const clamp_diagnosis *diagnosis)
 static void check_probes(clamp_context *ctx)
 {
     static double values[COUNT] = {[7] = 5, [BAD_ELEMENT] = NAN, [COUNT - 1] = -3};
-    clamp_tensor *x = upload(ctx, CLAMP_F16, CLAMP_DIMS(COUNT), values);
+    clamp_tensor *x = upload_values(ctx, CLAMP_F16, CLAMP_DIMS(COUNT), values);
     int calls = 0;
     clamp_anomaly_begin(ctx, CLAMP_ANOMALY_OPTS(.on_anomaly = check_anomaly, .user = &calls));
     clamp_relu(x);
@@ -126,44 +129,50 @@ struct job {
 static clamp_tensor *job_loss(void *user)
 {
     const struct job *job = user;
-    clamp_tensor *x = upload(job->ctx, CLAMP_F32, CLAMP_DIMS(BATCH, INPUTS), job->x);
+    clamp_tensor *x = upload_values(job->ctx, CLAMP_F32, CLAMP_DIMS(BATCH, INPUTS), job->x);
     clamp_tensor *hidden = clamp_tanh(clamp_linear(x, clamp_model_get(job->model, "first"), NULL));
     return clamp_cross_entropy(clamp_linear(hidden, clamp_model_get(job->model, "second"), NULL),
                                clamp_from_host(job->ctx, CLAMP_I32, CLAMP_DIMS(BATCH), job->labels),
                                NULL);
 }
 
-static real exact_job_loss(const struct job *job, const real *weights)
+static struct array variables(clamp_dims shape, const double *values)
 {
-    real total = constant(0), x[INPUTS], hidden[HIDDEN], logits[CLASSES];
-    for (int sample = 0; sample < BATCH; sample++) {
-        for (int i = 0; i < INPUTS; i++)
-            x[i] = constant(job->x[sample * INPUTS + i]);
-        for (int64_t i = 0; i < HIDDEN; i++) {
-            real sum = dot_of(x, 1, weights + i * INPUTS, 1, INPUTS);
-            hidden[i] = derived(sum, tanh(sum.value), pow(cosh(sum.value), -2));
-        }
-        for (int64_t i = 0; i < CLASSES; i++)
-            logits[i] = dot_of(hidden, 1, weights + SECOND + i * HIDDEN, 1, HIDDEN);
-        total = plus(total, minus(log_sum_exp(logits, CLASSES, 1), logits[job->labels[sample]]));
-    }
-    return scaled(total, 1.0 / BATCH);
+    struct array array = array_new((int)shape.count, shape.values);
+    for (int64_t i = 0; i < array.count; i++)
+        array.data[i] = r_variable(values[i]);
+    return array;
 }
 
-static void train_exactly(const struct job *job, double losses[STEPS])
+static real reference_loss(const struct job *job, struct array first, struct array second)
+{
+    struct array x = variables(CLAMP_DIMS(BATCH, INPUTS), job->x);
+    struct array labels = array_new(1, (const int64_t[]){BATCH});
+    for (int i = 0; i < BATCH; i++)
+        labels.data[i] = r_constant(job->labels[i]);
+    struct array sums = linear_reference((struct array[3]){x, first}, NULL);
+    struct array hidden = elementwise_reference((struct array[2]){sums}, elementwise_named("tanh"));
+    struct array logits = linear_reference((struct array[3]){hidden, second}, NULL);
+    return *cross_entropy_reference((struct array[3]){logits, labels}, CLAMP_CROSS_ENTROPY_OPTS())
+                .data;
+}
+
+static void train_on_host(const struct job *job, double losses[STEPS])
 {
     double weights[WEIGHTS], moments[WEIGHTS][2] = {{0}};
     memcpy(weights, job->initial, sizeof weights);
     for (int step = 0; step < STEPS; step++) {
-        real variables[WEIGHTS];
-        for (int i = 0; i < WEIGHTS; i++)
-            variables[i] = variable(weights[i]);
-        real loss = exact_job_loss(job, variables);
+        struct array first = variables(CLAMP_DIMS(HIDDEN, INPUTS), weights);
+        struct array second = variables(CLAMP_DIMS(CLASSES, HIDDEN), weights + SECOND);
+        real loss = reference_loss(job, first, second);
         losses[step] = loss.value;
-        tape_backward(loss);
-        for (int i = 0; i < WEIGHTS; i++)
-            exact_adamw(&weights[i], moments[i], gradient_of(variables[i]), step + 1);
-        tape_clear();
+        r_backward(&loss, &(double){1}, 1);
+        for (int i = 0; i < WEIGHTS; i++) {
+            real weight = i < SECOND ? first.data[i] : second.data[i - SECOND];
+            reference_adamw(&weights[i], moments[i], r_gradient(weight).value, step + 1);
+        }
+        r_rewind(0);
+        scratch_free_all();
     }
 }
 
@@ -173,11 +182,12 @@ static void train(struct job *job, clamp_dtype precision, clamp_level level,
 {
     clamp_context *ctx = job->ctx;
     job->model = clamp_model_new(ctx);
-    clamp_model_add_parameter(job->model, "first",
-                              upload(ctx, CLAMP_F32, CLAMP_DIMS(HIDDEN, INPUTS), job->initial));
+    clamp_model_add_parameter(
+        job->model, "first",
+        upload_values(ctx, CLAMP_F32, CLAMP_DIMS(HIDDEN, INPUTS), job->initial));
     clamp_model_add_parameter(
         job->model, "second",
-        upload(ctx, CLAMP_F32, CLAMP_DIMS(CLASSES, HIDDEN), job->initial + SECOND));
+        upload_values(ctx, CLAMP_F32, CLAMP_DIMS(CLASSES, HIDDEN), job->initial + SECOND));
     const clamp_scaler_opts *too_high = CLAMP_SCALER_OPTS(.init_scale = 0x1p24);
     clamp_trainer *trainer =
         clamp_trainer_new(clamp_adamw_new(job->model, CLAMP_ADAMW_OPTS(.lr = RATE)),
@@ -185,7 +195,7 @@ static void train(struct job *job, clamp_dtype precision, clamp_level level,
                                              .scaler = precision == CLAMP_F16 ? too_high : NULL));
     for (int step = 0; step < STEPS && clamp_trainer_step(trainer, job_loss, job); step++)
         expect_near("the training loss", clamp_trainer_stats(trainer)->loss, losses[step],
-                    tolerance_of(precision));
+                    selftest_share(precision));
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
     expect_near("the count of applied steps", (double)stats->applied, STEPS, 0);
     expect_near("whether a batch was replayed", stats->replayed > 0, precision == CLAMP_F16, 0);
@@ -199,16 +209,16 @@ static void check_training(clamp_context *ctx)
     for (int i = 0; i < BATCH; i++)
         job.labels[i] = i % CLASSES;
     double losses[STEPS];
-    train_exactly(&job, losses);
+    train_on_host(&job, losses);
     train(&job, CLAMP_F32, CLAMP_O0, losses);
     train(&job, CLAMP_F16, CLAMP_O1, losses);
     train(&job, CLAMP_BF16, CLAMP_O2, losses);
 }
 
 const struct row step_rows[] = {
-    {"optimizer", .run = check_optimizer},
-    {"scaler", .run = check_scaler},
-    {"probes", .run = check_probes},
-    {"training", .run = check_training},
+    {"optimizer", check_optimizer},
+    {"scaler", check_scaler},
+    {"probes", check_probes},
+    {"training", check_training},
     {0},
 };

@@ -3,9 +3,15 @@
 
 #include <math.h>
 
+static clamp_tensor *cast_on_device(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,
+                                    const double *values)
+{
+    return clamp_cast(upload_values(ctx, CLAMP_F32, shape, values), dtype);
+}
+
 #define VECTOR(ctx, dtype, ...)                                                                    \
-    upload(ctx, dtype, CLAMP_DIMS(COUNT_OF(((const double[]){__VA_ARGS__}))),                      \
-           (const double[]){__VA_ARGS__})
+    cast_on_device(ctx, dtype, CLAMP_DIMS(COUNT_OF(((const double[]){__VA_ARGS__}))),              \
+                   (const double[]){__VA_ARGS__})
 
 enum { COUNT = 20011 };
 
@@ -21,13 +27,15 @@ static void check_casts(clamp_context *ctx)
     EXPECT_EXACTLY("a cast to u8", VECTOR(ctx, CLAMP_U8, -1, 7.9, 300), 0, 7, 255);
 
     static double values[COUNT], expected[COUNT];
+    uint64_t random = 0;
     for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
         for (int i = 0; i < COUNT; i++) {
-            values[i] = rounded(ldexp(next_random(), i % 40 - 25), CLAMP_F32);
-            expected[i] = rounded(values[i], dtype);
+            values[i] =
+                round_to_dtype(ldexp(random_between(&random, -1, 1), i % 40 - 25), CLAMP_F32);
+            expected[i] = round_to_dtype(values[i], dtype);
         }
-        expect_tensor(clamp_dtype_name(dtype), upload(ctx, dtype, CLAMP_DIMS(COUNT), values),
-                      expected, COUNT, 0);
+        expect_tensor(clamp_dtype_name(dtype),
+                      cast_on_device(ctx, dtype, CLAMP_DIMS(COUNT), values), expected, COUNT, 0);
         EXPECT_EXACTLY("full", clamp_full(ctx, dtype, CLAMP_DIMS(5), -3), -3, -3, -3, -3, -3);
     }
 }
@@ -91,8 +99,8 @@ static void check_random(clamp_context *ctx)
 }
 
 const struct row value_rows[] = {
-    {"casts", .run = check_casts},
-    {"special-values", .run = check_special_values},
-    {"random", .run = check_random},
+    {"casts", check_casts},
+    {"special-values", check_special_values},
+    {"random", check_random},
     {0},
 };
