@@ -5,7 +5,6 @@
 
 #include "device/cache.h"
 
-#include <glob.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -100,14 +99,6 @@ TEST(one_thread_trains_while_another_opens_and_closes_with_another_tuning)
                              {.tuning = 1, .contexts = 3, .steps = 40}};
     work_together(pair);
     check_against_working_alone(pair);
-}
-
-static size_t count_files(const char *pattern)
-{
-    glob_t found;
-    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
-    globfree(&found);
-    return count;
 }
 
 /* Each entry is `size` bytes of that value. Returns how often it found none, or a mixture. */
