@@ -41,6 +41,16 @@ TEST(text_and_all_forms_of_tokens_give_the_same_examples)
     CHECK(json_field(TINY("--tokens", rows, "--steps", "0").json, "loss") == loss);
 }
 
+TEST(tokens_that_are_left_out_and_utf16_are_named)
+{
+    CHECK_EXIT(TINY("--tokens", write_tokens(CLAMP_DIMS(30), 0, 0), "--steps", "0"), 0,
+               "the last 13 of the 30 tokens");
+    CHECK_EXIT(TINY("--text", write_temp_file("wide", "\xff\xfe", 2, "a\0b\0", 4), "--steps", "0"),
+               0, "UTF-16");
+    struct outcome run = TINY("--text", write_alphabet(), "--steps", "0");
+    CHECK(run.status == 0 && !strstr(run.err, "left out") && !strstr(run.err, "UTF-16"));
+}
+
 TEST(a_checkpoint_keeps_the_names_of_the_first_weights)
 {
     const char *prefixes[] = {"", "transformer."}, *saved = temp_path("saved");

@@ -154,3 +154,11 @@ TEST(a_save_removes_the_files_of_killed_writers_and_not_of_live_ones)
     CHECK(signal_writer(live, SIGCONT) == 0 && strcmp(file_bytes(path).data, "late") == 0);
     CHECK_EQ(count_temporaries(), 0);
 }
+
+TEST(a_resume_removes_them_too)
+{
+    prepare();
+    signal_writer(start_writer(), SIGKILL);
+    CHECK(count_temporaries() == 1 && clamp_checkpoint_load(ctx, path, &run));
+    CHECK_EQ(count_temporaries(), 0);
+}

@@ -78,6 +78,24 @@ TEST(a_nan_image_on_one_rank_is_skipped_by_both)
     CHECK_NEAR(json_field(run.json, "summed_bytes"), 2 * 669706, 1000);
 }
 
+TEST(an_error_on_one_rank_leaves_the_good_steps_of_all)
+{
+    enum { IMAGES = 2 * 55 };
+    static float pixels[IMAGES][784];
+    for (int i = 2 * 3 + 1; i < IMAGES; i += 2)
+        pixels[i][0] = NAN;
+    const char *images = temp_path("images.npy"), *labels = temp_path("labels.npy");
+    const char *saved = temp_path("stalled");
+    clamp_npy_save(clamp_from_host(ctx, CLAMP_F32, CLAMP_DIMS(IMAGES, 784), pixels), images);
+    clamp_npy_save(clamp_zeros(ctx, CLAMP_I32, CLAMP_DIMS(IMAGES)), labels);
+    struct outcome run = MPIRUN(ON("2"), "train", "--model", "mlp", "--batch", "2", "--no-shuffle",
+                                "--images", images, "--labels", labels, "--save", saved);
+    CHECK_EXIT(run, 1, "50 steps in a row", "saved step 53");
+    const char *applied =
+        clamp_weights_metadata(clamp_weights_open(ctx, saved), "clamp.trainer.applied");
+    CHECK(applied && strcmp(applied, "3") == 0);
+}
+
 TEST(a_mistake_on_one_rank_ends_the_job_with_its_message)
 {
     write_inputs();
@@ -87,6 +105,9 @@ TEST(a_mistake_on_one_rank_ends_the_job_with_its_message)
     const char *wider = write_tiny_gpt("wider", "", 128, NULL);
     CHECK_EXIT(MPIRUN(ON("1"), GPT, ":", ON("1"), GPT, "--init", wider), 1, "different models");
     CHECK_EXIT(MPIRUN(ON("1"), GPT, ":", ON("1"), GPT, "--batch", "3"), 1, "the ranks differ");
+    struct bytes letters = file_bytes(text);
+    const char *other = write_temp_file("other", "z", 1, letters.data, letters.size - 1);
+    CHECK_EXIT(MPIRUN(ON("1"), GPT, ":", ON("1"), GPT, "--text", other), 1, "differ in their data");
 }
 
 /* Starts two ranks, waits for their first checkpoint, and sends rank 1 the signal. */

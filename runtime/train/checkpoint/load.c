@@ -1,4 +1,5 @@
 /* Resuming. All is read, checked and allocated before the first change to the run. */
+#include "io/sink.h"
 #include "train/checkpoint/checkpoint.h"
 
 #include <math.h>
@@ -294,6 +295,7 @@ bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoin
             commit(&load);
             log_settings(&load, &load.merge.kept, "the program's");
             log_settings(&load, &load.merge.taken, "the file's");
+            sink_remove_abandoned(path); /* this run may never write to that path */
         }
     }
     free(load.parameters);

@@ -102,7 +102,9 @@ static const char *check_setting(const struct gpt_config *config, enum gpt_setti
 {
     int64_t value = config->settings[setting].value;
     if (setting == GPT_HEADS)
-        return value > 0 && config->width % value == 0 ? NULL : "it must divide the width";
+        return value > 0 && config->width % value == 0
+                   ? NULL
+                   : "it must be a whole number that divides the width";
     if (setting == GPT_EPSILON)
         return value >= 0 && gpt_epsilon(config) <= FLT_MAX ? NULL
                                                             : "it must be a number from 0 up";

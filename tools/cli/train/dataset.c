@@ -95,6 +95,10 @@ static bool cut_into_windows(struct dataset *data, const char *path, int64_t tok
         data->length = tokens - 1;
     data->stride = data->length;
     data->count = (tokens - 1) / data->length;
+    int64_t rest = (tokens - 1) % data->length;
+    if (rest > tokens / 100)
+        say("the last %lld of the %lld tokens in %s do not fill a window of %lld, and are left out",
+            (long long)rest, (long long)tokens, path, (long long)data->length);
     return true;
 }
 
@@ -142,9 +146,11 @@ static uint8_t *read_bytes(FILE *file, int64_t *count)
     return NULL;
 }
 
-/* Any bytes would train, so the two likely mistakes are looked for. */
+/* Any bytes would train, so the likely mistakes are looked for. */
 static bool check_is_text(const uint8_t *bytes, int64_t count, const char *path)
 {
+    if (count >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+        say("%s looks like UTF-16, so a character takes two tokens. Save it as UTF-8", path);
     if (count >= 3 && memcmp(bytes, "\x1f\x8b\x08", 3) == 0)
         return complain("%s is gzipped, and --text takes bytes as they are. Unpack it with gunzip",
                         path);

@@ -9,6 +9,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 struct run {
     struct job job;
@@ -246,6 +247,10 @@ static json_t *train_and_audit(struct run *run)
     if (job->ranks)
         say("with %d ranks, which divide each batch of %lld", clamp_ranks_count(job->ranks),
             (long long)job->sampler.batch);
+    if (job->ranks && flags->save)
+        say("to stop and save, `kill %ld` where rank 0 runs. After Ctrl-C, mpirun by default gives "
+            "the ranks only a second",
+            (long)getpid());
     if (run->trainer && train_and_save(run) && !stop_signal() && !flags->is_audit)
         evaluate(run);
     json_t *result = flags->is_audit ? NULL : summarise(run);
