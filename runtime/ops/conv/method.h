@@ -3,7 +3,7 @@
 #ifndef OPS_CONV_METHOD_H
 #define OPS_CONV_METHOD_H
 
-#include "ops/conv/tiles.h"
+#include "blas/im2col/tiles.h"
 
 struct conv_method {
     void (*forward)(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,

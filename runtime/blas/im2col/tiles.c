@@ -1,4 +1,4 @@
-#include "ops/conv/tiles.h"
+#include "blas/im2col/tiles.h"
 
 #include "blas/clblast/packed.h"
 #include "blas/state.h"
