@@ -18,6 +18,7 @@ kernel_files = [
   'elementwise/elementwise.cl',
   'gemm/bf16.cl',
   'gemm/bf16_types.h',
+  'gemm/epilogue.h',
   'gemm/mma.cl',
   'gemm/mma_emulated.h',
   'gemm/mma_ptx.h',

@@ -4,7 +4,7 @@
 
 /* Stores each point's channels as one vector. Dealing a block's elements into evens and odds once
  * for each bit of an index transposes it. */
-INLINE void store_across(const vec *values, global float *to, const spots *s)
+INLINE void store_transposed(const vec *values, global float *to, const spots *s)
 {
     vec rows[WIDTH], dealt[WIDTH];
     FOR_ELEMENTS (k)
@@ -42,7 +42,7 @@ kernel void im2col(struct windows w, TENSOR(image), TENSOR(columns), int tap_str
                 fetch_ahead(image, &w.image, &from, &touched);
             load_block(values, image, &from, &touched);
             if (to.adjacent && row.dtype == F32)
-                store_across(values, ELEMENTS(row, float) + to.at[0], &positions);
+                store_transposed(values, ELEMENTS(row, float) + to.at[0], &positions);
             else
                 store_block(values, row, &to, &positions);
         }

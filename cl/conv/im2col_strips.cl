@@ -19,6 +19,19 @@ INLINE void copy_strip(global float *to, int to_step, int rows, range touched, t
     }
 }
 
+/* The same between tensors of one 16-bit type. */
+INLINE void copy_strip16(global ushort *to, int to_step, int rows, range touched,
+                         const global ushort *from, long from_step, ivec inside)
+{
+    const vec16 mask = WIDE(convert_ushort)(as_uvec(inside));
+    for (int r = 0; r < rows; r++, to += to_step) {
+        vec16 bits = 0;
+        if (r >= touched.first && r < touched.end)
+            bits = LOAD_VECTOR(ushort, WIDTH, from + (r - touched.first) * from_step) & mask;
+        STORE_VECTOR(ushort, WIDTH, to, bits);
+    }
+}
+
 kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
 {
     OPEN(image);
@@ -37,12 +50,19 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                 const long step = touched_row_step(&w);
                 const int count = touched.end - touched.first;
                 FOR_ROW_VECTORS (x, w.positions.size[3]) {
-                    if (to.dtype == F32 && within_reach(&w.image, source + x + dx, step, count)) {
+                    const bool whole = within_reach(&w.image, source + x + dx, step, count);
+                    if (whole && to.dtype == F32) {
                         WITH_FLOAT_TYPE(type, from.dtype,
                                         copy_strip(ELEMENTS(to, float) + row + x,
                                                    w.positions.stride[2], rows, touched,
                                                    advance(as_type(from, type), source + x + dx),
                                                    step, inside_row(&w.image, x + dx, 1)));
+                        continue;
+                    }
+                    if (whole && to.dtype == from.dtype) {
+                        copy_strip16(ELEMENTS(to, ushort) + row + x, w.positions.stride[2], rows,
+                                     touched, ELEMENTS(from, ushort) + source + x + dx, step,
+                                     inside_row(&w.image, x + dx, 1));
                         continue;
                     }
                     vec strip[STRIP_ROWS];

@@ -5,7 +5,8 @@
 #define WIDTH 16
 #include "gemm/bf16_types.h"
 #include "lib/common.h"
-#include "lib/matrices.h"
+
+#include "gemm/epilogue.h"
 #include "lib/transpose.h"
 
 #ifdef HAS_INSTRUCTION
@@ -34,7 +35,7 @@ OUT_OF_LINE void gather_tile(uint *tile, const global ushort *source, int lines,
     for (int i = 0; i < 64; i++)
         tile[i] = 0;
     for (int line = 0; line < min(lines, 8); line++)
-        for (int k = 0; k < min(terms, DOT_PACK_DEPTH); k++)
+        for (int k = 0; k < min(terms, DOT_PACK_K); k++)
             tile[k / 2 * 8 + line] |= (uint)source[line * line_stride + k * term_stride]
                                       << k % 2 * 16;
 }
@@ -44,7 +45,7 @@ INLINE void load_tile(float8 *tile, const global ushort *source, const struct ma
                       int line, int k)
 {
     const int lines = from->rows - line, terms = from->columns - k;
-    const bool whole = lines >= 8 && terms >= DOT_PACK_DEPTH;
+    const bool whole = lines >= 8 && terms >= DOT_PACK_K;
     if (lines > 0)
         source += line * from->row_stride + k * from->column_stride;
     if (whole && from->column_stride == 1) {
@@ -76,7 +77,7 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
     OPEN(source);
     const int panel_count = (from.rows + width - 1) / width, pitch = width / 8;
     const int batch = global_id() / panel_count, first = global_id() % panel_count * width;
-    const int tiles = (from.columns + DOT_PACK_DEPTH - 1) / DOT_PACK_DEPTH;
+    const int tiles = (from.columns + DOT_PACK_K - 1) / DOT_PACK_K;
     if (batch >= batches)
         return;
     const global ushort *matrix = ELEMENTS(source, ushort) + matrix_offset(&from, batch);
@@ -84,7 +85,7 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
     for (int t = 0; t < tiles; t++) {
         for (int part = 0; part < pitch; part++) {
             float8 tile[8];
-            load_tile(tile, matrix, &from, first + 8 * part, t * DOT_PACK_DEPTH);
+            load_tile(tile, matrix, &from, first + 8 * part, t * DOT_PACK_K);
 #pragma unroll
             for (int pair = 0; pair < 8; pair++)
                 panels[(t * 8 + pair) * pitch + part] = tile[pair];
@@ -92,61 +93,45 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
     }
 }
 
-INLINE void multiply_tile(vec *result, const global uint *left, const global uvec *right, int pairs)
+INLINE void multiply_tile(vec *result, const global uint *a, const global uvec *b, int pairs)
 {
-    vec sums[2 * DOT_TILE_ROWS];
+    vec sums[2 * DOT_TILE_M];
 #pragma unroll
-    for (int i = 0; i < 2 * DOT_TILE_ROWS; i++)
+    for (int i = 0; i < 2 * DOT_TILE_M; i++)
         sums[i] = 0.0f;
-    for (int pair = 0; pair < pairs; pair++, left += DOT_TILE_ROWS, right += 2) {
+    for (int pair = 0; pair < pairs; pair++, a += DOT_TILE_M, b += 2) {
 #pragma unroll
-        for (int i = 0; i < 2 * DOT_TILE_ROWS; i++)
-            sums[i] = add_dot(sums[i], (uvec)left[i / 2], right[i % 2]);
+        for (int i = 0; i < 2 * DOT_TILE_M; i++)
+            sums[i] = add_dot(sums[i], (uvec)a[i / 2], b[i % 2]);
     }
 #pragma unroll
-    for (int i = 0; i < 2 * DOT_TILE_ROWS; i++)
+    for (int i = 0; i < 2 * DOT_TILE_M; i++)
         result[i] = sums[i];
 }
 
-#define AT(layout, row, column) ((row)*layout.row_stride + (column)*layout.column_stride)
-
-/* out = left @ right * factor + bias, plus out if accumulating, rounded once. */
-kernel void dot_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struct matrices added,
-                         const global uint *left, const global uvec *right, int pairs, int batches,
-                         float factor, int accumulate)
+/* A work-item makes one block of the result, from packed a and b. */
+kernel void dot_multiply(OUTPUT_PARAMETERS, const global uint *a, const global uvec *b, int pairs,
+                         int batches)
 {
-    OPEN(outs);
-    OPEN(biases);
-    const int down = (to.rows + DOT_BLOCK_ROWS - 1) / DOT_BLOCK_ROWS;
-    const int across = (to.columns + DOT_BLOCK_COLUMNS - 1) / DOT_BLOCK_COLUMNS;
-    const int top = global_id() % down * DOT_BLOCK_ROWS;
-    const int first = global_id() / down % across * DOT_BLOCK_COLUMNS;
-    const int batch = global_id() / down / across;
+    const int m = output.out.rows, n = output.out.columns;
+    const int blocks_m = (m + DOT_BLOCK_M - 1) / DOT_BLOCK_M;
+    const int blocks_n = (n + DOT_BLOCK_N - 1) / DOT_BLOCK_N;
+    const int top = global_id() % blocks_m * DOT_BLOCK_M;
+    const int left = global_id() / blocks_m % blocks_n * DOT_BLOCK_N;
+    const int batch = global_id() / blocks_m / blocks_n;
     if (batch >= batches)
         return;
-    const tensor out = advance(outs, matrix_offset(&to, batch));
-    const tensor bias = advance(biases, present(biases) ? matrix_offset(&added, batch) : 0);
-    left += (size_t)batch * ((to.rows + DOT_TILE_ROWS - 1) / DOT_TILE_ROWS) * DOT_TILE_ROWS * pairs;
-    right += (size_t)batch * ((to.columns + DOT_TILE_COLUMNS - 1) / DOT_TILE_COLUMNS) * 2 * pairs;
+    OPEN_OUTPUT(to, batch);
+    a += (size_t)batch * ((m + DOT_TILE_M - 1) / DOT_TILE_M) * DOT_TILE_M * pairs;
+    b += (size_t)batch * ((n + DOT_TILE_N - 1) / DOT_TILE_N) * 2 * pairs;
 
-    for (int x = first; x < min(first + DOT_BLOCK_COLUMNS, to.columns); x += DOT_TILE_COLUMNS) {
-        for (int y = top; y < min(top + DOT_BLOCK_ROWS, to.rows); y += DOT_TILE_ROWS) {
-            vec tile[2 * DOT_TILE_ROWS];
-            multiply_tile(tile, left + (size_t)y * pairs, right + (size_t)(x / WIDTH) * pairs,
-                          pairs);
+    for (int x = left; x < min(left + DOT_BLOCK_N, n); x += DOT_TILE_N) {
+        for (int y = top; y < min(top + DOT_BLOCK_M, m); y += DOT_TILE_M) {
+            vec tile[2 * DOT_TILE_M];
+            multiply_tile(tile, a + (size_t)y * pairs, b + (size_t)(x / WIDTH) * pairs, pairs);
 #pragma unroll 1
-            for (int i = 0; i < 2 * min(DOT_TILE_ROWS, to.rows - y); i++) {
-                const int row = y + i / 2, column = x + i % 2 * WIDTH;
-                const int n = min(WIDTH, to.columns - column);
-                if (n <= 0)
-                    continue;
-                vec v = tile[i] * factor;
-                if (present(bias))
-                    v += load_strided(bias, AT(added, row, column), added.column_stride, n);
-                if (accumulate)
-                    v += load_strided(out, AT(to, row, column), to.column_stride, n);
-                store_strided(out, AT(to, row, column), to.column_stride, n, v);
-            }
+            for (int i = 0; i < 2 * min(DOT_TILE_M, m - y); i++)
+                store_sums(&to, y + i / 2, x + i % 2 * WIDTH, tile[i]);
         }
     }
 }

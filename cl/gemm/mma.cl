@@ -9,7 +9,8 @@
  * an argument, so that one program serves all. */
 #include "gemm/mma_types.h"
 #include "lib/common.h"
-#include "lib/matrices.h"
+
+#include "gemm/epilogue.h"
 
 #ifdef FORM
 #include "gemm/mma_ptx.h"
@@ -19,40 +20,40 @@
 
 #define TILE_CHUNKS (MMA_SIDE * MMA_STEP / MMA_CHUNK)
 #define STAGE_CHUNKS (2 * TILE_CHUNKS)
-#define WARP_ROWS 64
-#define WARP_COLUMNS 32
+#define WARP_M 64
+#define WARP_N 32
 #define BAND 8
 
 /* One matrix as it lies in memory, and the work-group's first line of it. */
 typedef struct {
     const global ushort *data;
     int rows, columns, pitch, first_line;
-    bool across;
+    bool transposed;
 } operand;
 
 INLINE operand open_operand(tensor t, const struct matrices *layout, int batch, int first_line,
-                            bool across)
+                            bool transposed)
 {
     const operand x = {ELEMENTS(t, ushort) + matrix_offset(layout, batch),
                        layout->rows,
                        layout->columns,
                        layout->row_stride,
                        first_line,
-                       across};
+                       transposed};
     return x;
 }
 
-INLINE uint chunks_per_row(bool across)
+INLINE uint chunks_per_row(bool transposed)
 {
-    return (across ? MMA_SIDE : MMA_STEP) / MMA_CHUNK;
+    return (transposed ? MMA_SIDE : MMA_STEP) / MMA_CHUNK;
 }
 
 /* Where a tile keeps a chunk. Each row is permuted, so that no bank is used twice by eight chunks
  * in order, which is how they are written, or by eight above each other, which is how they are
  * read. */
-INLINE int place(uint row, uint chunk, bool across)
+INLINE int swizzled(uint row, uint chunk, bool transposed)
 {
-    return row * chunks_per_row(across) + (chunk ^ (across ? row % 8 : row / 2 % 4));
+    return row * chunks_per_row(transposed) + (chunk ^ (transposed ? row % 8 : row / 2 % 4));
 }
 
 /* Starts to copy the tile from term k on to chunks[tile], with zeros past the operand's edges. */
@@ -61,11 +62,12 @@ INLINE void fetch_tile(machine *m, local uint4 *chunks, int tile, operand x, int
 #pragma unroll
     for (int first = 0; first < TILE_CHUNKS; first += MMA_LOCAL_SIZE) {
         const uint index = first + local_id() % (uint)MMA_LOCAL_SIZE;
-        const int row = index / chunks_per_row(x.across), chunk = index % chunks_per_row(x.across);
-        const int from_row = (x.across ? k : x.first_line) + row;
-        const int from_column = (x.across ? x.first_line : k) + chunk * MMA_CHUNK;
+        const int row = index / chunks_per_row(x.transposed),
+                  chunk = index % chunks_per_row(x.transposed);
+        const int from_row = (x.transposed ? k : x.first_line) + row;
+        const int from_column = (x.transposed ? x.first_line : k) + chunk * MMA_CHUNK;
         const int count = from_row < x.rows ? clamp(x.columns - from_column, 0, MMA_CHUNK) : 0;
-        copy_async(m, chunks, tile + place(row, chunk, x.across),
+        copy_async(m, chunks, tile + swizzled(row, chunk, x.transposed),
                    x.data + (count > 0 ? from_row * x.pitch + from_column : 0), count);
     }
 }
@@ -77,16 +79,17 @@ INLINE void fetch_stage(machine *m, local uint4 *chunks, int step, operand a, op
 }
 
 /* The 8 x 8 matrix at (line, k) of a tile. Each eight lanes name a matrix of their own. */
-INLINE uint4 load_fragments(machine *m, const local uint4 *tile, uint line, uint k, bool across)
+INLINE uint4 load_fragments(machine *m, const local uint4 *tile, uint line, uint k, bool transposed)
 {
-    const uint row = (across ? k : line) + local_id() % 8u;
-    return load_matrices(m, tile, place(row, (across ? line : k) / MMA_CHUNK, across), across);
+    const uint row = (transposed ? k : line) + local_id() % 8u;
+    return load_matrices(m, tile, swizzled(row, (transposed ? line : k) / MMA_CHUNK, transposed),
+                         transposed);
 }
 
 INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, int form)
 {
     const uint lane = local_id(), warp = lane / 32;
-    const uint top = warp / 4 * WARP_ROWS, left = warp % 4 * WARP_COLUMNS;
+    const uint top = warp / 4 * WARP_M, left = warp % 4 * WARP_N;
     const uint odd = lane / 8 % 2 * 8, late = lane / 16 % 2 * 8; /* for this lane's matrix */
     OVER_FRAGMENTS
     for (int k = 0; k < MMA_STEP; k += 16) {
@@ -94,14 +97,14 @@ INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, i
         OVER_FRAGMENTS
         for (int j = 0; j < 4; j += 2) {
             const uint4 two = load_fragments(m, stage + TILE_CHUNKS, left + 8 * j + late, k + odd,
-                                             form & MMA_B_ACROSS);
+                                             form & MMA_B_TRANSPOSED);
             b[j] = two.lo;
             b[j + 1] = two.hi;
         }
         OVER_FRAGMENTS
         for (int i = 0; i < 4; i++) {
             const uint4 a =
-                load_fragments(m, stage, top + 16 * i + odd, k + late, form & MMA_A_ACROSS);
+                load_fragments(m, stage, top + 16 * i + odd, k + late, form & MMA_A_TRANSPOSED);
             OVER_FRAGMENTS
             for (int j = 0; j < 4; j++)
                 sums[4 * i + j] =
@@ -117,8 +120,7 @@ INLINE void multiply_stage(machine *m, float4 *sums, const local uint4 *stage, i
 INLINE void lay_out_results(local float *results, const float4 *fragments)
 {
     const uint lane = local_id(), warp = lane / 32;
-    results +=
-        (warp / 4 * 16 + lane % 32 / 4) * RESULT_PITCH + warp % 4 * WARP_COLUMNS + lane % 4 * 2;
+    results += (warp / 4 * 16 + lane % 32 / 4) * RESULT_PITCH + warp % 4 * WARP_N + lane % 4 * 2;
 #pragma unroll
     for (int j = 0; j < 4; j++) {
         *(local float2 *)(results + 8 * j) = fragments[j].lo;
@@ -126,84 +128,52 @@ INLINE void lay_out_results(local float *results, const float4 *fragments)
     }
 }
 
-/* A matrix of the result or of the bias. */
-typedef struct {
-    tensor values;
-    int rows, columns, row_stride, column_stride;
-} plane;
-
-INLINE plane open_plane(tensor t, const struct matrices *layout, int batch)
+INLINE void store_results(const local float *results, const output_matrix *to, int top, int left)
 {
-    const plane p = {advance(t, present(t) ? matrix_offset(layout, batch) : 0), layout->rows,
-                     layout->columns, layout->row_stride, layout->column_stride};
-    return p;
-}
-
-INLINE vec load_at(plane p, int row, int column, int n)
-{
-    return load_strided(p.values, row * p.row_stride + column * p.column_stride, p.column_stride,
-                        n);
-}
-
-INLINE void store_results(const local float *results, plane out, plane bias, int top, int left,
-                          float factor, int accumulate)
-{
-    const int across = local_id() % 32 * WIDTH, column = left + across;
-    const int n = min(WIDTH, out.columns - column);
+    const int column = local_id() % 32 * WIDTH;
 #pragma unroll 1
-    for (int down = local_id() / 32; down < 32; down += MMA_LOCAL_SIZE / 32) {
-        const int row = top + down / 16 * WARP_ROWS + down % 16;
-        if (row >= out.rows || n <= 0)
-            continue;
-        vec v = *(const local vec *)(results + down * RESULT_PITCH + across) * factor;
-        if (present(bias.values))
-            v += load_at(bias, row, column, n);
-        if (accumulate)
-            v += load_at(out, row, column, n);
-        store_strided(out.values, row * out.row_stride + column * out.column_stride,
-                      out.column_stride, n, v);
-    }
+    for (int row = local_id() / 32; row < 32; row += MMA_LOCAL_SIZE / 32)
+        store_sums(to, top + row / 16 * WARP_M + row % 16, left + column,
+                   *(const local vec *)(results + row * RESULT_PITCH + column));
 }
 
 /* The work-group's (top, left, batch). Work-groups go down a band of rows before they go right, so
  * that those that run together share their operands in the cache. */
-INLINE int3 find_square(int rows, int columns)
+INLINE int3 find_tile(int rows, int columns)
 {
     const int down = (rows + MMA_SIDE - 1) / MMA_SIDE, wide = (columns + MMA_SIDE - 1) / MMA_SIDE;
-    const int square = group_id() % (down * wide), band = square / wide / BAND * BAND;
-    const int height = min(BAND, down - band), within = square - band * wide;
+    const int tile = group_id() % (down * wide), band = tile / wide / BAND * BAND;
+    const int height = min(BAND, down - band), within = tile - band * wide;
     return (int3)((band + within % height) * MMA_SIDE, within / height * MMA_SIDE,
                   group_id() / (down * wide));
 }
 
-/* out = a @ b * factor + bias, plus out if accumulating, rounded once. `lefts` and `rights` give
- * the operands as they lie in memory; every row of them starts at a multiple of MMA_CHUNK. */
+/* The layouts give the operands as they lie in memory; every row of them starts at a multiple of
+ * MMA_CHUNK. */
 /* clang-format off */
 __attribute__((reqd_work_group_size(MMA_LOCAL_SIZE, 1, 1)))
-kernel void mma_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struct matrices added,
-                         TENSOR(left), struct matrices lefts, TENSOR(right), struct matrices rights,
-                         int depth, float factor, int accumulate, int form, global uint *scratch)
+kernel void mma_multiply(OUTPUT_PARAMETERS, TENSOR(stored_a), struct matrices a_layout,
+                         TENSOR(stored_b), struct matrices b_layout, int k, int form,
+                         global uint *scratch)
 /* clang-format on */
 {
     local uint4 chunks[2 * STAGE_CHUNKS];
-    OPEN(outs);
-    OPEN(biases);
-    OPEN(left);
-    OPEN(right);
+    OPEN(stored_a);
+    OPEN(stored_b);
 #ifdef FORM
     form = FORM;
 #endif
     machine m;
     machine_start(&m, scratch);
-    const int3 square = find_square(to.rows, to.columns);
-    const operand a = open_operand(left, &lefts, square.z, square.x, form & MMA_A_ACROSS);
-    const operand b = open_operand(right, &rights, square.z, square.y, form & MMA_B_ACROSS);
+    const int3 tile = find_tile(output.out.rows, output.out.columns);
+    const operand a = open_operand(stored_a, &a_layout, tile.z, tile.x, form & MMA_A_TRANSPOSED);
+    const operand b = open_operand(stored_b, &b_layout, tile.z, tile.y, form & MMA_B_TRANSPOSED);
     float4 sums[16];
 #pragma unroll
     for (int i = 0; i < 16; i++)
         sums[i] = 0.0f;
 
-    const int steps = (depth + MMA_STEP - 1) / MMA_STEP;
+    const int steps = (k + MMA_STEP - 1) / MMA_STEP;
     fetch_stage(&m, chunks, 0, a, b);
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
@@ -214,13 +184,12 @@ kernel void mma_multiply(TENSOR(outs), struct matrices to, TENSOR(biases), struc
         multiply_stage(&m, sums, chunks + step % 2 * STAGE_CHUNKS, form);
     }
 
-    const plane out = open_plane(outs, &to, square.z), bias = open_plane(biases, &added, square.z);
+    OPEN_OUTPUT(to, tile.z);
     OVER_FRAGMENTS
     for (int i = 0; i < 4; i++) {
         barrier(CLK_LOCAL_MEM_FENCE);
         lay_out_results((local float *)chunks, sums + 4 * i);
         barrier(CLK_LOCAL_MEM_FENCE);
-        store_results((const local float *)chunks, out, bias, square.x + 16 * i, square.y, factor,
-                      accumulate);
+        store_results((const local float *)chunks, &to, tile.x + 16 * i, tile.y);
     }
 }

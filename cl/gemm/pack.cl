@@ -1,7 +1,9 @@
-/* Either side of CLBlast's kernel: operands into its layout, and the product out of it. */
+/* Around CLBlast's kernel: packing its operands, and the epilogue of its sums. */
 #define WIDTH 8
 #include "gemm/pack_types.h"
 #include "lib/common.h"
+
+#include "gemm/epilogue.h"
 #include "lib/layout.h"
 #include "lib/transpose.h"
 
@@ -181,9 +183,9 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
     const int of_a = square_count(&from_a), of_both = of_a + square_count(&from_b);
     for (int index = group_id(); index < of_both; index += get_num_groups(0)) {
         const bool in_a = index < of_a;
-        const struct pack_source turned = in_a ? from_a : from_b;
-        pack_square((global float4 *)(in_a ? packed_a : packed_b), square, in_a ? a : b, &turned,
-                    in_a ? index : index - of_a);
+        const struct pack_source transposed = in_a ? from_a : from_b;
+        pack_square((global float4 *)(in_a ? packed_a : packed_b), square, in_a ? a : b,
+                    &transposed, in_a ? index : index - of_a);
     }
 #endif
     const bool is_a = global_id() < from_a.items;
@@ -209,42 +211,35 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
 
 /* The usual case on a CPU, for a constant type of `out`: rows that are contiguous, and a bias that
  * is absent, one number for the row, or fp32. Gives the first element that is left. */
-INLINE int finish_plainly(tensor out, const global float *product, tensor bias, int bias_step,
-                          float factor, int accumulate, int i, int end)
+INLINE int store_plainly(struct epilogue epilogue, const global float *sums, tensor bias,
+                         int bias_step, tensor out, int i, int end)
 {
-    const float shared_bias = present(bias) ? load1(bias, 0) : -0.0f;
-    for (; i + WIDTH <= end; i += WIDTH) {
-        vec v = LOAD_VECTOR(float, WIDTH, product + i) * factor;
-        v += bias_step ? LOAD_VECTOR(float, WIDTH, ELEMENTS(bias, float) + i) : (vec)shared_bias;
-        if (accumulate)
-            v += load(out, i, WIDTH);
-        store(out, i, WIDTH, v);
-    }
+    const vec shared_bias = load_bias(bias, 0, 0, 1);
+    for (; i + WIDTH <= end; i += WIDTH)
+        store_epilogue(epilogue, LOAD_VECTOR(float, WIDTH, sums + i),
+                       bias_step ? load(as_type(bias, F32), i, WIDTH) : shared_bias, out, i, 1,
+                       WIDTH);
     return i;
 }
 
-/* out = product * factor + bias, plus out if accumulating, rounded once. */
-kernel void gemm_finish(struct layout layout, TENSOR(out), TENSOR(product), TENSOR(bias),
-                        float factor, int accumulate)
+/* The epilogue as a pass of its own. It shares this program, which saves compiling another. */
+kernel void gemm_epilogue(struct layout layout, TENSOR(out), TENSOR(sums), TENSOR(bias),
+                          struct epilogue epilogue)
 {
     OPEN(out);
-    OPEN(product);
+    OPEN(sums);
     OPEN(bias);
     const row_span at = locate_span(&layout, global_id());
+    const int step = layout.step[0], bias_step = layout.step[2];
     int begin = at.begin;
-    if (FOR_CPU && layout.step[0] == 1 && layout.step[1] == 1 && begin < at.end &&
-        (layout.step[2] == 0 || (layout.step[2] == 1 && bias.dtype == F32)))
+    if (FOR_CPU && step == 1 && layout.step[1] == 1 && begin < at.end &&
+        (bias_step == 0 || (bias_step == 1 && bias.dtype == F32)))
         WITH_FLOAT_TYPE(type, out.dtype,
-                        begin = finish_plainly(advance(as_type(out, type), at.row[0]),
-                                               ELEMENTS(product, float) + at.row[1],
-                                               advance(bias, at.row[2]), layout.step[2], factor,
-                                               accumulate, begin, at.end));
-    FOR_VECTORS (i, n, begin, at.end) {
-        vec v = LOAD_OPERAND(1, product) * factor;
-        if (present(bias))
-            v += LOAD_OPERAND(2, bias);
-        if (accumulate)
-            v += LOAD_OPERAND(0, out);
-        STORE_OPERAND(0, out, v);
-    }
+                        begin = store_plainly(
+                            epilogue, ELEMENTS(sums, float) + at.row[1], advance(bias, at.row[2]),
+                            bias_step, advance(as_type(out, type), at.row[0]), begin, at.end));
+    FOR_VECTORS (i, n, begin, at.end)
+        store_epilogue(epilogue, LOAD_OPERAND(1, sums),
+                       load_bias(bias, at.row[2] + i * bias_step, bias_step, n), out,
+                       at.row[0] + i * step, step, n);
 }

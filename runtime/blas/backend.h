@@ -1,73 +1,81 @@
-/* The ways to multiply. Here a gemm's tensors all have the same rank and batch axes, and its result
- * is not empty. */
-#ifndef BLAS_ENGINE_H
-#define BLAS_ENGINE_H
+/* The back ends that multiply, and the choice between them. */
+#ifndef BLAS_BACKEND_H
+#define BLAS_BACKEND_H
 
 #include "blas/gemm.h"
 
-typedef void gemm_fn(const struct gemm *gemm);
+/* A row for each folder, which defines NAME_backend. A product goes to the last one that is
+ * available, supports it and has passed its test. The first must support every product. */
+#define GEMM_BACKENDS(ROW) ROW(clblast) ROW(x86) ROW(mma)
 
-/* blocks.c: for any types. */
-void gemm_by_clblast(const struct gemm *gemm);
+#define BACKEND_ID(name) BACKEND_##name,
+enum backend_id { GEMM_BACKENDS(BACKEND_ID) BACKEND_COUNT };
 
-/* A GEMM of our own, for an instruction that CLBlast cannot issue. It is used for operands that
- * both have one of its types, once a test has shown it right on this device. */
-struct gemm_engine {
+/* A number in a tuning's text, written NAME=NUMBER. Names are unique among all back ends. */
+struct tuning_field {
     const char *name;
-    unsigned dtypes; /* a bit for each clamp_dtype */
+    int64_t least, most;
+};
+
+enum { MAX_TUNING_FIELDS = 24 };
+
+/* `values` has a number for each field. */
+struct backend_tuning {
+    const struct tuning_field *fields;
+    int count;
+    bool per_card; /* stored for one card and library version, and not for the card's model */
+
+    /* Sets the values that are worth trying, from index 0, the built-in ones. False past the end.
+     * If this is NULL, the built-in values are zeros. */
+    bool (*candidate)(const struct device *device, int index, int64_t *values);
+
+    /* NULL if the device can take these values, else the reason. */
+    const char *(*broken_rule)(const int64_t *values, const struct device *device);
+};
+
+/* A back end gets products with no size of zero. The bias has out's shape, and strided operands
+ * have out's batch axes. What it allocates is released for it. */
+struct gemm_backend {
+    const char *name;
+    bool (*is_available)(clamp_context *ctx);  /* not asked of the first */
+    bool (*supports)(const struct gemm *gemm); /* by types, shapes and strides alone */
     gemm_fn *run;
 
-    /* Whether the device has the instruction. NULL for a form that emulates it, so that the rest of
-     * the kernel can be tested anywhere; CLAMP_MATMUL asks for that by name. */
-    bool (*is_available)(clamp_context *ctx);
+    /* Whether `run`, or its emulation, is right on this device: see blas/verify.h. Asked before its
+     * first product, and after each change of tuning. */
+    bool (*verify)(clamp_context *ctx, gemm_fn *run);
 
-    struct gemm_size test_size; /* past one tile, with ragged edges */
-    bool tests_layouts;         /* whether to test each of GEMM_LAYOUTS too */
+    /* The rest is optional. */
+    const struct backend_tuning *tuning;
+    void (*close)(void *state); /* frees what it has put in backend_state */
+
+    /* The same kernel with its instruction in plain OpenCL C, so that it can be tested anywhere.
+     * CLAMP_MATMUL asks for it by name. */
+    const char *emulated_name;
+    gemm_fn *run_emulated;
 };
 
-extern const struct gemm_engine bf16_dot_engine, bf16_dot_emulated_engine;
-extern const struct gemm_engine mma_engine, mma_emulated_engine;
+#define DECLARE_BACKEND(name) extern const struct gemm_backend name##_backend;
+GEMM_BACKENDS(DECLARE_BACKEND)
+extern const struct gemm_backend *const gemm_backends[BACKEND_COUNT];
 
-static inline struct gemm_size gemm_size_of(const struct gemm *gemm)
-{
-    return (struct gemm_size){tensor_dim(gemm->out, -2), tensor_dim(gemm->out, -1),
-                              tensor_dim(gemm->a, -1)};
-}
+/* NULL on failure. It may compile and test kernels. */
+gemm_fn *backend_choose(const struct gemm *gemm);
 
-static inline int64_t gemm_batches(const struct gemm *gemm)
-{
-    return shape_product(gemm->out->shape, 0, gemm->out->shape.rank - 2);
-}
+/* ---- What a context keeps ---- */
 
-/* ---- parts.c ---- */
-
-/* The length of the fewest even parts that are at most an eighth longer than `limit`. */
-int64_t even_part(int64_t total, int64_t limit, int64_t multiple);
-
-struct cut {
-    int axis; /* of out */
-    int64_t length;
+struct tuning {
+    int64_t of[BACKEND_COUNT][MAX_TUNING_FIELDS];
 };
 
-/* Along the outermost batch axis, into parts of about `most` matrices. There must be several. */
-struct cut cut_batches(const struct gemm *gemm, int64_t most);
+/* The stored or built-in tuning, until it is changed. NULL if the context has failed. */
+const struct tuning *backends_tuning(clamp_context *ctx);
 
-/* The product for a stretch of one of out's axes. */
-struct gemm gemm_part(const struct gemm *gemm, int axis, int64_t start, int64_t length);
+/* Changes the tuning. Each back end is then chosen and tested anew. */
+void backends_retune(clamp_context *ctx, const struct tuning *tuning);
 
-/* Cuts a product until `find_cut` leaves its axis whole, and runs each part. */
-void gemm_in_parts(const struct gemm *gemm, struct cut (*find_cut)(const struct gemm *part),
-                   gemm_fn *run);
-
-/* ---- exact.c ---- */
-
-/* Whether `run` gets two products of small integers exactly right. Waits for the device. */
-bool gemm_is_exact(clamp_context *ctx, gemm_fn *run, clamp_dtype dtype, struct gemm_size size);
-
-/* The same for operands that are views, with NaN after each aligned row. Bit 0 of `layout` stores a
- * transposed, and bit 1 b. */
-enum { GEMM_LAYOUTS = 4 };
-bool gemm_is_exact_in(clamp_context *ctx, gemm_fn *run, clamp_dtype dtype, struct gemm_size size,
-                      int layout);
+/* For a back end that has been chosen, and so even after an error. */
+const int64_t *tuning_values(clamp_context *ctx, enum backend_id id);
+void **backend_state(clamp_context *ctx, enum backend_id id);
 
 #endif

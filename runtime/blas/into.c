@@ -17,7 +17,7 @@ static bool fits(const clamp_tensor *operand, struct shape out, int64_t rows, in
 
 static bool check_product(clamp_context *ctx, const struct gemm *gemm)
 {
-    const clamp_tensor *out = gemm->out, *a = gemm->a, *b = gemm->b, *bias = gemm->bias;
+    const clamp_tensor *out = gemm->out, *a = gemm->a, *b = gemm->b, *bias = gemm->epilogue.bias;
     if (!tensor_check_writable(ctx, out, "clamp_matmul_into: out") || !out ||
         !tensor_check(ctx, a, "clamp_matmul_into: a") ||
         !tensor_check(ctx, b, "clamp_matmul_into: b") ||
@@ -27,18 +27,18 @@ static bool check_product(clamp_context *ctx, const struct gemm *gemm)
         (bias && !dtype_is_float(bias->dtype)))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_matmul_into takes only float types");
 
-    int64_t depth = tensor_dim(a, -1);
-    if (out->shape.rank < 2 || !fits(a, out->shape, tensor_dim(out, -2), depth) ||
-        !fits(b, out->shape, depth, tensor_dim(out, -1)))
+    int64_t k = tensor_dim(a, -1);
+    if (out->shape.rank < 2 || !fits(a, out->shape, tensor_dim(out, -2), k) ||
+        !fits(b, out->shape, k, tensor_dim(out, -1)))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_matmul_into: %s @ %s does not give %s",
                     SHAPE_TEXT(a->shape), SHAPE_TEXT(b->shape), SHAPE_TEXT(out->shape));
     if (bias && !shape_broadcasts_to(bias->shape, out->shape))
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clamp_matmul_into: the bias %s does not broadcast to %s",
                     SHAPE_TEXT(bias->shape), SHAPE_TEXT(out->shape));
-    return fabs(gemm->factor) <= FLT_MAX ||
+    return fabs(gemm->alpha) <= FLT_MAX ||
            fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_matmul_into: alpha must be finite, not %g",
-                gemm->factor);
+                gemm->alpha);
 }
 
 bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_tensor *b,
@@ -47,7 +47,7 @@ bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_ten
     clamp_context *ctx = clamp_tensor_context(out ? out : a ? a : b);
     clamp_matmul_opts opts = {CLAMP_MATMUL_DEFAULTS};
     options_read(ctx, "clamp_matmul_into", &opts, given);
-    struct gemm gemm = {out, a, b, opts.bias, opts.alpha, opts.accumulate != 0};
+    struct gemm gemm = {out, a, b, opts.alpha, {opts.bias, opts.accumulate != 0}};
     if (!check_product(ctx, &gemm))
         return false;
 
@@ -56,7 +56,7 @@ bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_ten
         gemm.out = tensor_mirror(out); /* a master is never made from rounded values */
     gemm.a = tensor_apart_from(a, gemm.out);
     gemm.b = tensor_apart_from(b, gemm.out);
-    gemm.bias = tensor_apart_from(opts.bias, gemm.out);
+    gemm.epilogue.bias = tensor_apart_from(opts.bias, gemm.out);
     gemm_run(gemm);
     tensor_note_write(gemm.out, gemm.out);
     scope_unwind(ctx, mark);

@@ -1,5 +1,4 @@
-/* Cutting a product along its rows, columns and batches. */
-#include "blas/backend.h"
+#include "blas/parts.h"
 
 int64_t even_part(int64_t total, int64_t limit, int64_t multiple)
 {
@@ -22,8 +21,8 @@ struct gemm gemm_part(const struct gemm *gemm, int axis, int64_t start, int64_t 
     int rank = gemm->out->shape.rank;
     struct gemm part = *gemm;
     part.out = tensor_slice(gemm->out, axis, start, length, 1);
-    if (gemm->bias)
-        part.bias = tensor_slice(gemm->bias, axis, start, length, 1);
+    if (gemm->epilogue.bias)
+        part.epilogue.bias = tensor_slice(gemm->epilogue.bias, axis, start, length, 1);
     if (axis != rank - 1)
         part.a = tensor_slice(gemm->a, axis, start, length, 1);
     if (axis != rank - 2)

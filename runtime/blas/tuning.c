@@ -1,5 +1,6 @@
 /* A context's tuning, and its place in the cache. */
-#include "blas/state.h"
+#include "blas/tuning.h"
+
 #include "device/cache.h"
 #include "device/card.h"
 
@@ -8,7 +9,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct text cache_key(const struct device *device)
+static bool backend_candidate(const struct device *device, int id, int index, struct tuning *tuning)
+{
+    const struct backend_tuning *spec = gemm_backends[id]->tuning;
+    return spec && spec->candidate && spec->candidate(device, index, tuning->of[id]);
+}
+
+bool tuning_candidate(const struct device *device, int index, struct tuning *tuning)
+{
+    *tuning = (struct tuning){0};
+    for (int id = 0; id < BACKEND_COUNT; id++)
+        backend_candidate(device, id, 0, tuning);
+    for (int id = 0; id < BACKEND_COUNT && index > 0; id++) {
+        for (int own = 1; backend_candidate(device, id, own, tuning); own++)
+            if (--index == 0)
+                return true;
+        backend_candidate(device, id, 0, tuning);
+    }
+    return index == 0;
+}
+
+/* ---- In the cache ---- */
+
+static struct text model_key(const struct device *device)
 {
     const clamp_device_info *info = device->info;
     struct text key = {0};
@@ -19,9 +42,9 @@ static struct text cache_key(const struct device *device)
 
 /* CLBlast's parameters serve every card of a model, but the verdict on the tensor cores holds only
  * for the card, the driver and the kernel that earned it. */
-static struct text verdict_key(const struct device *device)
+static struct text card_key(const struct device *device)
 {
-    struct text key = cache_key(device);
+    struct text key = model_key(device);
     text_add(&key, "\ntensor cores\n%s\n", clamp_version());
     card_identify(device, &key);
     return key;
@@ -37,20 +60,24 @@ static void apply_stored(struct tuning *tuning, const struct device *device, con
     free(stored);
 }
 
-static bool store(const char *key, const char *text)
+static bool store(const struct tuning *tuning, const struct device *device, bool per_card)
 {
-    return cache_store(key, text, strlen(text) + 1);
+    struct text text = {0}, key = per_card ? card_key(device) : model_key(device);
+    tuning_print_stored(tuning, per_card, &text);
+    return cache_store(key.chars, text.chars, text.length + 1);
 }
 
 struct tuning tuning_load(const struct device *device)
 {
     struct tuning tuning;
     tuning_candidate(device, 0, &tuning);
-    struct text key = cache_key(device), verdict = verdict_key(device);
-    apply_stored(&tuning, device, key.chars);
-    apply_stored(&tuning, device, verdict.chars);
+    struct text model = model_key(device), card = card_key(device);
+    apply_stored(&tuning, device, model.chars);
+    apply_stored(&tuning, device, card.chars);
     return tuning;
 }
+
+/* ---- The public calls ---- */
 
 static const char *as_string(clamp_context *ctx, const struct tuning *tuning)
 {
@@ -62,8 +89,8 @@ static const char *as_string(clamp_context *ctx, const struct tuning *tuning)
 
 const char *clamp_tuning_get(clamp_context *ctx)
 {
-    const struct blas *blas = blas_state(ctx);
-    return blas ? as_string(ctx, &blas->tuning) : NULL;
+    const struct tuning *tuning = backends_tuning(ctx);
+    return tuning ? as_string(ctx, tuning) : NULL;
 }
 
 const char *clamp_tuning_candidate(clamp_context *ctx, int index)
@@ -73,37 +100,41 @@ const char *clamp_tuning_candidate(clamp_context *ctx, int index)
     return exists ? as_string(ctx, &tuning) : NULL;
 }
 
+/* The context's tuning with the changes in `text`. */
+static bool read_changes(clamp_context *ctx, const char *text, struct tuning *changed,
+                         struct text *why)
+{
+    const struct tuning *current = backends_tuning(ctx);
+    if (!current || !text)
+        return false;
+    *changed = *current;
+    return tuning_parse(changed, text, ctx->device, why);
+}
+
 bool clamp_tuning_allows(clamp_context *ctx, const char *text)
 {
-    struct tuning tuning = *tuning_for(ctx);
+    struct tuning tuning;
     struct text why = {0};
-    return clamp_ok(ctx) && text && tuning_parse(&tuning, text, ctx->device, &why);
+    return read_changes(ctx, text, &tuning, &why);
 }
 
 bool clamp_tuning_set(clamp_context *ctx, const char *text)
 {
-    struct blas *blas = blas_state(ctx);
+    struct tuning tuning;
     struct text why = {0};
-    if (!blas)
-        return false;
-    if (!text || !tuning_parse(&blas->tuning, text, ctx->device, &why))
+    if (!read_changes(ctx, text, &tuning, &why))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_tuning_set: %s",
                     text ? why.chars : "the text is NULL");
-    blas_retune(blas);
+    backends_retune(ctx, &tuning);
     return true;
 }
 
 bool clamp_tuning_store(clamp_context *ctx)
 {
-    const struct blas *blas = blas_state(ctx);
-    if (!blas)
+    const struct tuning *tuning = backends_tuning(ctx);
+    if (!tuning)
         return false;
-    struct tuning for_model = blas->tuning;
-    for_model.of[MMA] = 0;
-    struct text text = {0}, key = cache_key(ctx->device), verdict = verdict_key(ctx->device);
-    tuning_print(&for_model, &text);
-    return (store(key.chars, text.chars) &&
-            store(verdict.chars, blas->tuning.of[MMA] ? "MMA=1" : "MMA=0")) ||
+    return (store(tuning, ctx->device, false) && store(tuning, ctx->device, true)) ||
            fail(ctx, CLAMP_ERROR_FILE,
                 "the tuning cannot be stored: the folder libclamp under $XDG_CACHE_HOME or "
                 "~/.cache is not writable");

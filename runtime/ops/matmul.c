@@ -27,19 +27,19 @@ static bool plan_product(const struct op_call *call, struct product *product)
     if (b.rank == 2 || a.rank == 1)
         a = as_one_matrix(a);
 
-    int64_t depth = b.dims[b.rank - (transposed ? 1 : 2)];
-    if (a.dims[a.rank - 1] != depth)
+    int64_t k = b.dims[b.rank - (transposed ? 1 : 2)];
+    if (a.dims[a.rank - 1] != k)
         return op_fail(call, "the inner sizes differ: %lld and %lld", (long long)a.dims[a.rank - 1],
-                       (long long)depth);
+                       (long long)k);
 
     *product = (struct product){.a = a, .b = b, .b_transposed = transposed};
-    int64_t rows = a.dims[a.rank - 2], columns = b.dims[b.rank - (transposed ? 2 : 1)];
+    int64_t m = a.dims[a.rank - 2], n = b.dims[b.rank - (transposed ? 2 : 1)];
     a.rank -= 2;
     b.rank -= 2;
     if (!shape_broadcast(a, b, &product->out))
         return op_fail(call, "the batch axes do not broadcast");
-    product->out.dims[product->out.rank++] = rows;
-    product->out.dims[product->out.rank++] = columns;
+    product->out.dims[product->out.rank++] = m;
+    product->out.dims[product->out.rank++] = n;
     return true;
 }
 
@@ -68,7 +68,7 @@ static void product_forward(struct op_call *call)
     clamp_tensor *out = tensor_new(call->ctx, call->dtype, product.out);
     GEMM(.out = out, .a = as_operand(&product, 0, call->in[0]),
          .b = as_operand(&product, 1, call->in[1]),
-         .bias = call->input_count == 3 ? call->in[2] : NULL);
+         .epilogue.bias = call->input_count == 3 ? call->in[2] : NULL);
     call->out = tensor_reshape(out, result_shape(call, &product));
 }
 
@@ -95,7 +95,7 @@ static void add_product(struct op_call *call, const struct product *product, int
     } else if (shape_equal(full, own)) {
         bool accumulate;
         clamp_tensor *total = as_operand(product, i, grad_total(call, i, &accumulate));
-        GEMM(.out = total, .a = left, .b = right, .accumulate = accumulate);
+        GEMM(.out = total, .a = left, .b = right, .epilogue.accumulate = accumulate);
     } else {
         clamp_tensor *terms = tensor_new(call->ctx, CLAMP_F32, full);
         GEMM(.out = terms, .a = left, .b = right);

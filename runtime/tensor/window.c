@@ -1,5 +1,12 @@
-/* The host's side of cl/conv/window.h. */
-#include "ops/conv/window.h"
+#include "tensor/window.h"
+
+const struct window POINT_WINDOW = {SPATIAL_AXES, .kernel = {1, 1, 1}, .stride = {1, 1, 1},
+                                    .dilation = {1, 1, 1}};
+
+int64_t window_taps(const struct window *window)
+{
+    return shape_count(SHAPE(window->kernel[0], window->kernel[1], window->kernel[2]));
+}
 
 clamp_tensor *as_planes(const clamp_tensor *tensor, int rank, int64_t groups)
 {
@@ -87,59 +94,4 @@ bool window_suits_strips(const struct window *window, const clamp_tensor *image,
            positions->strides[ROW_AXIS] == 1 &&
            min64(tensor_dim(image, -1), tensor_dim(positions, -1)) >= WINDOW_CPU_WIDTH &&
            tensor_dim(positions, -2) >= MIN_STRIP_ROWS;
-}
-
-/* Divides the work anew, for cl/conv/im2col_strips.cl. */
-static struct grid divide_into_strips(struct windows *w)
-{
-    enum { ELEMENTS_PER_ITEM = 1 << 13 };
-    const struct side *image = &w->image, *positions = &w->positions;
-    int64_t taps = (int64_t)w->taps[1] * w->taps[2] * w->taps[3];
-    int64_t each = taps * positions->size[1] * positions->size[2] * positions->size[3];
-    w->span = (int)max64(min64(ELEMENTS_PER_ITEM / max64(each, 1), image->size[0]), 1);
-    w->spans = (int)ceil_div(image->size[0], w->span);
-    return grid_items((int64_t)w->channels * w->spans);
-}
-
-/* A window of one element that takes in the whole image is a copy, unless it transposes. */
-static bool only_copies(const struct window *window, const clamp_tensor *image,
-                        const clamp_tensor *positions)
-{
-    bool copies = clamp_ok(image->ctx) && shape_equal(image->shape, positions->shape) &&
-                  positions->strides[CHANNEL_AXIS] != 1;
-    for (int axis = 0; axis < SPATIAL_AXES; axis++)
-        copies &= window->kernel[axis] == 1 && window->stride[axis] == 1 && !window->padding[axis];
-    return copies;
-}
-
-void im2col(const struct window *window, const clamp_tensor *image, struct columns columns)
-{
-    if (only_copies(window, image, columns.positions)) {
-        tensor_copy(columns.positions, image);
-        return;
-    }
-    struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.positions, TO_POSITIONS, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.positions);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "im2col_strips")
-                                        : KERNEL("conv/im2col.cl", "im2col");
-    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride));
-}
-
-void col2im(const struct window *window, clamp_tensor *image, struct columns columns,
-            bool accumulate)
-{
-    if (only_copies(window, image, columns.positions)) {
-        (accumulate ? tensor_accumulate : tensor_copy)(image, columns.positions);
-        return;
-    }
-    struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.positions, TO_IMAGE, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.positions);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "col2im_strips")
-                                        : KERNEL("conv/im2col.cl", "col2im");
-    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride),
-           arg_int(accumulate));
 }

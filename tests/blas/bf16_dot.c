@@ -1,9 +1,9 @@
-/* The bf16 engine's packing and tiling, with the instruction emulated, and also with the real one
+/* The x86 back end's packing and tiling, with the instruction emulated, and also with the real one
  * where the CPU has it. */
 #include "support/test.h"
 
 #include "blas/backend.h"
-#include "blas/state.h"
+#include "blas/verify.h"
 
 /* Whole numbers from -3 to 3, laid out by rows, by columns, or with gaps and an offset. */
 static clamp_tensor *integers(clamp_dtype dtype, int64_t batches, int64_t rows, int64_t columns,
@@ -26,35 +26,36 @@ static void check_against_clblast(gemm_fn *run, int64_t batches, struct gemm_siz
     clamp_scope_begin(ctx, NULL);
     clamp_dtype dtype = variant % 2 ? CLAMP_F32 : CLAMP_BF16;
     struct gemm gemm = {
-        .out = integers(dtype, batches, size.rows, size.columns, variant / 3 % 3),
-        .a = integers(CLAMP_BF16, batches, size.rows, size.depth, variant % 3),
-        .b = integers(CLAMP_BF16, batches, size.depth, size.columns, variant / 3 % 3),
-        .factor = 0.5,
-        .accumulate = variant % 4 == 1,
+        .out = integers(dtype, batches, size.m, size.n, variant / 3 % 3),
+        .a = integers(CLAMP_BF16, batches, size.m, size.k, variant % 3),
+        .b = integers(CLAMP_BF16, batches, size.k, size.n, variant / 3 % 3),
+        .alpha = 0.5,
+        .epilogue.accumulate = variant % 4 == 1,
     };
     if (variant % 4 != 2)
-        gemm.bias = tensor_expand(integers(CLAMP_F32, 1, 1, size.columns, 0), gemm.out->shape);
+        gemm.epilogue.bias = tensor_expand(integers(CLAMP_F32, 1, 1, size.n, 0), gemm.out->shape);
     struct gemm expected = gemm;
     expected.out = tensor_clone(gemm.out, dtype);
-    gemm_by_clblast(&expected);
+    clblast_backend.run(&expected);
     run(&gemm);
     CHECKF(same_bits(tensor_contiguous(gemm.out), expected.out), "%lld rows, variant %d",
-           (long long)size.rows, variant);
+           (long long)size.m, variant);
     clamp_scope_end(ctx, NULL);
 }
 
 TEST(a_ragged_product_is_exact)
 {
-    CHECK(gemm_is_exact(ctx, bf16_dot_emulated_engine.run, CLAMP_BF16,
-                        (struct gemm_size){9, 35, 19}));
+    CHECK(gemm_epilogue_is_exact(ctx, x86_backend.run_emulated, CLAMP_BF16,
+                                 (struct gemm_size){9, 35, 19}));
 }
 
 LARGE_TEST(every_layout_gives_clblasts_bits)
 {
     static const struct gemm_size sizes[] = {{1, 1, 1}, {8, 32, 16}, {67, 131, 37}, {130, 17, 300}};
-    bool native = bf16_dot_engine.is_available(ctx);
-    for (int engine = 0; engine < 1 + native; engine++) {
-        gemm_fn *run = engine ? bf16_dot_engine.run : bf16_dot_emulated_engine.run;
+    CHECK(clamp_matmul_path(ctx, CLAMP_F32));
+    bool native = x86_backend.is_available(ctx);
+    for (int real = 0; real < 1 + native; real++) {
+        gemm_fn *run = real ? x86_backend.run : x86_backend.run_emulated;
         for (size_t i = 0; i < COUNT_OF(sizes); i++)
             for (int variant = 0; variant < 9; variant++)
                 check_against_clblast(run, 1 + variant % 2 * 2, sizes[i], variant);
@@ -65,7 +66,7 @@ LARGE_TEST(every_layout_gives_clblasts_bits)
 static const char *path_with(const char *asked, clamp_dtype dtype)
 {
     setenv("CLAMP_MATMUL", asked, 1);
-    blas_retune(blas_state(ctx));
+    clamp_tuning_set(ctx, ""); /* the back ends are chosen anew */
     const char *path = clamp_matmul_path(ctx, dtype);
     unsetenv("CLAMP_MATMUL");
     return path ? path : "";

@@ -3,7 +3,6 @@
 #include "support/test.h"
 
 #include "blas/backend.h"
-#include "blas/state.h"
 
 #include <dlfcn.h>
 
@@ -39,6 +38,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t pa
                                       : "cl_nv_device_attribute_query";
     if (text)
         return answer(text, strlen(text) + 1, param_value, param_value_size, param_value_size_ret);
+    if (posing && param_name == 0x4001) /* the minor version, which CLBlast asks for */
+        return answer(&(cl_uint){0}, sizeof(cl_uint), param_value, param_value_size,
+                      param_value_size_ret);
     if (posing && (param_name == 0x4000 || param_name == 0x4008))
         return answer(param_name == 0x4000 ? &posing->generation : &posing->bus, sizeof(cl_uint),
                       param_value, param_value_size, param_value_size_ret);
@@ -80,10 +82,16 @@ static void store_on(struct card card, const char *text)
     close_card(&context);
 }
 
-static int64_t loaded_on(struct card card, int field)
+static int64_t value_of(clamp_context *context, const char *name)
+{
+    const char *tuning = clamp_tuning_get(context), *word = tuning ? strstr(tuning, name) : NULL;
+    return word ? strtoll(word + strlen(name) + 1, NULL, 10) : -1;
+}
+
+static int64_t loaded_on(struct card card, const char *name)
 {
     clamp_context *context = open_as(&card, "gpu");
-    int64_t value = tuning_for(context)->of[field];
+    int64_t value = value_of(context, name);
     CHECK(clamp_ok(context));
     close_card(&context);
     return value;
@@ -93,7 +101,7 @@ static bool allowed_on(const struct card *card, const char *shape)
 {
     clamp_context *context = open_as(card, shape);
     bool allowed = clamp_tuning_allows(context, "MMA=1");
-    CHECK(clamp_ok(context) && tuning_for(context)->of[MMA] == 0);
+    CHECK(clamp_ok(context) && value_of(context, "MMA") == 0);
     close_card(&context);
     return allowed;
 }
@@ -112,20 +120,21 @@ TEST(a_verdict_holds_only_for_its_card_and_driver)
 {
     setenv("XDG_CACHE_HOME", temp_path("tuned"), 1);
     store_on(TUNED, "DEPTH=96 MMA=1");
-    CHECK(loaded_on(TUNED, MMA) == 1);
+    CHECK(loaded_on(TUNED, "MMA") == 1);
 
     struct card model = TUNED, driver = TUNED, twin = TUNED, older = TUNED;
     model.name = "Model B";
     driver.driver = "550.2";
     twin.uuid = "0123456789abcdf";
     older.generation = 7;
-    CHECK(loaded_on(model, MMA) == 0 && loaded_on(driver, MMA) == 0 && loaded_on(older, MMA) == 0);
-    CHECK(loaded_on(twin, MMA) == 0 && loaded_on(twin, DEPTH) == 96);
+    CHECK(loaded_on(model, "MMA") == 0 && loaded_on(driver, "MMA") == 0 &&
+          loaded_on(older, "MMA") == 0);
+    CHECK(loaded_on(twin, "MMA") == 0 && loaded_on(twin, "DEPTH") == 96);
 
     store_on(twin, "MMA=0");
-    CHECK(loaded_on(TUNED, MMA) == 1);
+    CHECK(loaded_on(TUNED, "MMA") == 1);
     store_on(TUNED, "MMA=0");
-    CHECK(loaded_on(TUNED, MMA) == 0);
+    CHECK(loaded_on(TUNED, "MMA") == 0);
 }
 
 TEST(without_a_uuid_the_pci_address_tells_cards_apart)
@@ -134,15 +143,15 @@ TEST(without_a_uuid_the_pci_address_tells_cards_apart)
     struct card card = TUNED;
     card.uuid = NULL;
     store_on(card, "MMA=1");
-    CHECK(loaded_on(card, MMA) == 1);
+    CHECK(loaded_on(card, "MMA") == 1);
     card.bus++;
-    CHECK(loaded_on(card, MMA) == 0);
+    CHECK(loaded_on(card, "MMA") == 0);
 }
 
 TEST(a_kernel_that_does_not_build_leaves_clblast_in_charge)
 {
     clamp_context *context = open_as(&TUNED, "gpu");
-    CHECK(clamp_tuning_set(context, "MMA=1") && mma_engine.is_available(context));
+    CHECK(clamp_tuning_set(context, "MMA=1") && mma_backend.is_available(context));
     const char *path = clamp_matmul_path(context, CLAMP_F16);
     CHECK(path && strcmp(path, "CLBlast") == 0 && clamp_ok(context));
     close_card(&context);

@@ -1,13 +1,13 @@
-/* The tensor-core engine with its instructions emulated, and with the real ones too where the card
- * has them. */
+/* The tensor-core back end with its instructions emulated, and with the real ones too where the
+ * card has them. */
 #include "interop/own.h"
 
 #include "blas/backend.h"
-#include "blas/state.h"
+#include "blas/verify.h"
 #include "device/sources.h"
 #include "gemm/mma_types.h"
 
-/* The engine exists only in this shape. */
+/* The back end exists only in this shape. */
 __attribute__((constructor)) static void prefer_the_gpu_shape(void)
 {
     setenv("CLAMP_KERNELS", "gpu", 0);
@@ -18,7 +18,7 @@ static bool is_refused(void)
 {
     if (ctx->device->shape.local_size == MMA_LOCAL_SIZE)
         return false;
-    gemm_is_exact(ctx, mma_emulated_engine.run, CLAMP_F16, (struct gemm_size){1, 1, 1});
+    gemm_epilogue_is_exact(ctx, mma_backend.run_emulated, CLAMP_F16, (struct gemm_size){1, 1, 1});
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "CLAMP_KERNELS=gpu");
     return true;
 }
@@ -268,30 +268,28 @@ static void check_product(bool real, int64_t batches, struct gemm_size size, int
     clamp_scope_begin(ctx, NULL);
     clamp_dtype dtype = variant % 2 ? CLAMP_BF16 : CLAMP_F16,
                 out_dtype = variant % 3 ? dtype : CLAMP_F32;
-    struct shape shape = SHAPE(batches, size.rows, size.columns);
-    struct matrix a = integers(dtype, SHAPE(batches, size.rows, size.depth), variant % LIES, 0);
-    struct matrix b =
-        integers(dtype, SHAPE(batches, size.depth, size.columns), variant / LIES % LIES, 1);
+    struct shape shape = SHAPE(batches, size.m, size.n);
+    struct matrix a = integers(dtype, SHAPE(batches, size.m, size.k), variant % LIES, 0);
+    struct matrix b = integers(dtype, SHAPE(batches, size.k, size.n), variant / LIES % LIES, 1);
     struct matrix out = integers(out_dtype, shape, variant % BROADCAST, 2);
-    struct matrix bias = integers(CLAMP_F32, SHAPE(1, 1, size.columns), BY_ROWS, 3);
-    struct gemm gemm = {out.view,      a.view,
-                        b.view,        variant % 4 == 2 ? NULL : tensor_expand(bias.view, shape),
-                        .factor = 0.5, .accumulate = variant % 7 < 3};
-    (real ? mma_engine : mma_emulated_engine).run(&gemm);
+    struct matrix bias = integers(CLAMP_F32, SHAPE(1, 1, size.n), BY_ROWS, 3);
+    struct gemm gemm = {out.view, a.view, b.view, .alpha = 0.5};
+    gemm.epilogue.bias = variant % 4 == 2 ? NULL : tensor_expand(bias.view, shape);
+    gemm.epilogue.accumulate = variant % 7 < 3;
+    (real ? mma_backend.run : mma_backend.run_emulated)(&gemm);
 
     double *actual = values_of(out.view);
     int wrong = 0;
     for (int64_t i = 0; i < shape_count(shape); i++) {
-        int64_t column = i % size.columns, row = i / size.columns, batch = row / size.rows;
+        int64_t column = i % size.n, row = i / size.n, batch = row / size.m;
         double sum = 0;
-        for (int64_t k = 0; k < size.depth; k++)
-            sum += a.values[row * size.depth + k] *
-                   b.values[(batch * size.depth + k) * size.columns + column];
-        sum = gemm.factor * sum + (gemm.bias ? bias.values[column] : 0) +
-              (gemm.accumulate ? out.values[i] : 0);
+        for (int64_t k = 0; k < size.k; k++)
+            sum += a.values[row * size.k + k] * b.values[(batch * size.k + k) * size.n + column];
+        sum = gemm.alpha * sum + (gemm.epilogue.bias ? bias.values[column] : 0) +
+              (gemm.epilogue.accumulate ? out.values[i] : 0);
         wrong += actual[i] != round_to_dtype(sum, out_dtype);
     }
-    CHECKF(wrong == 0, "%d wrong of %lld rows, variant %d", wrong, (long long)size.rows, variant);
+    CHECKF(wrong == 0, "%d wrong of %lld rows, variant %d", wrong, (long long)size.m, variant);
     free(actual);
     free(a.values);
     free(b.values);
@@ -331,7 +329,7 @@ LARGE_TEST(matmul_takes_the_emulation_by_name)
         return;
     CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F16), "mma-emulated") != 0);
     setenv("CLAMP_MATMUL", "mma-emulated", 1);
-    blas_retune(blas_state(ctx));
+    clamp_tuning_set(ctx, "");
     CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F16), "mma-emulated") == 0);
     CHECK(strcmp(clamp_matmul_path(ctx, CLAMP_F32), "CLBlast") == 0);
 
@@ -350,5 +348,5 @@ LARGE_TEST(matmul_takes_the_emulation_by_name)
                     clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(8, 8), 32)));
     clReleaseMemObject(buffer);
     unsetenv("CLAMP_MATMUL");
-    blas_retune(blas_state(ctx));
+    clamp_tuning_set(ctx, "");
 }

@@ -1,7 +1,8 @@
 #include "support/test.h"
 
-#include "blas/backend.h"
-#include "blas/state.h"
+#include "blas/tuning.h"
+#include "blas/verify.h"
+#include "device/cache.h"
 
 TEST(every_candidate_keeps_the_rules)
 {
@@ -50,7 +51,8 @@ TEST(a_stored_tuning_reaches_later_contexts)
     CHECK(clamp_tuning_set(first, " DEPTH=96\r\n") && clamp_tuning_store(first));
     clamp_context *second = clamp_open(NULL);
     clamp_context *uncached = clamp_open(CLAMP_OPEN_OPTS(.program_cache = 0));
-    CHECK(tuning_for(second)->of[DEPTH] == 96 && tuning_for(uncached)->of[DEPTH] != 96);
+    CHECK(strstr(clamp_tuning_get(second), "DEPTH=96") &&
+          !strstr(clamp_tuning_get(uncached), "DEPTH=96"));
 
     setenv("XDG_CACHE_HOME", "/proc/none", 1);
     clamp_tuning_store(first);
@@ -61,16 +63,43 @@ TEST(a_stored_tuning_reaches_later_contexts)
     clamp_close(&uncached);
 }
 
-static void drop_the_last_term(const struct gemm *gemm)
+TEST(a_tuning_that_version_0_1_stored_still_loads)
 {
-    struct gemm shorter = *gemm;
-    shorter.a = tensor_slice(gemm->a, 2, 0, tensor_dim(gemm->a, 2) - 1, 1);
-    shorter.b = tensor_slice(gemm->b, 1, 0, tensor_dim(gemm->b, 1) - 1, 1);
-    gemm_by_clblast(&shorter);
+    static const char stored[] = "GEMMK=0 KREG=1 KWG=16 KWI=1 MDIMA=1 MDIMC=1 MWG=16 NDIMB=8 "
+                                 "NDIMC=8 NWG=48 SA=0 SB=0 STRM=0 STRN=0 VWM=16 VWN=1 SIDE=512 "
+                                 "DEPTH=128 MMA=0";
+    const clamp_device_info *info = clamp_context_device(ctx);
+    struct text key = {0};
+    text_add(&key, "tuning\n%s\n%s\n%s\n%s\n%d", info->platform, info->name, info->version,
+             info->driver, ctx->device->shape.for_cpu);
+    setenv("XDG_CACHE_HOME", temp_path("old cache"), 1);
+    CHECK(cache_store(key.chars, stored, sizeof stored));
+    clamp_context *later = clamp_open(NULL);
+    CHECK(strcmp(clamp_tuning_get(later), stored) == 0);
+    clamp_close(&later);
+    unsetenv("XDG_CACHE_HOME");
 }
 
-TEST(the_first_use_test_notices_a_wrong_product)
+static enum { NO_FAULT, LAST_TERM, ALPHA, BIAS, ACCUMULATION, FAULT_COUNT } fault;
+
+static void run_with_fault(const struct gemm *gemm)
 {
-    CHECK(gemm_is_exact(ctx, gemm_by_clblast, CLAMP_BF16, (struct gemm_size){9, 10, 11}));
-    CHECK(!gemm_is_exact(ctx, drop_the_last_term, CLAMP_BF16, (struct gemm_size){9, 10, 11}));
+    struct gemm wrong = *gemm;
+    int64_t k = tensor_dim(gemm->a, 2) - (fault == LAST_TERM);
+    wrong.a = tensor_slice(gemm->a, 2, 0, k, 1);
+    wrong.b = tensor_slice(gemm->b, 1, 0, k, 1);
+    wrong.alpha = fault == ALPHA ? 1 : gemm->alpha;
+    wrong.epilogue.bias = fault == BIAS ? NULL : gemm->epilogue.bias;
+    wrong.epilogue.accumulate ^= fault == ACCUMULATION;
+    gemm_run(wrong);
+}
+
+TEST(the_first_use_test_notices_a_wrong_product_or_epilogue)
+{
+    const struct gemm_size size = {9, 10, 11};
+    for (fault = NO_FAULT; fault < FAULT_COUNT; fault++) {
+        CHECK_EQ(gemm_epilogue_is_exact(ctx, run_with_fault, CLAMP_BF16, size), fault == NO_FAULT);
+        CHECK_EQ(gemm_layout_is_exact(ctx, run_with_fault, CLAMP_BF16, size, 3),
+                 fault != LAST_TERM && fault != ACCUMULATION);
+    }
 }

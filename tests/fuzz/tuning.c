@@ -2,12 +2,13 @@
  * documents for Xgemm, and survives printing. */
 #include "fuzz/fuzz.h"
 
+#include "blas/clblast/tuning.h"
 #include "blas/tuning.h"
 
 static void check_rules(const int64_t *of, const clamp_device_info *info)
 {
     int64_t local_size = of[MDIMC] * of[NDIMC];
-    REQUIRE(of[SIDE] > 0 && of[DEPTH] > 0 && of[MMA] == 0);
+    REQUIRE(of[SIDE] > 0 && of[DEPTH] > 0);
     REQUIRE(local_size > 0 && local_size <= info->max_work_group && of[KWG] % of[KWI] == 0);
     REQUIRE(of[MWG] / of[MDIMC] / of[VWM] * of[VWM] * of[MDIMC] == of[MWG]);
     REQUIRE(of[NWG] / of[NDIMC] / of[VWN] * of[VWN] * of[NDIMC] == of[NWG]);
@@ -24,7 +25,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(text && tuning_candidate(ctx->device, 0, &built_in));
     tuning = built_in;
     if (tuning_parse(&tuning, text, ctx->device, &why)) {
-        check_rules(tuning.of, ctx->device->info);
+        check_rules(tuning.of[BACKEND_clblast], ctx->device->info);
+        REQUIRE(memcmp(tuning.of[BACKEND_mma], built_in.of[BACKEND_mma], sizeof *tuning.of) == 0);
         tuning_print(&tuning, &printed);
         REQUIRE(tuning_parse(&again, printed.chars, ctx->device, &why) && why.length == 0);
         REQUIRE(memcmp(&again, &tuning, sizeof tuning) == 0);

@@ -1,6 +1,6 @@
 #include "support/harness.h"
 
-#include "blas/state.h"
+#include "device/device.h"
 
 #include "tensor/tensor.h"
 
@@ -10,7 +10,7 @@ TEST_CASES(attention_cases)
 LARGE_TEST(either_width_of_registers)
 {
     int native = ctx->device->native_float_width;
-    tuning_for(ctx); /* which must go by the real width */
+    clamp_tuning_get(ctx); /* which must go by the real width */
     ctx->device->native_float_width = native >= 16 ? 8 : 16;
     const struct attention_args causal = {.causal = true};
     CHECK_OP(ATTENTION_CASE("attention", causal, VAR(2, 37, 5), VAR(2, 35, 5), VAR(2, 35, 17)));

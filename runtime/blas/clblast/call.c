@@ -1,48 +1,55 @@
-/* The only caller of CLBlast. */
-#include "blas/backend.h"
+/* The only caller of CLBlast.
+ *
+ * CLBlast keeps one set of parameters for each cl_device_id in the process, and changing it takes
+ * about a millisecond. So it gets an alias of our queue, whose device has an id of its own: the
+ * program's calls never see our parameters, and ours never see the program's. */
 #include "blas/clblast/packed.h"
-#include "blas/state.h"
+#include "device/alias.h"
 #include "device/disk.h"
 
 #include <clblast_c.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* CLBlast's parameters and programs are process-wide, and changing them races with its calls. */
+/* CLBlast's first calls race with each other, as they fill its process-wide caches. */
 static pthread_mutex_t clblast_lock = PTHREAD_MUTEX_INITIALIZER;
-static const struct blas *last_tuned_by; /* whose parameters are in force */
 
-void blas_retune(struct blas *blas)
+/* Goes up whenever we empty CLBlast's program cache. Guarded by the lock. */
+static uint64_t cache_generation = 1;
+
+struct clblast {
+    struct queue_alias *alias; /* if NULL, CLBlast keeps its own parameters */
+    int64_t in_force[XGEMM_PARAMETER_COUNT];
+    uint64_t built_in; /* the generation that holds the program for `in_force`, or 0 */
+};
+
+/* NULL on failure. */
+static struct clblast *clblast_open(clamp_context *ctx)
 {
-    pthread_mutex_lock(&clblast_lock);
-    if (last_tuned_by == blas)
-        last_tuned_by = NULL;
-    pthread_mutex_unlock(&clblast_lock);
-    *blas = (struct blas){blas->tuning};
+    void **state = backend_state(ctx, BACKEND_clblast);
+    if (*state)
+        return *state;
+    struct clblast *clblast = host_alloc(ctx, 1, sizeof *clblast);
+    if (!clblast || !alias_open(ctx, &clblast->alias)) {
+        free(clblast);
+        return NULL;
+    }
+    if (!clblast->alias)
+        log_message(ctx, CLAMP_LOG_INFO,
+                    "OpenCL has no ICD loader here, so CLBlast keeps its own kernel parameters");
+    return *state = clblast;
 }
 
-static void destroy_blas(void *state)
+void clblast_close(void *state)
 {
-    blas_retune(state);
+    struct clblast *clblast = state;
     pthread_mutex_lock(&clblast_lock);
     CLBlastClearCache(); /* its programs would keep our cl_context alive */
+    cache_generation++;
     pthread_mutex_unlock(&clblast_lock);
-}
-
-struct blas *blas_state(clamp_context *ctx)
-{
-    struct blas *blas =
-        clamp_ok(ctx) ? context_part(ctx, PART_BLAS, sizeof *blas, destroy_blas) : NULL;
-    if (blas && blas->tuning.of[KWG] == 0)
-        blas->tuning = tuning_load(ctx->device);
-    return blas;
-}
-
-const struct tuning *tuning_for(clamp_context *ctx)
-{
-    static const struct tuning stand_in = {
-        {[KWG] = 8, [MWG] = 8, [NWG] = 8, [VWM] = 1, [SIDE] = 1024, [DEPTH] = 1024}};
-    const struct blas *blas = blas_state(ctx);
-    return blas ? &blas->tuning : &stand_in;
+    alias_close(clblast->alias);
+    free(clblast);
 }
 
 static CLBlastStatusCode override(cl_device_id device, const char *kernel, size_t count,
@@ -64,87 +71,83 @@ static CLBlastStatusCode disable_direct_kernels(cl_device_id device)
     return status ? status : override(device, "XgemmDirect", COUNT_OF(names), names, ones);
 }
 
-static CLBlastStatusCode apply_tuning(cl_device_id device, const struct tuning *tuning)
+static CLBlastStatusCode put_in_force(struct clblast *clblast, const int64_t *tuning)
 {
+    if (!clblast->alias || memcmp(clblast->in_force, tuning, sizeof clblast->in_force) == 0)
+        return CLBlastSuccess;
+    const char *names[XGEMM_PARAMETER_COUNT];
     size_t values[XGEMM_PARAMETER_COUNT];
-    for (int i = 0; i < XGEMM_PARAMETER_COUNT; i++)
-        values[i] = (size_t)tuning->of[i];
-    CLBlastStatusCode status = override(device, "Xgemm", COUNT_OF(values), tuning_names, values);
-    return status ? status : disable_direct_kernels(device);
+    for (int i = 0; i < XGEMM_PARAMETER_COUNT; i++) {
+        names[i] = clblast_tuning.fields[i].name;
+        values[i] = (size_t)tuning[i];
+    }
+    cl_device_id device = alias_device(clblast->alias);
+    clblast->built_in = 0;
+    CLBlastStatusCode status = disable_direct_kernels(device);
+    if (status == CLBlastSuccess)
+        status = override(device, "Xgemm", COUNT_OF(values), names, values);
+    if (status == CLBlastSuccess)
+        memcpy(clblast->in_force, tuning, sizeof clblast->in_force);
+    return status;
 }
 
 static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
 {
     if (status == CLBlastOpenCLBuildProgramFailure)
-        return compiler_check_disk(ctx) &&
-               fail(ctx, CLAMP_ERROR_KERNEL,
+        return fail(ctx, CLAMP_ERROR_KERNEL,
                     "CLBlast's kernels do not build on %s; it has printed the compiler's log. Try "
                     "another device or driver",
                     ctx->device->info->name);
     return device_check(ctx, (cl_int)status, "run CLBlast's matmul");
 }
 
-/* CLBlast reports success for parameters that it gets wrong, so the first product is a test. */
-static void test_clblast(clamp_context *ctx, struct blas *blas)
-{
-    if (!compiler_check_disk(ctx))
-        return;
-    log_message(ctx, CLAMP_LOG_INFO,
-                "preparing CLBlast's matmul, which takes seconds unless the driver has it cached");
-    blas->clblast = READY; /* for the test's own product */
-    const int64_t *of = blas->tuning.of;
-    struct gemm_size past_one_tile = {of[NWG] + 1, of[MWG] + 1, of[KWG] + 1};
-    if (gemm_is_exact(ctx, gemm_by_clblast, CLAMP_F32, past_one_tile))
-        return;
-    blas->clblast = UNTESTED;
-    struct text tuning = {0};
-    tuning_print(&blas->tuning, &tuning);
-    fail(
-        ctx, CLAMP_ERROR_KERNEL,
-        "CLBlast gives wrong products on %s with %s. Run `clamp tune` to find parameters that work",
-        ctx->device->info->name, tuning.chars);
-}
-
 /* The batched routine serves single products too: each routine takes PoCL some ten seconds to
  * compile. It is right only for tightly packed batches at offset 0, which is all it gets. */
-static CLBlastStatusCode enqueue(const clamp_tensor *product, const clamp_tensor *left,
-                                 const clamp_tensor *right, float beta, cl_event *event)
+static CLBlastStatusCode enqueue(const struct gemm *gemm, cl_command_queue queue, cl_event *event)
 {
-    size_t batches = (size_t)product->shape.dims[0], depth = (size_t)left->shape.dims[1];
-    size_t rows = (size_t)product->shape.dims[1], columns = (size_t)product->shape.dims[2];
-    cl_mem a = left->storage->buffer->mem, b = right->storage->buffer->mem;
-    cl_mem c = product->storage->buffer->mem;
-    cl_command_queue *queue = &product->ctx->device->queue;
-    if (packed_left_is_by_rows(product->ctx))
+    struct gemm_size size = gemm_size_of(gemm);
+    size_t m = (size_t)size.m, n = (size_t)size.n, k = (size_t)size.k;
+    size_t batches = (size_t)gemm_batches(gemm);
+    cl_mem a = gemm->a->storage->buffer->mem, b = gemm->b->storage->buffer->mem;
+    cl_mem c = gemm->out->storage->buffer->mem;
+    float alpha = (float)gemm->alpha, beta = gemm->epilogue.accumulate ? 1 : 0;
+    if (packed_a_is_row_major(gemm->out->ctx))
         return CLBlastSgemmStridedBatched(CLBlastLayoutRowMajor, CLBlastTransposeNo,
-                                          CLBlastTransposeNo, rows, columns, depth, 1, a, 0, depth,
-                                          rows * depth, b, 0, columns, depth * columns, beta, c, 0,
-                                          columns, rows * columns, batches, queue, event);
+                                          CLBlastTransposeNo, m, n, k, alpha, a, 0, k, m * k, b, 0,
+                                          n, k * n, beta, c, 0, n, m * n, batches, &queue, event);
     return CLBlastSgemmStridedBatched(CLBlastLayoutColMajor, CLBlastTransposeNo,
-                                      CLBlastTransposeYes, columns, rows, depth, 1, b, 0, columns,
-                                      depth * columns, a, 0, rows, depth * rows, beta, c, 0,
-                                      columns, rows * columns, batches, queue, event);
+                                      CLBlastTransposeYes, n, m, k, alpha, b, 0, n, k * n, a, 0, m,
+                                      k * m, beta, c, 0, n, m * n, batches, &queue, event);
 }
 
-void packed_multiply(clamp_tensor *product, const clamp_tensor *left, const clamp_tensor *right,
-                     bool accumulate)
+/* The caller holds the lock. A full disk may fail a build with any status, or end the process. */
+static bool multiply(struct clblast *clblast, const struct gemm *gemm, cl_event *event)
 {
-    clamp_context *ctx = product->ctx;
-    struct blas *blas = blas_state(ctx);
-    if (blas && blas->clblast != READY)
-        test_clblast(ctx, blas);
-    if (!blas || !clamp_ok(ctx))
-        return;
+    clamp_context *ctx = gemm->out->ctx;
+    CLBlastStatusCode status = put_in_force(clblast, clblast_values(ctx));
+    bool builds = clblast->built_in != cache_generation;
+    if (!check_status(ctx, status) || (builds && !compiler_check_disk(ctx)))
+        return false;
 
+    cl_command_queue queue = clblast->alias ? alias_queue(clblast->alias) : ctx->device->queue;
+    RETRY_IF_FULL(ctx, status, enqueue(gemm, queue, launch_event(ctx, event)));
+    if (status == CLBlastSuccess)
+        clblast->built_in = cache_generation;
+    else if (builds && !compiler_check_disk(ctx))
+        return false;
+    return check_status(ctx, status);
+}
+
+void packed_multiply(const struct gemm *gemm)
+{
+    clamp_context *ctx = gemm->out->ctx;
+    struct clblast *clblast = clamp_ok(ctx) ? clblast_open(ctx) : NULL;
+    if (!clblast)
+        return;
     cl_event event = NULL;
     pthread_mutex_lock(&clblast_lock);
-    CLBlastStatusCode status =
-        last_tuned_by == blas ? CLBlastSuccess : apply_tuning(ctx->device->id, &blas->tuning);
-    last_tuned_by = status == CLBlastSuccess ? blas : NULL;
-    if (status == CLBlastSuccess)
-        RETRY_IF_FULL(ctx, status,
-                      enqueue(product, left, right, accumulate ? 1 : 0, launch_event(ctx, &event)));
+    bool enqueued = multiply(clblast, gemm, &event);
     pthread_mutex_unlock(&clblast_lock);
-    if (check_status(ctx, status))
+    if (enqueued)
         launch_done(ctx, "CLBlast", event);
 }

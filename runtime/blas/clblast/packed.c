@@ -1,6 +1,5 @@
 #include "blas/clblast/packed.h"
 
-#include "blas/state.h"
 #include "tensor/walk.h"
 
 #include "gemm/pack_types.h"
@@ -13,19 +12,14 @@ static int64_t common_multiple(int64_t a, int64_t b)
     return multiple;
 }
 
-bool packed_left_is_by_rows(clamp_context *ctx)
-{
-    return tuning_for(ctx)->of[GEMMK];
-}
-
-/* CLBlast's batched routine rounds the depth up to VWM, but not its operands. */
+/* CLBlast's batched routine rounds k up to VWM, but not its operands. */
 struct gemm_size packed_multiples(clamp_context *ctx)
 {
-    const int64_t *of = tuning_for(ctx)->of;
+    const int64_t *of = clblast_values(ctx);
     return (struct gemm_size){
-        .rows = common_multiple(of[NWG], PACK_TILE),
-        .columns = common_multiple(of[MWG], PACK_TILE),
-        .depth = common_multiple(common_multiple(of[KWG], of[VWM]), PACK_TILE),
+        .m = common_multiple(of[NWG], PACK_TILE),
+        .n = common_multiple(of[MWG], PACK_TILE),
+        .k = common_multiple(common_multiple(of[KWG], of[VWM]), PACK_TILE),
     };
 }
 
@@ -41,23 +35,21 @@ struct gemm_size packed_size(clamp_context *ctx, struct gemm_size size)
     struct gemm_size tile = packed_multiples(ctx);
     bool for_cpu = ctx->device->shape.for_cpu;
     return (struct gemm_size){
-        .rows = padded_width(size.rows, tile.rows, for_cpu && !packed_left_is_by_rows(ctx)),
-        .columns = padded_width(size.columns, tile.columns, for_cpu),
-        .depth = padded_width(size.depth, tile.depth,
-                              for_cpu && packed_left_is_by_rows(ctx) && size.depth >= 512),
+        .m = padded_width(size.m, tile.m, for_cpu && !packed_a_is_row_major(ctx)),
+        .n = padded_width(size.n, tile.n, for_cpu),
+        .k = padded_width(size.k, tile.k, for_cpu && packed_a_is_row_major(ctx) && size.k >= 512),
     };
 }
 
-clamp_tensor *packed_new(clamp_context *ctx, int64_t batches, int64_t height, int64_t width)
+clamp_tensor *packed_new(clamp_context *ctx, int64_t batches, int64_t rows, int64_t columns)
 {
-    return tensor_new_for(ctx, CLAMP_F32, SHAPE(batches, height, width), LIFETIME_SCRATCH);
+    return tensor_new_for(ctx, CLAMP_F32, SHAPE(batches, rows, columns), LIFETIME_SCRATCH);
 }
 
-clamp_tensor *packed_new_left(clamp_context *ctx, int64_t batches, int64_t depth, int64_t rows)
+clamp_tensor *packed_new_a(clamp_context *ctx, int64_t batches, int64_t m, int64_t k)
 {
-    return packed_left_is_by_rows(ctx)
-               ? tensor_transpose(packed_new(ctx, batches, rows, depth), 1, 2)
-               : packed_new(ctx, batches, depth, rows);
+    return packed_a_is_row_major(ctx) ? packed_new(ctx, batches, m, k)
+                                      : tensor_transpose(packed_new(ctx, batches, k, m), 1, 2);
 }
 
 static bool is_closer_along_columns(const clamp_tensor *matrices)
@@ -100,14 +92,4 @@ void packed_fill_both(clamp_tensor *first, const clamp_tensor *first_source, cla
 void packed_fill(clamp_tensor *packed, const clamp_tensor *source)
 {
     packed_fill_both(packed, source, NULL, NULL);
-}
-
-void packed_finish(clamp_tensor *out, const clamp_tensor *product, const clamp_tensor *bias,
-                   double factor, bool accumulate)
-{
-    clamp_context *ctx = out->ctx;
-    struct layout layout = LAYOUT_OF(ctx, out->shape, out, product, bias);
-    LAUNCH(ctx, KERNEL("gemm/pack.cl", "gemm_finish"), grid_for(&layout), ARG_STRUCT(layout),
-           arg_tensor(out), arg_tensor(product), arg_tensor(bias), arg_float(factor),
-           arg_int(accumulate));
 }

@@ -1,10 +1,55 @@
-/* The built-in tunings, and those that `clamp tune` tries. Each costs a CPU seconds to compile, so
- * these are short lists of shapes that fit the registers, likeliest first. */
-#include "blas/tuning.h"
+#include "blas/clblast/tuning.h"
 
-/* A work-item keeps `columns` x `rows` sums, and a work-group is `across` x `down` work-items. */
+#include <string.h>
+
+#define SWITCH(name) [name] = {#name, 0, 1}
+#define COUNT(name) [name] = {#name, 1, 256}
+#define BLOCK_SIZE(name) [name] = {#name, 64, 16384}
+
+static const struct tuning_field fields[] = {
+    SWITCH(GEMMK), COUNT(KREG),  COUNT(KWG),   COUNT(KWI), COUNT(MDIMA),     COUNT(MDIMC),
+    COUNT(MWG),    COUNT(NDIMB), COUNT(NDIMC), COUNT(NWG), SWITCH(SA),       SWITCH(SB),
+    SWITCH(STRM),  SWITCH(STRN), COUNT(VWM),   COUNT(VWN), BLOCK_SIZE(SIDE), BLOCK_SIZE(DEPTH),
+};
+_Static_assert(COUNT_OF(fields) <= MAX_TUNING_FIELDS, "struct tuning has room for them");
+
+static bool is_vector_width(int64_t width)
+{
+    return width <= 16 && (width & (width - 1)) == 0;
+}
+
+/* CLBlast checks none of these: a set that breaks one gives wrong products and reports success. */
+static const char *broken_rule(const int64_t *of, const struct device *device)
+{
+    int64_t local_size = of[MDIMC] * of[NDIMC];
+    int64_t local_floats = of[KWG] * (of[SA] * of[MWG] + of[SB] * of[NWG]);
+    if (!is_vector_width(of[VWM]) || !is_vector_width(of[VWN]))
+        return "VWM and VWN must be 1, 2, 4, 8 or 16";
+    if (of[KREG] != 1 || of[KWG] % of[KWI])
+        return "KREG must be 1, and KWI must divide KWG";
+    if (of[MWG] % (of[MDIMC] * of[VWM]) || of[MWG] % (of[MDIMA] * of[VWM]))
+        return "MDIMC * VWM and MDIMA * VWM must divide MWG";
+    if (of[NWG] % (of[NDIMC] * of[VWN]) || of[NWG] % (of[NDIMB] * of[VWN]))
+        return "NDIMC * VWN and NDIMB * VWN must divide NWG";
+    if (local_size % of[MDIMA] || local_size % of[NDIMB] ||
+        (of[SA] && of[KWG] % (local_size / of[MDIMA])) ||
+        (of[SB] && of[KWG] % (local_size / of[NDIMB])))
+        return "MDIMC * NDIMC / MDIMA and MDIMC * NDIMC / NDIMB must divide KWG";
+    if (of[GEMMK] &&
+        (of[MWG] != of[NWG] || of[VWN] != 1 || of[SA] || of[SB] || of[STRM] || of[STRN]))
+        return "GEMMK 1 needs MWG = NWG, VWN 1, and SA, SB, STRM and STRN 0";
+    if (local_size > device->info->max_work_group ||
+        (uint64_t)local_floats * 4 > device->info->local_memory_bytes)
+        return "its work-group or local memory is too large for this device";
+    return NULL;
+}
+
+/* ---- The built-in tunings, and those that `clamp tune` tries. Each costs a CPU seconds to
+ * compile, so these are short lists of shapes that fit the registers, likeliest first. ---- */
+
+/* A work-item keeps MWI x NWI sums, and a work-group is MDIMC x NDIMC work-items. */
 struct tile_shape {
-    int gemmk, columns, rows, across, down, vwm, vwn, unroll;
+    int gemmk, mwi, nwi, mdimc, ndimc, vwm, vwn, kwi;
 };
 
 /* clang-format off */
@@ -34,27 +79,31 @@ static const struct tile_shape gpu[] = {
 
 /* clang-format on */
 
-static struct tuning tuning_of(struct tile_shape tile, bool for_cpu)
+static void set_values(int64_t *values, struct tile_shape tile, bool for_cpu)
 {
     /* clang-format off */
-    return (struct tuning){{
-        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = 16, [KWI] = tile.unroll,
-        [MWG] = (int64_t)tile.columns * tile.across, [MDIMA] = tile.across, [MDIMC] = tile.across,
-        [NWG] = (int64_t)tile.rows * tile.down, [NDIMB] = tile.down, [NDIMC] = tile.down,
+    const int64_t of[COUNT_OF(fields)] = {
+        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = 16, [KWI] = tile.kwi,
+        [MWG] = (int64_t)tile.mwi * tile.mdimc, [MDIMA] = tile.mdimc, [MDIMC] = tile.mdimc,
+        [NWG] = (int64_t)tile.nwi * tile.ndimc, [NDIMB] = tile.ndimc, [NDIMC] = tile.ndimc,
         [VWM] = tile.vwm, [VWN] = tile.vwn,
         [SA] = !for_cpu, [SB] = !for_cpu, [STRM] = !for_cpu, [STRN] = !for_cpu,
         [SIDE] = for_cpu ? 1024 : 4096, [DEPTH] = for_cpu ? 256 : 4096,
-    }};
+    };
     /* clang-format on */
+    memcpy(values, of, sizeof of);
 }
 
-bool tuning_candidate(const struct device *device, int index, struct tuning *tuning)
+static bool candidate(const struct device *device, int index, int64_t *values)
 {
     bool for_cpu = device->shape.for_cpu, wide = device->native_float_width >= 16;
     const struct tile_shape *tiles = !for_cpu ? gpu : wide ? avx512 : avx2;
     size_t count = !for_cpu ? COUNT_OF(gpu) : wide ? COUNT_OF(avx512) : COUNT_OF(avx2);
-    if (index < 0 || (size_t)index >= count)
+    if ((size_t)index >= count)
         return false;
-    *tuning = tuning_of(tiles[index], for_cpu);
+    set_values(values, tiles[index], for_cpu);
     return true;
 }
+
+const struct backend_tuning clblast_tuning = {fields, COUNT_OF(fields), .candidate = candidate,
+                                              .broken_rule = broken_rule};

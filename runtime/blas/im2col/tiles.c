@@ -1,8 +1,5 @@
 #include "blas/im2col/tiles.h"
 
-#include "blas/clblast/packed.h"
-#include "blas/state.h"
-
 /* With fewer positions than this, a product is not worth its launch. */
 enum { MIN_TILE_POSITIONS = 256 };
 
@@ -17,7 +14,7 @@ static int next_position_axis(int axis)
     return axis == IMAGE_AXIS ? FIRST_SPATIAL_AXIS : axis + 1;
 }
 
-static void plan_tiles(struct conv_plan *plan, int64_t most_positions)
+static void plan_tiles(struct tiling *plan, int64_t most_positions)
 {
     plan->tiles = 1;
     for (plan->axis = IMAGE_AXIS;; plan->axis = next_position_axis(plan->axis)) {
@@ -30,29 +27,27 @@ static void plan_tiles(struct conv_plan *plan, int64_t most_positions)
     }
 }
 
-struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
-                           const clamp_tensor *out)
+struct tiling tiling_of(const struct tile_gemm *method, const struct window *window,
+                        const clamp_tensor *in, const clamp_tensor *out)
 {
-    const int64_t *tuning = tuning_for(in->ctx)->of;
-    struct conv_plan plan = {*window,
-                             in->shape,
-                             out->shape,
-                             .groups = in->shape.dims[GROUP_AXIS],
-                             .taps = window_taps(window),
-                             .outputs = out->shape.dims[CHANNEL_AXIS]};
+    struct tiling plan = {*window,
+                          in->shape,
+                          out->shape,
+                          .groups = in->shape.dims[GROUP_AXIS],
+                          .taps = window_taps(window),
+                          .outputs = out->shape.dims[CHANNEL_AXIS]};
 
-    /* Slices are whole blocks of channels, unless one channel alone fills a product's depth. */
-    int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = tuning[DEPTH] / plan.taps;
+    /* Slices are whole blocks of channels, unless one channel alone fills a product's k. */
+    int64_t inputs = in->shape.dims[CHANNEL_AXIS], most_inputs = method->k / plan.taps;
     int64_t block = most_inputs > 0 ? WINDOW_CPU_WIDTH : 1;
     plan.slice_inputs =
         min64(inputs, round_up(part_length(inputs, round_up(most_inputs, block)), block));
     plan.slices = ceil_div(inputs, plan.slice_inputs);
 
-    struct gemm_size size = {.rows = plan.outputs, .depth = plan.slice_inputs * plan.taps};
-    size = packed_size(in->ctx, size);
-    int64_t budget = (in->ctx->device->shape.for_cpu ? 2 : 1) * tuning[SIDE] * tuning[DEPTH];
+    struct gemm_size size = {.m = plan.outputs, .k = plan.slice_inputs * plan.taps};
+    size = method->padded_size(in->ctx, size);
     plan_tiles(&plan,
-               max64(MIN_TILE_POSITIONS, budget / plan.groups / max64(size.rows, size.depth)));
+               max64(MIN_TILE_POSITIONS, method->elements / plan.groups / max64(size.m, size.k)));
     return plan;
 }
 
@@ -70,7 +65,7 @@ static void narrow_input(struct tile *tile, int axis)
     window->padding[along] = start - first;
 }
 
-struct tile tile_at(const struct conv_plan *plan, int64_t index)
+struct tile tile_at(const struct tiling *plan, int64_t index)
 {
     struct tile tile = {plan->window, .in.shape = plan->in, .out.shape = plan->out};
     for (int axis = plan->axis; axis >= 0; axis--) {
@@ -90,7 +85,7 @@ struct tile tile_at(const struct conv_plan *plan, int64_t index)
     return tile;
 }
 
-struct box box_of_slice(const struct conv_plan *plan, struct box box, int64_t slice)
+struct box box_of_slice(const struct tiling *plan, struct box box, int64_t slice)
 {
     int64_t start = box.start[CHANNEL_AXIS] = slice * plan->slice_inputs;
     box.shape.dims[CHANNEL_AXIS] = min64(plan->slice_inputs, plan->in.dims[CHANNEL_AXIS] - start);

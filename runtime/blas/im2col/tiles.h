@@ -1,11 +1,11 @@
 /* Cuts a convolution into tiles of positions and slices of input channels, so that scratch memory
  * is bounded and, on a CPU, stays in cache. Tensors and shapes here have as_planes's axes. */
-#ifndef OPS_CONV_TILES_H
-#define OPS_CONV_TILES_H
+#ifndef BLAS_IM2COL_TILES_H
+#define BLAS_IM2COL_TILES_H
 
-#include "ops/conv/window.h"
+#include "blas/im2col/passes.h"
 
-struct conv_plan {
+struct tiling {
     struct window window;
     struct shape in, out;
     int64_t groups, taps;
@@ -18,8 +18,8 @@ struct conv_plan {
 };
 
 /* Neither tensor may be empty. */
-struct conv_plan conv_plan(const struct window *window, const clamp_tensor *in,
-                           const clamp_tensor *out);
+struct tiling tiling_of(const struct tile_gemm *method, const struct window *window,
+                        const clamp_tensor *in, const clamp_tensor *out);
 
 struct box {
     int64_t start[CLAMP_MAX_RANK];
@@ -34,10 +34,10 @@ struct tile {
     int64_t positions;
 };
 
-struct tile tile_at(const struct conv_plan *plan, int64_t index);
+struct tile tile_at(const struct tiling *plan, int64_t index);
 
 /* Narrows a box of the input to one slice of its channels. */
-struct box box_of_slice(const struct conv_plan *plan, struct box box, int64_t slice);
+struct box box_of_slice(const struct tiling *plan, struct box box, int64_t slice);
 
 clamp_tensor *box_view(const clamp_tensor *tensor, struct box box);
 

@@ -63,7 +63,7 @@ static void forward_slice(const struct attention_args *args)
 {
     clamp_tensor *const *t = args->tensors;
     clamp_tensor *scores = new_scratch(args, CLAMP_F32), *dropped = new_dropped(args);
-    GEMM(.out = scores, .a = t[QUERY], .b = transposed(t[KEY]), .factor = args->scale);
+    GEMM(.out = scores, .a = t[QUERY], .b = transposed(t[KEY]), .alpha = args->scale);
 
     clamp_tensor *weights = t[WEIGHTS] || dropped ? t[WEIGHTS] : new_scratch(args, args->dtype);
     struct matrices mask_layout = matrices_of(t[MASK]);
@@ -98,9 +98,9 @@ static void backward_slice(const struct attention_args *args)
 
     double scale = args->scale;
     if (grads[QUERY])
-        GEMM(.out = grads[QUERY], .a = score_grads, .b = t[KEY], .factor = scale);
+        GEMM(.out = grads[QUERY], .a = score_grads, .b = t[KEY], .alpha = scale);
     if (grads[KEY])
-        GEMM(.out = grads[KEY], .a = transposed(score_grads), .b = t[QUERY], .factor = scale);
+        GEMM(.out = grads[KEY], .a = transposed(score_grads), .b = t[QUERY], .alpha = scale);
     if (grads[VALUE])
         GEMM(.out = grads[VALUE], .a = transposed(dropped ? dropped : t[WEIGHTS]),
              .b = t[OUT_GRAD]);

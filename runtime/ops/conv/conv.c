@@ -16,38 +16,22 @@ static struct window window_of(const struct op_call *call)
     return window;
 }
 
-static clamp_tensor *planes_of(const struct op_call *call, const clamp_tensor *tensor)
+static const struct method *const methods[] = {&conv_depthwise.method, &conv_shallow.method,
+                                               &conv_by_gemm.method};
+
+/* Takes `args` with its tensors in the user's shapes. */
+static void run_pass(const struct op_call *call, struct conv_args args)
 {
     const struct conv_attrs *attrs = call->attrs;
-    return as_planes(tensor, attrs->window.rank, attrs->groups);
-}
-
-static clamp_tensor *as_matrices(const struct conv_plan *plan, clamp_tensor *weight)
-{
-    return tensor_reshape(
-        weight, SHAPE(plan->groups, plan->outputs, plan->in.dims[CHANNEL_AXIS] * plan->taps));
-}
-
-static const struct conv_method *general_method(const struct conv_plan *plan)
-{
-    bool depthwise = plan->outputs == 1 && plan->in.dims[CHANNEL_AXIS] == 1;
-    return depthwise ? &conv_depthwise : &conv_by_products;
-}
-
-static const struct conv_method *method_for(const struct conv_plan *plan, const clamp_tensor *in,
-                                            const clamp_tensor *positions)
-{
-    const struct conv_method *general = general_method(plan);
-    return general == &conv_by_products && conv_is_shallow(plan, in, positions) ? &conv_shallow
-                                                                                : general;
-}
-
-/* The bias's shape, with axes that broadcast it over an image. */
-static struct shape per_channel(const struct op_call *call)
-{
-    struct shape shape = SHAPE(tensor_dim(call->in[WEIGHT], 0), 1, 1, 1);
-    shape.rank = call->in[WEIGHT]->shape.rank - 1;
-    return shape;
+    args.window = window_of(call);
+    args.in = as_planes(args.in, args.window.rank, attrs->groups);
+    args.out = as_planes(args.out, args.window.rank, attrs->groups);
+    args.weight = tensor_reshape(
+        args.weight, SHAPE(attrs->groups, tensor_dim(args.out, CHANNEL_AXIS),
+                           tensor_dim(args.in, CHANNEL_AXIS) * window_taps(&args.window)));
+    const struct conv_method *method = METHOD_FOR(call->ctx, methods, &args);
+    if (clamp_ok(call->ctx))
+        method->run[args.pass](&args);
 }
 
 static bool find_result_shape(const struct op_call *call, struct shape *shape)
@@ -83,41 +67,14 @@ static void conv_forward(struct op_call *call)
     if (!find_result_shape(call, &shape))
         return;
     call->out = tensor_new(call->ctx, call->dtype, shape);
-    clamp_tensor *in = planes_of(call, call->in[INPUT]), *out = planes_of(call, call->out);
-    clamp_tensor *bias = tensor_contiguous(call->in[BIAS]);
-    if (!clamp_ok(call->ctx) || tensor_count(out) == 0)
-        return;
-
-    if (tensor_count(in) > 0) {
-        struct window window = window_of(call);
-        struct conv_plan plan = conv_plan(&window, in, out);
-        method_for(&plan, in, out)
-            ->forward(&plan, out, in, as_matrices(&plan, call->in[WEIGHT]), bias);
-    } else if (bias) {
-        tensor_copy(call->out, tensor_reshape(bias, per_channel(call)));
-    } else {
-        tensor_fill(call->out, 0);
-    }
-}
-
-static void add_input_grad(struct op_call *call, const struct conv_plan *plan,
-                           const clamp_tensor *grad)
-{
-    const struct conv_method *method = general_method(plan);
-
-    /* Overlapping tiles add up in fp32, so that a 16-bit gradient is still rounded once. */
-    bool accumulate = true, direct = method == &conv_depthwise || plan->axis == IMAGE_AXIS;
-    clamp_tensor *total = direct ? grad_total(call, INPUT, &accumulate)
-                                 : tensor_zeros(call->ctx, CLAMP_F32, call->in[INPUT]->shape);
-    method->input_grad(plan, planes_of(call, total), grad, as_matrices(plan, call->in[WEIGHT]),
-                       accumulate);
-    if (!direct)
-        grad_add(call, INPUT, total);
+    run_pass(call, (struct conv_args){CONV_FORWARD, .in = call->in[INPUT], .out = call->out,
+                                      .weight = call->in[WEIGHT],
+                                      .bias = tensor_contiguous(call->in[BIAS])});
 }
 
 static void add_bias_grad(struct op_call *call)
 {
-    int rank = call->grad->shape.rank, channel_axis = rank - per_channel(call).rank;
+    int rank = call->grad->shape.rank, channel_axis = rank - window_of(call).rank - 1;
     axis_set others = ((1u << rank) - 1) & ~(1u << channel_axis);
     clamp_tensor *sums = reduce(call->grad, others, REDUCE_SUM, 1, grad_dtype(call, BIAS));
     grad_add(call, BIAS, tensor_reshape(sums, call->in[BIAS]->shape));
@@ -127,22 +84,15 @@ static void conv_backward(struct op_call *call)
 {
     if (grad_wanted(call, BIAS))
         add_bias_grad(call);
-    clamp_tensor *in = planes_of(call, call->in[INPUT]), *grad = planes_of(call, call->grad);
-    if (!clamp_ok(call->ctx) || tensor_count(in) == 0 || tensor_count(grad) == 0) {
-        for (int i = INPUT; i <= WEIGHT; i++)
-            if (grad_wanted(call, i))
-                grad_total_or_zeros(call, i);
-        return;
+    if (grad_wanted(call, INPUT)) {
+        struct conv_args args = {CONV_INPUT_GRAD, .out = call->grad, .weight = call->in[WEIGHT]};
+        args.in = grad_total(call, INPUT, &args.accumulate);
+        run_pass(call, args);
     }
-
-    struct window window = window_of(call);
-    struct conv_plan plan = conv_plan(&window, in, grad);
-    if (grad_wanted(call, INPUT))
-        add_input_grad(call, &plan, grad);
     if (grad_wanted(call, WEIGHT)) {
-        bool accumulate;
-        clamp_tensor *total = as_matrices(&plan, grad_total(call, WEIGHT, &accumulate));
-        method_for(&plan, in, grad)->weight_grad(&plan, total, grad, in, accumulate);
+        struct conv_args args = {CONV_WEIGHT_GRAD, .in = call->in[INPUT], .out = call->grad};
+        args.weight = grad_total(call, WEIGHT, &args.accumulate);
+        run_pass(call, args);
     }
 }
 

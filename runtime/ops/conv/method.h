@@ -1,33 +1,33 @@
-/* The ways to compute a convolution and its gradients. Images are as_planes views, and weights are
- * [groups, outputs, inputs * taps]. */
+/* The ways to compute a convolution and its gradients: see device/method.h. They save nothing, so
+ * each pass chooses its own. */
 #ifndef OPS_CONV_METHOD_H
 #define OPS_CONV_METHOD_H
 
-#include "blas/im2col/tiles.h"
+#include "device/method.h"
+#include "ops/conv/window.h"
 
-struct conv_method {
-    void (*forward)(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
-                    const clamp_tensor *weight, const clamp_tensor *bias);
-    void (*input_grad)(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
-                       const clamp_tensor *weight, bool accumulate);
-    void (*weight_grad)(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
-                        const clamp_tensor *in, bool accumulate);
+enum conv_pass { CONV_FORWARD, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, CONV_PASS_COUNT };
+
+/* Forward writes `out`. In backward that is the result's gradient, and the pass writes its own
+ * gradient in the place of `in` or of `weight`. Any of them may be empty. */
+struct conv_args {
+    enum conv_pass pass;
+    struct window window;
+    clamp_tensor *in, *out; /* as_planes views */
+    clamp_tensor *weight;   /* [groups, outputs, inputs * taps] */
+    clamp_tensor *bias;     /* contiguous, or NULL; forward only */
+    bool accumulate;        /* backward only */
 };
 
-/* Products of packed matrices, a tile at a time. Unless the tiles are whole images, input_grad
- * must accumulate, and rounds more than once. */
-extern const struct conv_method conv_by_products;
+/* `supports` is given the conv_args. */
+struct conv_method {
+    struct method method;
+    void (*run[CONV_PASS_COUNT])(const struct conv_args *args);
+};
 
-/* Direct kernels, for one input and one output channel per group. They need no tiles. */
-extern const struct conv_method conv_depthwise;
+extern const struct conv_method conv_depthwise, conv_shallow, conv_by_gemm;
 
-/* Direct kernels for a CPU, where each output has only a few terms. There is no input_grad, as such
- * a layer usually comes first. */
-extern const struct conv_method conv_shallow;
-bool conv_is_shallow(const struct conv_plan *plan, const clamp_tensor *in,
-                     const clamp_tensor *positions);
-
-/* For both: sums the shares along the first axis of `parts` into the weights' gradient. */
-void conv_add_weight_parts(clamp_tensor *total, clamp_tensor *parts, bool accumulate);
+/* For direct kernels: sums the first axis of `parts` into the weight's gradient. */
+void conv_add_weight_parts(const struct conv_args *args, clamp_tensor *parts);
 
 #endif

@@ -1,40 +1,50 @@
+/* Direct kernels for a CPU, where each output has only a few terms and a product would be mostly
+ * padding. There is no input gradient, as such a layer usually comes first. */
 #include "ops/conv/method.h"
 
-bool conv_is_shallow(const struct conv_plan *plan, const clamp_tensor *in,
-                     const clamp_tensor *positions)
+static bool supports(clamp_context *ctx, const void *problem)
 {
-    return plan->in.dims[CHANNEL_AXIS] <= SHALLOW_TERMS / plan->taps &&
-           window_suits_strips(&plan->window, in, positions);
+    const struct conv_args *args = problem;
+    (void)ctx;
+    return args->pass != CONV_INPUT_GRAD && tensor_count(args->out) > 0 &&
+           tensor_dim(args->weight, -1) <= SHALLOW_TERMS &&
+           window_suits_strips(&args->window, args->in, args->out);
 }
 
-static int64_t bands_in(const struct conv_plan *plan)
+static int64_t bands_in(const clamp_tensor *out)
 {
-    const int64_t *sizes = &plan->out.dims[FIRST_SPATIAL_AXIS];
-    return plan->out.dims[IMAGE_AXIS] * sizes[0] * ceil_div(sizes[1], SHALLOW_ROWS);
+    return tensor_dim(out, IMAGE_AXIS) * tensor_dim(out, -3) *
+           ceil_div(tensor_dim(out, -2), SHALLOW_ROWS);
 }
 
-static void forward(const struct conv_plan *plan, clamp_tensor *out, const clamp_tensor *in,
-                    const clamp_tensor *weight, const clamp_tensor *bias)
+/* A work-item takes one band of rows of one group. */
+static struct grid divide(const struct conv_args *args, struct windows *windows)
+{
+    window_grid(&args->window, args->in, args->out, TO_POSITIONS, windows);
+    return grid_items(bands_in(args->out) * tensor_dim(args->out, GROUP_AXIS));
+}
+
+static void forward(const struct conv_args *args)
 {
     struct windows windows = {0};
-    window_grid(&plan->window, in, out, TO_POSITIONS, &windows);
-    LAUNCH(out->ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_forward"),
-           grid_items(bands_in(plan) * plan->groups), ARG_STRUCT(windows), arg_tensor(out),
-           arg_tensor(in), arg_int(plan->outputs), arg_whole(tensor_clone(weight, CLAMP_F32)),
-           arg_tensor(bias));
+    struct grid grid = divide(args, &windows);
+    LAUNCH(args->out->ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_forward"), grid,
+           ARG_STRUCT(windows), arg_tensor(args->out), arg_tensor(args->in),
+           arg_int(tensor_dim(args->out, CHANNEL_AXIS)),
+           arg_whole(tensor_clone(args->weight, CLAMP_F32)), arg_tensor(args->bias));
 }
 
-static void weight_grad(const struct conv_plan *plan, clamp_tensor *total, const clamp_tensor *grad,
-                        const clamp_tensor *in, bool accumulate)
+static void weight_grad(const struct conv_args *args)
 {
+    clamp_context *ctx = args->out->ctx;
     struct windows windows = {0};
-    window_grid(&plan->window, in, grad, TO_POSITIONS, &windows);
+    struct grid grid = divide(args, &windows);
     clamp_tensor *parts =
-        tensor_new(total->ctx, CLAMP_F32, shape_with(total->shape, 0, bands_in(plan)));
-    LAUNCH(total->ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_weight_parts"),
-           grid_items(bands_in(plan) * plan->groups), ARG_STRUCT(windows), arg_tensor(grad),
-           arg_tensor(in), arg_int(plan->outputs), arg_whole(parts));
-    conv_add_weight_parts(total, parts, accumulate);
+        tensor_new(ctx, CLAMP_F32, shape_with(args->weight->shape, 0, bands_in(args->out)));
+    LAUNCH(ctx, KERNEL("conv/shallow_strips.cl", "conv_shallow_weight_parts"), grid,
+           ARG_STRUCT(windows), arg_tensor(args->out), arg_tensor(args->in),
+           arg_int(tensor_dim(args->out, CHANNEL_AXIS)), arg_whole(parts));
+    conv_add_weight_parts(args, parts);
 }
 
-const struct conv_method conv_shallow = {forward, NULL, weight_grad};
+const struct conv_method conv_shallow = {{CAP_CPU_KERNELS, supports}, {forward, NULL, weight_grad}};

@@ -1,3 +1,4 @@
+#include "blas/im2col/im2col.h"
 #include "ops/conv/window.h"
 #include "ops/families.h"
 

@@ -4,9 +4,6 @@
 /* Keeps the kernels' coordinates within 32 bits. */
 enum { MAX_SETTING = 1000000000 };
 
-const struct window POINT_WINDOW = {SPATIAL_AXES, .kernel = {1, 1, 1}, .stride = {1, 1, 1},
-                                    .dilation = {1, 1, 1}};
-
 static bool read_setting(clamp_context *ctx, const char *name, int rank, const char *setting,
                          clamp_dims given, int least, int64_t *values)
 {
@@ -42,11 +39,6 @@ bool window_read(clamp_context *ctx, const char *name, int rank, struct window_s
            read_setting(ctx, name, rank, "stride", settings.stride, 1, window->stride) &&
            read_setting(ctx, name, rank, "padding", settings.padding, 0, window->padding) &&
            read_setting(ctx, name, rank, "dilation", settings.dilation, 1, window->dilation);
-}
-
-int64_t window_taps(const struct window *window)
-{
-    return shape_count(SHAPE(window->kernel[0], window->kernel[1], window->kernel[2]));
 }
 
 static bool fit_axis(const struct op_call *call, const struct window *window, int axis,

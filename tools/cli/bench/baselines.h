@@ -11,7 +11,7 @@ double ceiling_gflops(clamp_context *ctx);
 /* Of reading and writing back a buffer far larger than any cache, in GB/s. */
 double ceiling_bandwidth(clamp_context *ctx);
 
-/* Of an fp32 Sgemm. It must come before libclamp's first product, whose tuning is process-wide. */
+/* Of an fp32 Sgemm with CLBlast's own parameters. */
 double stock_seconds(clamp_context *ctx, struct gemm_shape shape, double seconds);
 
 #endif

@@ -1,0 +1,183 @@
+#include "blas/backend.h"
+
+#include "blas/tuning.h"
+
+#include <clamp/tuning.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define BACKEND_ADDRESS(name) &name##_backend,
+const struct gemm_backend *const gemm_backends[] = {GEMM_BACKENDS(BACKEND_ADDRESS)};
+
+/* Takes what no other back end does, so there is nothing to fall back on if it fails. */
+enum { REFERENCE = 0 };
+
+enum readiness { UNTESTED, READY, EMULATED, UNUSABLE };
+
+struct backends {
+    bool loaded;
+    struct tuning tuning;
+    enum readiness readiness[BACKEND_COUNT];
+    void *state[BACKEND_COUNT];
+};
+
+static void close_backends(void *part)
+{
+    struct backends *backends = part;
+    for (int id = 0; id < BACKEND_COUNT; id++)
+        if (backends->state[id])
+            gemm_backends[id]->close(backends->state[id]);
+}
+
+/* NULL if the context has failed. */
+static struct backends *open_backends(clamp_context *ctx)
+{
+    struct backends *backends =
+        clamp_ok(ctx) ? context_part(ctx, PART_BLAS, sizeof *backends, close_backends) : NULL;
+    if (backends && !backends->loaded)
+        *backends = (struct backends){true, tuning_load(ctx->device)};
+    return backends;
+}
+
+static struct backends *opened(clamp_context *ctx)
+{
+    return ctx->parts[PART_BLAS].state;
+}
+
+const struct tuning *backends_tuning(clamp_context *ctx)
+{
+    const struct backends *backends = open_backends(ctx);
+    return backends ? &backends->tuning : NULL;
+}
+
+void backends_retune(clamp_context *ctx, const struct tuning *tuning)
+{
+    struct backends *backends = open_backends(ctx);
+    if (!backends)
+        return;
+    backends->tuning = *tuning;
+    for (int id = 0; id < BACKEND_COUNT; id++)
+        backends->readiness[id] = UNTESTED;
+}
+
+const int64_t *tuning_values(clamp_context *ctx, enum backend_id id)
+{
+    return opened(ctx)->tuning.of[id];
+}
+
+void **backend_state(clamp_context *ctx, enum backend_id id)
+{
+    return &opened(ctx)->state[id];
+}
+
+/* ---- Choosing ---- */
+
+static const char *name_of(int id, enum readiness form)
+{
+    return form == EMULATED ? gemm_backends[id]->emulated_name : gemm_backends[id]->name;
+}
+
+static gemm_fn *run_of(int id, enum readiness form)
+{
+    return form == EMULATED ? gemm_backends[id]->run_emulated : gemm_backends[id]->run;
+}
+
+static bool check_asked(clamp_context *ctx, const char *asked)
+{
+    struct text known = {0};
+    bool is_known = strcasecmp(asked, name_of(REFERENCE, READY)) == 0;
+    for (int id = 0; id < BACKEND_COUNT; id++) {
+        const char *name = name_of(id, EMULATED);
+        if (name) {
+            is_known |= strcmp(asked, name) == 0;
+            text_add(&known, ", %s", name);
+        }
+    }
+    return is_known || fail(ctx, CLAMP_ERROR_ARGUMENT,
+                            "CLAMP_MATMUL is \"%.40s\"; use one of clblast%s", asked, known.chars);
+}
+
+/* CLAMP_MATMUL leaves only the reference, and the emulation that it names. */
+static enum readiness wanted_form(clamp_context *ctx, int id)
+{
+    const char *asked = getenv("CLAMP_MATMUL"), *emulated = name_of(id, EMULATED);
+    if (id == REFERENCE)
+        return READY;
+    if (!asked || !*asked)
+        return gemm_backends[id]->is_available(ctx) ? READY : UNUSABLE;
+    return check_asked(ctx, asked) && emulated && strcmp(asked, emulated) == 0 ? EMULATED
+                                                                               : UNUSABLE;
+}
+
+static bool verify_reference(clamp_context *ctx)
+{
+    const struct gemm_backend *backend = gemm_backends[REFERENCE];
+    if (backend->verify(ctx, backend->run))
+        return true;
+    struct text tuning = {0};
+    tuning_print(&opened(ctx)->tuning, &tuning);
+    return fail(ctx, CLAMP_ERROR_KERNEL,
+                "%s gives wrong products on %s with %s. Run `clamp tune` to find parameters that "
+                "work",
+                backend->name, ctx->device->info->name, tuning.chars);
+}
+
+/* A back end that does not build, or is wrong, is only passed over. */
+static bool verify_optional(clamp_context *ctx, int id, enum readiness form)
+{
+    ctx->tolerated = CLAMP_ERROR_KERNEL;
+    bool exact = gemm_backends[id]->verify(ctx, run_of(id, form));
+    ctx->tolerated = CLAMP_OK;
+    bool builds = clamp_error(ctx) != CLAMP_ERROR_KERNEL;
+    if (!builds)
+        clamp_clear_error(ctx);
+    if (!exact && clamp_ok(ctx))
+        log_message(ctx, CLAMP_LOG_WARNING, "the %s matmul %s on this device; using %s",
+                    name_of(id, form), builds ? "fails its test" : "does not build",
+                    name_of(REFERENCE, READY));
+    return exact;
+}
+
+static enum readiness prepare(clamp_context *ctx, int id)
+{
+    enum readiness form = wanted_form(ctx, id);
+    bool usable = form != UNUSABLE &&
+                  (id == REFERENCE ? verify_reference(ctx) : verify_optional(ctx, id, form));
+    return !clamp_ok(ctx) ? UNTESTED : usable ? form : UNUSABLE;
+}
+
+/* The back end's id; -1 on failure. */
+static int choose(clamp_context *ctx, const struct gemm *gemm)
+{
+    struct backends *backends = open_backends(ctx);
+    for (int id = BACKEND_COUNT - 1; id >= 0 && backends && clamp_ok(ctx); id--) {
+        enum readiness *readiness = &backends->readiness[id];
+        if (*readiness == UNUSABLE || !gemm_backends[id]->supports(gemm))
+            continue;
+        if (*readiness == UNTESTED)
+            *readiness = prepare(ctx, id);
+        if (*readiness == READY || *readiness == EMULATED)
+            return id;
+    }
+    return -1;
+}
+
+gemm_fn *backend_choose(const struct gemm *gemm)
+{
+    clamp_context *ctx = gemm->out->ctx;
+    int id = choose(ctx, gemm);
+    return id < 0 ? NULL : run_of(id, opened(ctx)->readiness[id]);
+}
+
+const char *clamp_matmul_path(clamp_context *ctx, clamp_dtype dtype)
+{
+    enum { SIDE = 1024 };
+    if (!dtype_is_float(dtype))
+        fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_matmul_path: the type must be a float type");
+    clamp_tensor typical = {
+        .ctx = ctx, .dtype = dtype, .shape = SHAPE(SIDE, SIDE), .strides = {SIDE, 1}};
+    int id = choose(ctx, &(struct gemm){&typical, &typical, &typical, .alpha = 1});
+    return id < 0 ? NULL : name_of(id, opened(ctx)->readiness[id]);
+}
