@@ -119,7 +119,7 @@ TEST(the_harness_finds_one_wrong_element_in_every_mode)
             CHECKF(fault ? !held && strstr(tally.failure, messages[fault]) : held, "fault %d: %s",
                    fault, tally.failure);
             if (fault == NO_FAULT)
-                CHECK_EQ(tally.values, 2 * LENGTH * (mode == CHECK_EVERY_LAYOUT ? 9 : 3));
+                CHECK_EQ(tally.values, 2 * LENGTH * (mode == CHECK_EVERY_LAYOUT ? 11 : 3));
             clamp_clear_error(ctx);
         }
     }

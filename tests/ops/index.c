@@ -4,9 +4,7 @@
 
 TEST_CASES(index_cases)
 
-struct picking {
-    clamp_tensor *(*op)(clamp_tensor *x, int axis, clamp_tensor *indices);
-};
+typedef clamp_tensor *index_op(clamp_tensor *x, int axis, clamp_tensor *indices);
 
 static clamp_tensor *embedding(clamp_tensor *weight, int axis, clamp_tensor *indices)
 {
@@ -35,16 +33,16 @@ TEST(repeated_indices_add_up_in_fp32)
 
 TEST(an_index_out_of_range_gives_nan_and_an_error)
 {
-    static const struct picking pickings[] = {{clamp_gather}, {clamp_index_select}, {embedding}};
+    index_op *const ops[] = {clamp_gather, clamp_index_select, embedding};
     static const double bad[] = {2, -1, INT32_MAX, INT32_MIN};
-    for (size_t i = 0; i < COUNT_OF(pickings) * COUNT_OF(bad); i++) {
-        const struct picking *picking = &pickings[i / COUNT_OF(bad)];
-        bool gathers = picking->op == clamp_gather;
+    for (size_t i = 0; i < COUNT_OF(ops) * COUNT_OF(bad); i++) {
+        index_op *op = ops[i / COUNT_OF(bad)];
+        bool gathers = op == clamp_gather;
         double index = bad[i % COUNT_OF(bad)];
         clamp_tensor *x = clamp_set_requires_grad(VALUES(CLAMP_F16, D(2, 2), 1, 2, 3, 4), true);
-        clamp_tensor *y = picking->op(x, 0,
-                                      gathers ? VALUES(CLAMP_I32, D(2, 2), 1, 1, index, index)
-                                              : VECTOR(CLAMP_I32, 1, index));
+        clamp_tensor *y = op(x, 0,
+                             gathers ? VALUES(CLAMP_I32, D(2, 2), 1, 1, index, index)
+                                     : VECTOR(CLAMP_I32, 1, index));
         CHECK(clamp_backward(clamp_sum(y, CLAMP_ALL_AXES, false)));
         CHECK(!clamp_sync(ctx));
         char text[64];

@@ -81,8 +81,8 @@ extern const struct case_family *const case_families[];
 /* ---- check.c: the harness ---- */
 
 enum check_mode {
-    CHECK_EVERY_LAYOUT, /* each type on plain, offset and strided inputs */
-    CHECK_ONE_LAYOUT,   /* each type on another of those */
+    CHECK_EVERY_LAYOUT, /* each type on plain, offset and strided leaves, and on activations */
+    CHECK_ONE_LAYOUT,   /* each type on another of those leaves */
     CHECK_SELFTEST,     /* plain inputs, with the self-test's tolerance */
 };
 

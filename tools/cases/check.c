@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum layout { PLAIN, OFFSET, STRIDED, LAYOUT_COUNT };
+/* The first three are leaves, whose gradients are fp32. An activation is plain, and an op's result,
+ * so its gradient is stored in its own type. */
+enum layout { PLAIN, OFFSET, STRIDED, ACTIVATION, LAYOUT_COUNT };
 
 /* What fp32 arithmetic may lose, relative to the largest value. */
 static const double ARITHMETIC_ERROR = 4e-6;
@@ -28,6 +30,14 @@ static int input_count(const struct op_case *op_case)
     while (count < MAX_CASE_INPUTS && op_case->inputs[count].kind != NO_INPUT)
         count++;
     return count;
+}
+
+static bool has_variables(const struct op_case *op_case)
+{
+    for (int i = 0; i < MAX_CASE_INPUTS; i++)
+        if (op_case->inputs[i].kind == VARIABLE)
+            return true;
+    return false;
 }
 
 static clamp_dtype input_dtype(const struct case_input *input, clamp_dtype dtype)
@@ -84,7 +94,7 @@ static clamp_tensor *lay_out(const struct trial *trial, clamp_dtype dtype, clamp
                              const double *values)
 {
     clamp_tensor *plain = upload_values(trial->ctx, dtype, shape, values), *view;
-    if (trial->layout == PLAIN)
+    if (trial->layout == PLAIN || trial->layout == ACTIVATION)
         return plain;
     int64_t count = clamp_tensor_count(plain);
     double filler = dtype == CLAMP_I32 ? 0x1p30 : dtype == CLAMP_U8 ? 255.0 : NAN;
@@ -141,7 +151,8 @@ static bool compare(const struct trial *trial, const char *what, const clamp_ten
     return held;
 }
 
-/* A leaf's gradient is fp32, so it is held to fp32's accuracy in every type. */
+/* A leaf's gradient is held to fp32's accuracy in every type. An activation's may be rounded once,
+ * which a sum kept in 16 bits exceeds. */
 static bool check_gradient(const struct trial *trial, int i, const clamp_tensor *leaf, int passes)
 {
     const struct array *input = &trial->in[i];
@@ -153,10 +164,11 @@ static bool check_gradient(const struct trial *trial, int i, const clamp_tensor 
         if (!isfinite(expected[k]))
             return tally_fail(trial->tally, "%s: the reference is not finite", what);
     }
-    return compare(trial, what, clamp_grad(leaf), input, expected, passes, 0);
+    return compare(trial, what, clamp_grad(leaf), input, expected, passes,
+                   trial->layout == ACTIVATION ? unit_roundoff(trial->dtype) : 0);
 }
 
-static bool check_gradients(struct trial *trial, clamp_tensor **in, clamp_tensor *out)
+static bool check_gradients(struct trial *trial, clamp_tensor **leaves, clamp_tensor *out)
 {
     const struct array *expected = &trial->expected;
     clamp_dtype dtype = clamp_tensor_dtype(out);
@@ -172,15 +184,16 @@ static bool check_gradients(struct trial *trial, clamp_tensor **in, clamp_tensor
         clamp_backward_with(out,
                             CLAMP_BACKWARD_OPTS(.grad = upstream, .retain_graph = pass < passes));
     r_backward(expected->data, grads, expected->count);
-    for (int i = 0; in[i]; i++)
-        if (trial->op_case->inputs[i].kind == VARIABLE && !check_gradient(trial, i, in[i], passes))
+    for (int i = 0; i < MAX_CASE_INPUTS; i++)
+        if (leaves[i] && !check_gradient(trial, i, leaves[i], passes))
             return false;
     return true;
 }
 
 static bool run_trial(struct trial *trial)
 {
-    static const char *const layouts[] = {"", " with an offset", " with strides"};
+    static const char *const layouts[] = {"", " with an offset", " with strides",
+                                          " on activations"};
     const struct op_case *op_case = trial->op_case;
     snprintf(trial->name, sizeof trial->name, "%s in %s%s", op_case->name,
              clamp_dtype_name(trial->dtype), layouts[trial->layout]);
@@ -188,19 +201,21 @@ static bool run_trial(struct trial *trial)
     /* Integers are the same in every type, so one reference serves all. */
     if (!op_case->exact || !trial->expected.data)
         run_reference(trial);
-    clamp_tensor *in[MAX_CASE_INPUTS + 1] = {0};
-    bool has_variables = false;
+    clamp_tensor *in[MAX_CASE_INPUTS + 1] = {0}, *leaves[MAX_CASE_INPUTS] = {0};
     for (int i = 0; i < input_count(op_case); i++) {
         const struct case_input *input = &op_case->inputs[i];
         in[i] = lay_out(trial, input_dtype(input, trial->dtype), input->shape,
                         array_values(&trial->in[i]));
-        clamp_set_requires_grad(in[i], input->kind == VARIABLE);
-        has_variables |= input->kind == VARIABLE;
+        if (input->kind != VARIABLE)
+            continue;
+        bool computed = trial->layout == ACTIVATION;
+        leaves[i] = clamp_set_requires_grad(computed ? clamp_cast(in[i], CLAMP_F32) : in[i], true);
+        in[i] = computed ? clamp_cast(leaves[i], trial->dtype) : leaves[i];
     }
     clamp_tensor *out = op_case->run(in, op_case->args);
     return compare(trial, trial->name, out, &trial->expected, array_values(&trial->expected), 1,
                    unit_roundoff(clamp_tensor_dtype(out))) &&
-           (!has_variables || check_gradients(trial, in, out));
+           (!has_variables(op_case) || check_gradients(trial, leaves, out));
 }
 
 static bool is_wanted(const struct trial *trial)
@@ -209,6 +224,9 @@ static bool is_wanted(const struct trial *trial)
         return false;
     if (trial->op_case->exact || trial->mode == CHECK_SELFTEST)
         return trial->layout == PLAIN;
+    if (trial->layout == ACTIVATION &&
+        (trial->dtype == CLAMP_F32 || !has_variables(trial->op_case)))
+        return false;
     return trial->mode == CHECK_EVERY_LAYOUT || (int)trial->layout == (int)trial->dtype;
 }
 
