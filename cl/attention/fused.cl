@@ -1,7 +1,6 @@
 /* Attention for CPUs: a work-item takes whole heads, so scores never leave its cache, and a causal
  * head does only half the products. ROWS, from the host, is how many rows of sums fit the
- * registers.
- */
+ * registers. */
 #include "attention/rows.h"
 #include "lib/transpose.h"
 
@@ -14,9 +13,9 @@ INLINE global float *take(global float **scratch, int count)
     return *scratch - count;
 }
 
-/* to[rows][pitch] = factor * one head's rows from `first` on, padded with zeros. */
+/* to[rows][pitch] = alpha * one head's rows from `first` on, padded with zeros. */
 OUT_OF_LINE void widen(global float *to, int rows, int pitch, global uchar *data, int dtype,
-                       const struct matrices *layout, int head, int first, float factor)
+                       const struct matrices *layout, int head, int first, float alpha)
 {
     const tensor from = open_tensor(data, matrix_offset(layout, head), dtype);
     const int step = layout->column_stride;
@@ -27,27 +26,27 @@ OUT_OF_LINE void widen(global float *to, int rows, int pitch, global uchar *data
             prefetch_element(from, (first + r + 8L) * layout->row_stride + (long)i * step);
             if (n > 0)
                 v = load_strided(from, (first + r) * layout->row_stride + i * step, step, n);
-            *(global vec *)(to + r * pitch + i) = first_n(v * factor, n, 0.0f);
+            *(global vec *)(to + r * pitch + i) = first_n(v * alpha, n, 0.0f);
         }
     }
 }
 
-/* The reverse, for at maxima `rows` rows. */
+/* The reverse, for at most `rows` rows. */
 OUT_OF_LINE void narrow(const global float *from, int rows, int pitch, global uchar *data,
-                        int dtype, const struct matrices *layout, int head, int first, float factor)
+                        int dtype, const struct matrices *layout, int head, int first, float alpha)
 {
     const tensor to = open_tensor(data, matrix_offset(layout, head), dtype);
     const int step = layout->column_stride;
     for (int r = 0; r < min(rows, layout->rows - first); r++)
         FOR_VECTORS (i, n, 0, layout->columns)
             store_strided(to, (first + r) * layout->row_stride + i * step, step, n,
-                          *(const global vec *)(from + r * pitch + i) * factor);
+                          *(const global vec *)(from + r * pitch + i) * alpha);
 }
 
-#define WIDEN(to, rows, pitch, name, first, factor)                                                \
-    widen(to, rows, pitch, name.data, name.dtype, &h.name, head, first, factor)
-#define NARROW(from, rows, pitch, name, first, factor)                                             \
-    narrow(from, rows, pitch, name.data, name.dtype, &h.name, head, first, factor)
+#define WIDEN(to, rows, pitch, name, first, alpha)                                                 \
+    widen(to, rows, pitch, name.data, name.dtype, &h.name, head, first, alpha)
+#define NARROW(from, rows, pitch, name, first, alpha)                                              \
+    narrow(from, rows, pitch, name.data, name.dtype, &h.name, head, first, alpha)
 
 /* to[columns][pitch] = the transpose of from[rows][columns]. */
 OUT_OF_LINE void transpose(global float *to, int pitch, const global float *from, int rows,
@@ -67,24 +66,24 @@ OUT_OF_LINE void transpose(global float *to, int pitch, const global float *from
     }
 }
 
-/* to[r][c] = the sum over k of left[r * row_step + k * term_step] * right[k][c], plus what it held
- * if adding. Rows and columns are rounded up to whole tiles. */
-OUT_OF_LINE void multiply(global float *to, long to_pitch, const global float *left, long row_step,
-                          long term_step, const global float *right, long pitch, int rows,
-                          int columns, int depth, bool add)
+/* c [m][n] = a [m][k] @ b [k][n], plus what it held if accumulating. m and n are rounded up to
+ * whole tiles. */
+OUT_OF_LINE void multiply(global float *c, long ldc, const global float *a, long a_row_stride,
+                          long a_column_stride, const global float *b, long ldb, int m, int n,
+                          int k, bool accumulate)
 {
-    for (int c = 0; c < columns; c += WIDTH) {
-        for (int top = 0; top < rows; top += ROWS) {
-            global float *corner = to + top * to_pitch + c;
-            const global float *a = left + top * row_step, *b = right + c;
+    for (int left = 0; left < n; left += WIDTH) {
+        for (int top = 0; top < m; top += ROWS) {
+            global float *tile = c + top * ldc + left;
+            const global float *a_column = a + top * a_row_stride, *b_row = b + left;
             vec sums[ROWS];
             UNROLLED_ROWS (r)
-                sums[r] = add ? *(global vec *)(corner + r * to_pitch) : (vec)0.0f;
-            for (int k = 0; k < depth; k++, a += term_step, b += pitch)
+                sums[r] = accumulate ? *(global vec *)(tile + r * ldc) : (vec)0.0f;
+            for (int i = 0; i < k; i++, a_column += a_column_stride, b_row += ldb)
                 UNROLLED_ROWS (r)
-                    sums[r] += a[r * row_step] * *(const global vec *)b;
+                    sums[r] += a_column[r * a_row_stride] * *(const global vec *)b_row;
             UNROLLED_ROWS (r)
-                *(global vec *)(corner + r * to_pitch) = sums[r];
+                *(global vec *)(tile + r * ldc) = sums[r];
         }
     }
 }

@@ -53,7 +53,7 @@ INLINE void softmax_row(local float *memory, tensor weights, tensor dropped, ten
         vec s = load(scores, i, n);
         if (present(mask)) {
             const vec m = load_strided(mask, mask_start + i * step, step, n);
-            s = mask.dtype != U8 ? s + m : m != 0.0f ? s : (vec)(-INFINITY);
+            s = is_float(mask.dtype) ? s + m : m != 0.0f ? s : (vec)(-INFINITY);
         }
         s = first_n(s, visible - i, -INFINITY);
         maxima = MAX_KEEPING_NAN(maxima, s);

@@ -78,7 +78,8 @@ kernel void elementwise_forward(struct layout layout, TENSOR(out), TENSOR(in_a),
     }
 }
 
-/* The gradient of operand `which`. An op that reads y has no tensor c, so they share a place. */
+/* The gradient of operand `which`. An op that reads y has no tensor c, so one argument serves both.
+ */
 kernel void elementwise_backward(struct layout layout, TENSOR(out), TENSOR(in_a), TENSOR(in_b),
                                  TENSOR(in_c), float4 constants, TENSOR(grad), int which)
 {

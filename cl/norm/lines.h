@@ -82,8 +82,8 @@ INLINE void blocked_add(blocked_sum *sum, vec v)
 INLINE vec line_sum(local float *scratch, line at, blocked_sum sum)
 {
     const vec v = sum.earlier + sum.recent;
-    const float across = group_sum(scratch, vec_sum(v));
-    return at.is_row ? (vec)across : v;
+    const float row_sum = group_sum(scratch, vec_sum(v));
+    return at.is_row ? (vec)row_sum : v;
 }
 
 INLINE vec line_max(local float *scratch, line at, tensor x)
@@ -93,8 +93,8 @@ INLINE vec line_max(local float *scratch, line at, tensor x)
         const vec v = first_n(load(x, i, n), n, -INFINITY);
         most = MAX_KEEPING_NAN(most, v);
     }
-    const float across = group_max(scratch, vec_max(most));
-    return at.is_row ? (vec)across : most;
+    const float row_max = group_max(scratch, vec_max(most));
+    return at.is_row ? (vec)row_max : most;
 }
 
 typedef struct {

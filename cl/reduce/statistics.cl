@@ -52,9 +52,9 @@ INLINE vec slope_of(int kind, vec x, vec a, vec b, float p)
     }
 }
 
-/* The results; or, given their gradient, that times each one's factor. */
-kernel void statistic_finish(TENSOR(out), TENSOR(in_a), TENSOR(totals), TENSOR(grad), int count,
-                             int kind, float p)
+/* out = result_of() in forward, where `grad` is absent, and grad * factor_of() in backward. */
+kernel void statistic_epilogue(TENSOR(out), TENSOR(in_a), TENSOR(totals), TENSOR(grad), int count,
+                               int kind, float p)
 {
     OPEN(out);
     OPEN(in_a);
@@ -74,7 +74,7 @@ kernel void statistic_finish(TENSOR(out), TENSOR(in_a), TENSOR(totals), TENSOR(g
     }
 }
 
-/* `weights` comes from statistic_finish. Like a and b, it is broadcast. */
+/* `weights` comes from statistic_epilogue. Like a and b, it is broadcast. */
 kernel void statistic_backward(struct layout layout, TENSOR(out), TENSOR(in), TENSOR(in_a),
                                TENSOR(in_b), TENSOR(weights), int kind, float p)
 {

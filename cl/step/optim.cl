@@ -116,7 +116,7 @@ kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(fir
             }
             w -= lr * g;
 
-            if (rule.stochastic_rounding && weights.dtype != F32)
+            if (rule.stochastic_rounding && is_16_bit(weights.dtype))
                 w = round_stochastically(w, weights.dtype, unit_interval(random_at(draw, i).first));
             store(weights, i, n, w);
             if (present(low))

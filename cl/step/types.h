@@ -29,7 +29,7 @@ struct scaler_rules {
 
 /* The outcome of checking one optimizer's gradients: see clamp_scaler_verdict. */
 struct verdict {
-    float factor; /* first, likewise. Unscales and clips a gradient */
+    float factor; /* unscales and clips a gradient. First, so that it can be read as a tensor */
     float norm;   /* unscaled, before clipping */
     float skip;   /* 0 or 1 */
 };
@@ -54,7 +54,7 @@ struct parameter_state {
 
 struct optim_state {
     int steps; /* applied */
-    float lr;  /* of the step in hand */
+    float lr;  /* of the current step */
 };
 
 enum schedule_kind { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP }; /* clamp_schedule_kind */

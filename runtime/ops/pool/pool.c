@@ -22,8 +22,8 @@ struct pool_attrs {
     bool global; /* the window's one axis is all of the input's spatial axes */
 };
 
-/* A global pool has few positions per channel, so its planes count as images: those share vectors.
- */
+/* A global pool has one output position per channel. Each plane is made an image of its own, so
+ * that a vector is filled from several. */
 static clamp_tensor *planes_of(const struct op_call *call, clamp_tensor *tensor)
 {
     const struct pool_attrs *attrs = call->attrs;

@@ -102,13 +102,13 @@ static double constant_of(const struct op_call *call, bool for_backward)
     return freedom > 0 ? numerator / freedom : INFINITY;
 }
 
-static clamp_tensor *finish(const struct op_call *call, const clamp_tensor *total,
-                            const clamp_tensor *grad, clamp_dtype dtype, struct shape shape)
+static clamp_tensor *epilogue(const struct op_call *call, const clamp_tensor *total,
+                              const clamp_tensor *grad, clamp_dtype dtype, struct shape shape)
 {
     clamp_context *ctx = call->ctx;
     clamp_tensor *out = tensor_new(ctx, dtype, shape);
     int64_t count = shape_count(shape);
-    LAUNCH(ctx, KERNEL("reduce/statistics.cl", "statistic_finish"),
+    LAUNCH(ctx, KERNEL("reduce/statistics.cl", "statistic_epilogue"),
            grid_items(spans_in(ctx, count)), arg_tensor(out), arg_tensor(call->saved[A]),
            arg_tensor(total), arg_tensor(grad), arg_int(count), arg_int(definition(call)->kind),
            arg_float(constant_of(call, grad != NULL)));
@@ -122,9 +122,9 @@ static void statistic_forward(struct op_call *call)
     if (!clamp_ok(call->ctx))
         return;
     definition(call)->run_passes(call, x);
-    call->out = finish(call, call->saved[TOTAL], NULL,
-                       definition(call)->kind == STATISTIC_ARGMAX ? CLAMP_I32 : call->dtype,
-                       shape_reduced(call->in[0]->shape, attrs->axes, attrs->keep_axes));
+    call->out = epilogue(call, call->saved[TOTAL], NULL,
+                         definition(call)->kind == STATISTIC_ARGMAX ? CLAMP_I32 : call->dtype,
+                         shape_reduced(call->in[0]->shape, attrs->axes, attrs->keep_axes));
 }
 
 static void statistic_backward(struct op_call *call)
@@ -139,7 +139,8 @@ static void statistic_backward(struct op_call *call)
             reduce_terms(reduce_view(x, attrs->axes), (struct terms){TERM_EQUAL, a}, REDUCE_SUM, 1);
 
     struct shape reduced = shape_reduced(x->shape, attrs->axes, true);
-    clamp_tensor *weights = finish(call, total, tensor_contiguous(call->grad), CLAMP_F32, reduced);
+    clamp_tensor *weights =
+        epilogue(call, total, tensor_contiguous(call->grad), CLAMP_F32, reduced);
     clamp_tensor *grad = tensor_new(call->ctx, grad_dtype(call, 0), x->shape);
     a = a ? tensor_reshape(a, reduced) : NULL;
     b = b ? tensor_reshape(b, reduced) : NULL;

@@ -105,7 +105,8 @@ static bool check_args(const clamp_op *op, const clamp_op_args *args)
 
 clamp_tensor *clamp_op_apply(const clamp_op *op, const clamp_op_args *given)
 {
-    /* The first input is as old as the struct, so it can be read before its size is checked. */
+    /* The first input is in every version of the struct, so it can be read before the size is
+     * checked. */
     clamp_context *ctx = op ? op->ctx : clamp_tensor_context(given ? given->inputs[0] : NULL);
     clamp_op_args args = {CLAMP_OP_ARGS_DEFAULTS};
     if (!op)
