@@ -57,6 +57,7 @@ TEST(what_gpt_cannot_run_is_refused_by_its_key)
         {"{\"n_head\": 4, \"activation_function\": \"mish\"}", "activation_function is \"mish\""},
         {"{\"n_head\": 4, \"layer_norm_epsilon\": -1}", "layer_norm_epsilon is -1"},
         {"{\"num_hidden_layers\": 1}", "num_hidden_layers is 1, but the weights have 2"},
+        {"{\"n_layer\": \"2\"}", "n_layer is \"2\", but it must be a number"},
         {"{\"model_type\": \"imagegpt\"}", "model_type"},
         {"{\"tie_word_embeddings\": false}", "tie_word_embeddings"},
         {"{\"pruned_heads\": {\"0\": [1]}}", "pruned_heads"},

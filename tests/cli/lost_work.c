@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+static const char clamp[] = TOOLS_FOLDER "/clamp";
 static const char *saved, *log_path;
 
 /* Starts gpt from a shell script, in which "$@" is the command. */
@@ -20,11 +21,9 @@ static pid_t start_in(const char *script, const char *const *more)
     saved = temp_path("saved"), log_path = temp_path("log");
     remove(saved);
     remove(log_path);
-    const char *words[32] = {"-c",      script,    "sh",     TOOLS_FOLDER "/clamp",
-                             "train",   "--model", "gpt",    "--json",
-                             "--text",  text,      "--init", weights,
-                             "--save",  saved,     "--log",  log_path,
-                             "--steps", "1000000"};
+    const char *words[32] = {"-c",     script,   "sh",     clamp,    "train",   "--model",
+                             "gpt",    "--json", "--text", text,     "--init",  weights,
+                             "--save", saved,    "--log",  log_path, "--steps", "1000000"};
     for (int count = 18; *more; more++)
         words[count++] = *more;
     return program_start("/bin/sh", words);

@@ -140,7 +140,8 @@ static bool check_sizes(const struct gpt_config *config, const json_t *json, con
         snprintf(why, sizeof why, "the weights have %lld. Is it another model's file?",
                  (long long)sizes[i].size);
         if (value && !json_is_null(value) && json_number_value(value) != (double)sizes[i].size)
-            return refuse_key(path, key, value, why);
+            return refuse_key(path, key, value,
+                              json_is_number(value) ? why : "it must be a number");
     }
     return true;
 }
