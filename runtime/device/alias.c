@@ -94,16 +94,17 @@ static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, 
     return FORWARD(clCreateBuffer, context, flags, size, host, status);
 }
 
-/* No query of OpenCL's, so only an alias answers it. */
-enum { DEVICE_IS_ALIAS = 0 };
+/* Whether this thread's query has gone through an alias to the driver. One for version 2 of
+ * cl_khr_icd need not fill its own table. */
+static _Thread_local bool dispatched;
 
 static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name, size_t size,
                                           void *value, size_t *size_out)
 {
-    if (name != DEVICE_IS_ALIAS)
-        return FORWARD(clGetDeviceInfo, device, name, size, value, size_out);
-    *(cl_bool *)value = CL_TRUE;
-    return CL_SUCCESS;
+    dispatched = driver_of(real(device))->clGetDeviceInfo != NULL;
+    if (!dispatched)
+        return CL_INVALID_DEVICE;
+    return FORWARD(clGetDeviceInfo, device, name, size, value, size_out);
 }
 
 /* ---- Programs and kernels. `status` is never NULL, and a program is for one device. ---- */
@@ -299,18 +300,16 @@ bool alias_open(clamp_context *ctx, struct queue_alias **alias)
     *taken = (struct queue_alias){
         {&dispatch, device->queue}, {&dispatch, device->context}, {&dispatch, device->id}};
 
-    /* An implementation that stands in the loader's place refuses the handle, or the query. A
-     * driver for version 2 of cl_khr_icd need not fill its own table. */
-    cl_bool reached = CL_FALSE;
-    cl_int status =
-        clGetDeviceInfo(alias_device(taken), DEVICE_IS_ALIAS, sizeof reached, &reached, NULL);
-    if (status == CL_SUCCESS && reached && driver_of(device->queue)->clEnqueueNDRangeKernel) {
+    /* An implementation that stands in the loader's place refuses the handle, or ignores it. */
+    cl_device_type type;
+    dispatched = false;
+    cl_int status = clGetDeviceInfo(alias_device(taken), CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    if (status == CL_SUCCESS && dispatched) {
         *alias = taken;
         return true;
     }
     alias_close(taken);
-    return status == CL_INVALID_DEVICE || status == CL_INVALID_VALUE ||
-           device_check(ctx, status, "describe the device");
+    return status == CL_INVALID_DEVICE || device_check(ctx, status, "describe the device");
 }
 
 cl_command_queue alias_queue(struct queue_alias *alias)
