@@ -85,6 +85,10 @@ static void *call_until_stopped(void *argument)
     return NULL;
 }
 
+/* Its tile divides SIDE, so that CLBlast would read the program's operands without padding them. */
+static const char TUNING[] = "GEMMK=0 KWG=16 KWI=1 MDIMA=1 MDIMC=1 MWG=4 NDIMB=1 NDIMC=1 NWG=4 "
+                             "SA=0 SB=0 STRM=0 STRN=0 VWM=1 VWN=1";
+
 /* libclamp opens on the program's queue, multiplies and closes, while another thread calls CLBlast
  * in another cl_context. */
 static void check_the_programs_products(void)
@@ -96,6 +100,7 @@ static void check_the_programs_products(void)
     CHECK(pthread_create(&thread, NULL, call_until_stopped, &caller) == 0);
 
     clamp_context *ours = clamp_open_queue(shared, NULL);
+    CHECK(clamp_tuning_set(ours, TUNING));
     clamp_tensor *first = our_product(ours);
     CHECK(clamp_sync(ours) && is_as_before(shared));
     bool same = true;
@@ -124,11 +129,11 @@ static void override(const char *kernel, size_t count, const char **names, const
                                     CLBlastPrecisionSingle, count, names, values) == 0);
 }
 
-static void override_xgemm(size_t gemmk, size_t mwg, size_t nwg)
+static void override_xgemm(size_t tile, size_t kreg)
 {
     const char *names[] = {"GEMMK", "MWG",   "NWG", "KWG", "KREG", "KWI", "MDIMA", "MDIMC",
                            "NDIMB", "NDIMC", "VWM", "VWN", "SA",   "SB",  "STRM",  "STRN"};
-    const size_t values[COUNT_OF(names)] = {gemmk, mwg, nwg, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    const size_t values[COUNT_OF(names)] = {0, tile, tile, 1, kreg, 1, 1, 1, 1, 1, 1, 1};
     override("Xgemm", COUNT_OF(names), names, values);
 }
 
@@ -139,15 +144,15 @@ TEST(the_programs_overrides_stay_in_force)
                            "PADA", "PADB",   "VWMD",   "VWND",   "WGD"};
     override("XgemmDirect", COUNT_OF(names), names, (size_t[]){1, 1, 1, 1, 1, 1, 1, 1, 1, 1});
     override("GemmRoutine", 1, (const char *[]){"XGEMM_MIN_INDIRECT_SIZE"}, (size_t[]){0});
-    override_xgemm(0, 3, 3);
+    override_xgemm(3, 1);
     check_the_programs_products();
 }
 
-/* CLBlast accepts these parameters, and gives wrong products with them. */
+/* CLBlast accepts these parameters, and then leaves out every other term. */
 TEST(the_programs_overrides_do_not_reach_our_products)
 {
     clamp_tensor *first = our_product(ctx);
     override("GemmRoutine", 1, (const char *[]){"XGEMM_MIN_INDIRECT_SIZE"}, (size_t[]){0});
-    override_xgemm(1, 4, 2);
+    override_xgemm(4, 2);
     CHECK(same_bits(our_product(ctx), first));
 }
