@@ -13,14 +13,12 @@ static clamp_context *open_context(const char *function, const clamp_open_opts *
     clamp_open_opts opts = {CLAMP_OPEN_DEFAULTS};
     if (!options_read(ctx, function, &opts, given))
         return ctx;
-    ctx->log = opts.log;
-    ctx->log_user = opts.log_user;
-    ctx->log_level = opts.log_level;
+    log_open(ctx, &opts);
     ctx->random.seed = opts.seed;
 
     const char *anomaly = getenv("CLAMP_ANOMALY");
     if (device_open(ctx, &opts, queue) && anomaly && *anomaly && strcmp(anomaly, "0") != 0) {
-        /* With no log to warn, the only way left to speak is an error. */
+        /* With warnings silenced, the only way left to speak is an error. */
         bool stop = strcmp(anomaly, "stop") == 0 || !log_wanted(ctx, CLAMP_LOG_WARNING);
         clamp_anomaly_begin(ctx, CLAMP_ANOMALY_OPTS(.stop = stop));
     }
@@ -41,6 +39,7 @@ void clamp_close(clamp_context **ctx)
 {
     if (!ctx || !*ctx)
         return;
+    log_unread_error(*ctx);
     context_release_contents(*ctx);
     if ((*ctx)->device)
         device_close(*ctx);

@@ -97,13 +97,12 @@ kernel void amp_update_scale(global struct scaler_state *scaler, struct scaler_r
     scaler->last_status = status;
     scaler->status = none;
 
+    if (status.replayed_from > 0.0f)
+        scaler->scale = status.replayed_from;
     if (status.bad_loss)
         return; /* no scale can cure that */
-    if (status.overflow) {
-        scaler->clean_steps = 0;
-        scaler->tolerance = max(scaler->tolerance - 1, 0);
-        if (scaler->tolerance == 0)
-            scaler->scale = fmax(scaler->scale * rules.backoff, rules.floor);
+    if (status.overflow || status.replayed_from > 0.0f) {
+        BACK_OFF(scaler, rules);
     } else if (++scaler->clean_steps >= rules.interval) {
         scaler->clean_steps = 0;
         scaler->tolerance = rules.hysteresis;

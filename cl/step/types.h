@@ -10,6 +10,7 @@ struct step_status {
     int overflow, bad_loss;
     int losses;
     float loss_sum, grad_norm, lr;
+    float replayed_from; /* last. The scale before replays lowered it for this step, or 0 */
 };
 
 struct scaler_state {
@@ -26,6 +27,15 @@ struct scaler_rules {
     float growth, backoff, floor, ceiling;
     int interval, hysteresis;
 };
+
+/* What an overflow costs, whether its step is skipped or replayed. */
+#define BACK_OFF(scaler, rules)                                                                    \
+    do {                                                                                           \
+        (scaler)->clean_steps = 0;                                                                 \
+        (scaler)->tolerance -= (scaler)->tolerance > 0;                                            \
+        if ((scaler)->tolerance == 0)                                                              \
+            (scaler)->scale = fmax((scaler)->scale * (rules).backoff, (rules).floor);              \
+    } while (0)
 
 /* The outcome of checking one optimizer's gradients: see clamp_scaler_verdict. */
 struct verdict {

@@ -32,13 +32,18 @@ typedef enum clamp_log_level {
  * the call that logs, and must not call libclamp on the same context. */
 typedef void clamp_log_fn(void *user, clamp_log_level level, const char *message);
 
+/* A log that drops every message. */
+CLAMP_API void clamp_log_nothing(void *user, clamp_log_level level, const char *message);
+
 typedef struct clamp_open_opts {
     size_t size;
     /* An index, "cpu", "gpu" or part of a name. NULL takes $CLAMP_DEVICE, else the best GPU, else
      * the CPU. */
     const char *device;
-    uint64_t seed;     /* of weight initialisation, dropout and every other random number */
-    clamp_log_fn *log; /* NULL drops all messages */
+    uint64_t seed; /* of weight initialisation, dropout and every other random number */
+    /* NULL prints warnings on stderr, and at clamp_close an error whose message was never read. A
+     * healthy run prints nothing. */
+    clamp_log_fn *log;
     void *log_user;
     clamp_log_level log_level; /* the most detailed level that is passed on */
     int program_cache;         /* keep compiled kernels under $XDG_CACHE_HOME/libclamp */

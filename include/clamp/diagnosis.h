@@ -91,7 +91,7 @@ typedef struct clamp_anomaly_opts {
  * logs a warning for each op that makes a NaN or an infinity or is the first to read one. A
  * deliberate -infinity mask raises no alarm, nor does a 16-bit gradient that overflows while the
  * loss scale can still fall. CLAMP_ANOMALY=1 switches it on in clamp_open, and CLAMP_ANOMALY=stop
- * does so with `stop`; so does 1 if there is no log to warn. */
+ * does so with `stop`; so does 1 if warnings are silenced. */
 CLAMP_API bool clamp_anomaly_begin(clamp_context *ctx, const clamp_anomaly_opts *opts);
 CLAMP_API void clamp_anomaly_end(clamp_context *ctx);
 

@@ -27,7 +27,7 @@ typedef enum clamp_overflow_mode {
  * end. */
 typedef struct clamp_step_record {
     int64_t step; /* batches so far, this step's included */
-    double loss;  /* the mean over the step's batches */
+    double loss;  /* the mean over the step's batches, weighted by their shares */
     double scale; /* that the step used */
     double grad_norm;
     double lr;
@@ -84,9 +84,9 @@ typedef clamp_tensor *clamp_loss_fn(void *user);
 /* Trains on one batch. False only after an error: a skipped step is not one. */
 CLAMP_API bool clamp_trainer_step(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user);
 
-/* The same, for ranks whose parts of the batch differ in size. `share` is what this rank's loss is
- * the mean over, such as its count of examples; clamp_trainer_step gives 1. With a share of 0 the
- * callback is not called, and the rank still takes the step. */
+/* The same, for accumulated batches or ranks' parts that differ in size. `share` is what this loss
+ * is the mean over, such as its count of examples, and weights it in the step; clamp_trainer_step
+ * gives 1. A rank with a share of 0 takes the step without calling the callback. */
 CLAMP_API bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, void *user,
                                         double share);
 

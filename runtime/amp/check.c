@@ -71,7 +71,9 @@ clamp_tensor *clamp_scaler_verdict(clamp_scaler *scaler, clamp_tensor *const *gr
     scope_unwind(ctx, mark);
     if (!clamp_ok(ctx))
         return tensor_placeholder(ctx);
-    if (scaler)
+    if (scaler) {
         scaler->stepped = true;
+        scaler->max_lr_scale = NAN;
+    }
     return verdict;
 }

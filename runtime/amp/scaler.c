@@ -27,7 +27,7 @@ static bool check_options(clamp_context *ctx, const clamp_scaler_opts *opts)
 static void destroy_scaler(void *self)
 {
     clamp_scaler *scaler = self;
-    reports_abandon(scaler);
+    reports_close(scaler);
     object_unref(scaler->state);
     object_unref(scaler->scale);
     free(scaler);
@@ -144,7 +144,7 @@ clamp_tensor *clamp_scaler_scale(clamp_scaler *scaler, clamp_tensor *loss)
     return scaled;
 }
 
-bool scaler_update(clamp_scaler *scaler, int64_t number)
+bool scaler_update(clamp_scaler *scaler, int64_t number, double loss_weight)
 {
     if (!LAUNCH(scaler->ctx, KERNEL("step/amp.cl", "amp_update_scale"), grid_items(1),
                 arg_whole(scaler->state), ARG_STRUCT(scaler->rules)))
@@ -153,7 +153,7 @@ bool scaler_update(clamp_scaler *scaler, int64_t number)
     tensor_count_write(scaler->scale);
     if (scaler->id != UNSCALED)
         scaler->id = new_scale_id(scaler->ctx);
-    reports_start(scaler, number);
+    reports_start(scaler, (struct step_facts){number, loss_weight, scaler->max_lr_scale});
     return clamp_ok(scaler->ctx);
 }
 
@@ -167,7 +167,7 @@ bool clamp_scaler_update(clamp_scaler *scaler)
             "clamp_scaler_update: there has been no clamp_scaler_step or clamp_scaler_verdict "
             "since the last update. When accumulating gradients, update only after the "
             "step");
-    return scaler_update(scaler, (int64_t)scaler->reports_started + 1);
+    return scaler_update(scaler, (int64_t)scaler->reports_started + 1, 1);
 }
 
 void scaler_abandon_step(clamp_scaler *scaler)
@@ -175,7 +175,7 @@ void scaler_abandon_step(clamp_scaler *scaler)
     const struct step_status none = {0};
     scaler->stepped = false;
     queue_write(scaler->ctx, scaler->state->storage->buffer, offsetof(struct scaler_state, status),
-                &none, sizeof none);
+                &none, offsetof(struct step_status, replayed_from));
 }
 
 clamp_tensor *clamp_scaler_scale_view(clamp_scaler *scaler)

@@ -23,6 +23,7 @@ enum { MAX_EXPIRED = 4096 };
 struct clamp_context {
     clamp_status status;
     struct text message;
+    bool error_was_read;    /* through clamp_error_message */
     clamp_status tolerated; /* an error that its caller will clear, so it is not logged as one */
     const char *activity;   /* the site that is running, or NULL; it prefixes errors */
 
@@ -70,6 +71,14 @@ static inline bool returned_false(void)
 {
     return false;
 }
+
+void log_open(clamp_context *ctx, const clamp_open_opts *opts);
+
+/* For the default log, as the context closes. */
+void log_unread_error(const clamp_context *ctx);
+
+/* A warning that repeats is given at the counts 1, 10, 100 and so on. */
+bool log_count_is_due(int64_t count);
 
 bool log_wanted(const clamp_context *ctx, clamp_log_level level);
 void log_message(clamp_context *ctx, clamp_log_level level, const char *format, ...) PRINTF_LIKE(3);

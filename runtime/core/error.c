@@ -5,6 +5,7 @@ void record_error(clamp_context *ctx, clamp_status status, const char *format, .
     if (!clamp_ok(ctx))
         return;
     ctx->status = status;
+    ctx->error_was_read = false;
     if (ctx->activity)
         text_add(&ctx->message, "%s: ", ctx->activity);
 
@@ -28,7 +29,10 @@ clamp_status clamp_error(const clamp_context *ctx)
 
 const char *clamp_error_message(const clamp_context *ctx)
 {
-    return ctx ? ctx->message.chars : "no context: the host ran out of memory in clamp_open";
+    if (!ctx)
+        return "no context: the host ran out of memory in clamp_open";
+    ((clamp_context *)ctx)->error_was_read = true; /* no context is ever defined const */
+    return ctx->message.chars;
 }
 
 void clamp_fail(clamp_context *ctx, const char *why)

@@ -157,13 +157,6 @@ static void destroy_repeats(void *state)
     free(((struct repeats *)state)->counts);
 }
 
-static bool is_power_of_ten(int64_t count)
-{
-    while (count % 10 == 0)
-        count /= 10;
-    return count == 1;
-}
-
 static void log_repeats(clamp_context *ctx, const clamp_diagnosis *facts, int64_t count)
 {
     struct text text = {0};
@@ -195,6 +188,6 @@ void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis)
                     : facts->action == CLAMP_ACTION_PINNED      ? 1
                                                                 : ++repeats->counts[key];
     log_message(ctx, count == 1 ? CLAMP_LOG_WARNING : CLAMP_LOG_VERBOSE, "%s", facts->message);
-    if (count > 1 && is_power_of_ten(count))
+    if (count > 1 && log_count_is_due(count))
         log_repeats(ctx, facts, count);
 }

@@ -280,7 +280,8 @@ static void append_what_was_done(const struct message *message)
     if (incident->action == CLAMP_ACTION_PINNED)
         append_pins(message);
     else if (incident->action == CLAMP_ACTION_LOWERED_SCALE)
-        APPEND(message, " Lowered it to %.8g and replayed the batch.", incident->next_scale);
+        APPEND(message, " Lowered it to %.8g for this step, and replayed the batch.",
+               incident->next_scale);
     else if (incident->action == CLAMP_ACTION_SKIPPED && incident->next_scale != incident->scale)
         APPEND(message, " Lowered it to %.8g, but ran out of replays and skipped the batch.",
                incident->next_scale);

@@ -160,6 +160,15 @@ void optim_end_step(clamp_optim *optim, enum grad_state state)
     forget_check(optim);
 }
 
+static double max_lr_scale(const clamp_optim *optim)
+{
+    double largest = 0;
+    for (size_t i = 0; i < optim->model->parameters.count; i++)
+        if (optim->settings[i].active)
+            largest = fmax(largest, optim->settings[i].lr_scale);
+    return largest;
+}
+
 bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function)
 {
     if (!optim_check(optim, scaler, function))
@@ -168,6 +177,7 @@ bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function)
     model_note_update(optim->model);
     optim_end_step(optim, GRAD_USED);
     scaler->stepped = true;
+    scaler->max_lr_scale = max_lr_scale(optim);
     return clamp_ok(optim->ctx);
 }
 

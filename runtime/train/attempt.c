@@ -33,7 +33,7 @@ void attempt_end(struct attempt *attempt)
 static bool run_alone(clamp_trainer *trainer, const struct batch *batch, struct scaler_state *after)
 {
     object_unref(trainer_run_batch(trainer, batch, 1, NULL));
-    trainer_prepare_optim(trainer, trainer->accumulated_batches + 1);
+    trainer_prepare_optim(trainer, trainer->accumulated_weight + 1);
     return optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step") &&
            tensor_download(trainer->scaler->state, after);
 }
@@ -50,31 +50,46 @@ bool attempt_run(struct attempt *attempt)
         return false;
     if (attempt->before.scale == 0) { /* the first run of a step's first batch */
         attempt->before = attempt->after;
-        attempt->before.status = (struct step_status){0};
+        attempt->before.status =
+            (struct step_status){.replayed_from = attempt->after.status.replayed_from};
     }
     return outcome_of(&attempt->after.status) == STEP_APPLIED;
 }
 
-void attempt_undo(struct attempt *attempt, float scale)
+/* The gradients of earlier batches follow the scale of `state`. */
+static void restore(struct attempt *attempt, const struct scaler_state *state)
 {
     clamp_trainer *trainer = attempt->trainer;
     const clamp_model *model = attempt->batch->model;
     journal_undo(&attempt->journal);
-
-    struct scaler_state state = attempt->before;
-    state.scale = scale;
-    if (scale < attempt->before.scale)
-        state.clean_steps = 0;
-    tensor_upload(trainer->scaler->state, &state);
+    tensor_upload(trainer->scaler->state, state);
 
     optim_end_step(trainer->optim, GRAD_NONE);
     if (!attempt->grads_before || !clamp_ok(trainer->ctx))
         return;
     clamp_tensor *ratio = tensor_new(trainer->ctx, CLAMP_F32, SCALAR_SHAPE);
-    tensor_fill(ratio, scale / attempt->before.scale);
+    tensor_fill(ratio, state->scale / attempt->before.scale);
     for (size_t i = 0; i < model->slab_count; i++)
         tensor_copy_scaled(model->slabs[i].grads, attempt->grads_before[i], ratio, INFINITY);
     for (size_t i = 0; i < model->parameters.count; i++)
         if (attempt->had_grad[i])
             model_leaf(model, i)->state = GRAD_PENDING;
+}
+
+void attempt_undo(struct attempt *attempt, float scale)
+{
+    struct scaler_state state = attempt->before;
+    state.scale = scale;
+    if (scale < attempt->before.scale && state.status.replayed_from == 0)
+        state.status.replayed_from = attempt->before.scale;
+    restore(attempt, &state);
+}
+
+float attempt_back_off(struct attempt *attempt)
+{
+    struct scaler_state state = attempt->before;
+    if (state.status.replayed_from == 0) /* or else the step's update will do it */
+        BACK_OFF(&state, attempt->trainer->scaler->rules);
+    restore(attempt, &state);
+    return state.scale;
 }

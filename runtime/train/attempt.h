@@ -27,7 +27,12 @@ void attempt_end(struct attempt *attempt);
  * finite, or after an error. */
 bool attempt_run(struct attempt *attempt);
 
-/* Puts everything back as the batch found it, but with this loss scale. */
+/* Puts everything back as the batch found it, but with this loss scale. A lower one lasts until
+ * the step's update, which then counts one overflow. */
 void attempt_undo(struct attempt *attempt, float scale);
+
+/* The same for a batch that overflowed and is dropped: the scale, which this gives, falls as for a
+ * skipped step. */
+float attempt_back_off(struct attempt *attempt);
 
 #endif

@@ -9,6 +9,7 @@
 struct recovery {
     clamp_trainer *trainer;
     struct attempt attempt;
+    float lowest_scale_tried;
     float scale;          /* for the next run */
     bool finite_at_floor; /* the batch is known to be finite at the lowest scale */
     bool pinned;
@@ -183,7 +184,7 @@ static float backed_off(const clamp_scaler *scaler, float scale)
 }
 
 /* Lowering the scale once is cheaper than asking why. Before lowering it further, heal makes sure
- * that some scale will do: that is what keeps one bad batch from collapsing it. */
+ * that some scale will do. */
 static bool should_lower_scale(struct recovery *recovery)
 {
     const clamp_trainer *trainer = recovery->trainer;
@@ -210,22 +211,21 @@ static bool prepare_replay(struct recovery *recovery)
     float original = recovery->attempt.before.scale;
     attempt_undo(&recovery->attempt, original);
 
-    bool replay;
-    if (should_lower_scale(recovery)) {
-        recovery->scale = backed_off(trainer->scaler, recovery->scale);
-        replay = recovery->replays_left-- > 0;
-    } else if (trainer->opts.on_overflow == CLAMP_HEAL) {
-        recovery->scale = original;
-        replay = investigate(recovery);
-    } else {
-        /* No scale helped, so it falls as for any skipped step, not as far as the replays went. */
-        bool bad_loss = recovery->attempt.after.status.bad_loss;
-        recovery->scale = bad_loss ? original : backed_off(trainer->scaler, original);
-        replay = false;
-    }
-    if (recovery->scale != original)
+    bool lowers = should_lower_scale(recovery);
+    if (lowers && recovery->replays_left-- > 0) {
+        recovery->scale = recovery->lowest_scale_tried =
+            backed_off(trainer->scaler, recovery->scale);
         attempt_undo(&recovery->attempt, recovery->scale);
-    return replay;
+        return true;
+    }
+    recovery->scale = original;
+    if (!lowers && trainer->opts.on_overflow == CLAMP_HEAL)
+        return investigate(recovery);
+    if (!recovery->attempt.after.status.bad_loss)
+        recovery->scale = attempt_back_off(&recovery->attempt);
+    if (lowers)
+        report_lower_scale(recovery, CLAMP_ACTION_SKIPPED);
+    return false;
 }
 
 static void drop_batch(const struct recovery *recovery)
@@ -233,7 +233,7 @@ static void drop_batch(const struct recovery *recovery)
     clamp_trainer *trainer = recovery->trainer;
     const struct attempt *attempt = &recovery->attempt;
     struct step_report report = {
-        .number = trainer->stats.steps + 1,
+        .facts = {trainer->stats.steps + 1, 1, NAN, recovery->lowest_scale_tried},
         .state = {.scale = recovery->scale,
                   .last_scale = attempt->before.scale,
                   .last_status = attempt->after.status},
@@ -253,14 +253,14 @@ bool trainer_run_until_finite(clamp_trainer *trainer, const struct batch *batch)
     struct recovery recovery = {trainer, attempt_begin(trainer, batch),
                                 .replays_left = trainer->opts.max_replays};
     bool finite = attempt_run(&recovery.attempt);
-    recovery.scale = recovery.attempt.before.scale;
+    recovery.scale = recovery.lowest_scale_tried = recovery.attempt.before.scale;
     while (!finite && clamp_ok(ctx) && prepare_replay(&recovery) && clamp_ok(ctx)) {
         trainer->stats.replayed++;
         finite = attempt_run(&recovery.attempt);
     }
 
-    if (recovery.scale < recovery.attempt.before.scale && (finite || recovery.finite_at_floor))
-        report_lower_scale(&recovery, finite ? CLAMP_ACTION_LOWERED_SCALE : CLAMP_ACTION_SKIPPED);
+    if (finite && recovery.scale < recovery.attempt.before.scale)
+        report_lower_scale(&recovery, CLAMP_ACTION_LOWERED_SCALE);
     if (finite)
         trainer->scaler->skips_in_row = 0; /* under accumulation, no step may come to say so */
     else if (clamp_ok(ctx))

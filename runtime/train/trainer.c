@@ -21,8 +21,8 @@ static void on_report(void *user, const struct step_report *report)
     clamp_trainer *trainer = user;
     const struct step_status *status = &report->state.last_status;
     const clamp_step_record record = {
-        .step = report->number,
-        .loss = status->loss_sum / (float)status->losses,
+        .step = report->facts.number,
+        .loss = status->loss_sum / (float)report->facts.loss_weight,
         .scale = report->state.last_scale,
         .grad_norm = status->grad_norm,
         .lr = status->lr,
@@ -133,10 +133,10 @@ void trainer_drop_accumulated_batches(clamp_trainer *trainer)
     trainer->interrupted = false;
 }
 
-void trainer_prepare_optim(clamp_trainer *trainer, int batches)
+void trainer_prepare_optim(clamp_trainer *trainer, double weight)
 {
     clamp_optim *optim = trainer->optim;
-    optim->batches = batches;
+    optim->batches = weight;
     optim->max_norm = trainer->opts.clip_norm > 0 ? trainer->opts.clip_norm : INFINITY;
     optim->max_value = trainer->opts.clip_value > 0 ? trainer->opts.clip_value : INFINITY;
 }
@@ -147,10 +147,10 @@ static void step_optimizer(clamp_trainer *trainer)
     const uint64_t own_seed = ctx->random.seed;
     if (trainer->replica) /* stochastic rounding must be the same everywhere */
         ctx->random.seed = trainer->replica->common_seed;
-    trainer_prepare_optim(trainer, trainer->accumulated_batches);
+    trainer_prepare_optim(trainer, trainer->accumulated_weight);
     trainer->accumulated_batches = 0;
     if (optim_step(trainer->optim, trainer->scaler, "clamp_trainer_step"))
-        scaler_update(trainer->scaler, trainer->stats.steps);
+        scaler_update(trainer->scaler, trainer->stats.steps, trainer->accumulated_weight);
     ctx->random.seed = own_seed;
 }
 
@@ -175,6 +175,30 @@ static bool leave(clamp_trainer *trainer)
     trainer->in_step = false;
     trainer->interrupted = !clamp_ok(trainer->ctx);
     return !trainer->interrupted;
+}
+
+/* Brings what has been accumulated into the unit of a batch with this share. */
+static void set_share_unit(clamp_trainer *trainer, double share)
+{
+    clamp_context *ctx = trainer->ctx;
+    const clamp_model *model = trainer->optim->model;
+    double ratio = trainer->share_unit > 0 ? trainer->share_unit / share : 1;
+    trainer->share_unit = share;
+    trainer->accumulated_weight =
+        trainer->accumulated_batches > 0 ? trainer->accumulated_weight * ratio : 0;
+    if (trainer->accumulated_batches == 0 || ratio == 1)
+        return;
+
+    struct scope_mark mark = scope_mark(ctx);
+    clamp_tensor *factor = tensor_new(ctx, CLAMP_F32, SCALAR_SHAPE);
+    tensor_fill(factor, ratio);
+    clamp_tensor *loss_sum =
+        tensor_within(trainer->scaler->state,
+                      offsetof(struct scaler_state, status.loss_sum) / sizeof(float), SCALAR_SHAPE);
+    tensor_copy_scaled(loss_sum, loss_sum, factor, INFINITY);
+    for (size_t i = 0; i < model->slab_count; i++)
+        tensor_copy_scaled(model->slabs[i].grads, model->slabs[i].grads, factor, INFINITY);
+    scope_unwind(ctx, mark);
 }
 
 /* False if the batch was dropped. */
@@ -204,11 +228,13 @@ bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, vo
         return false;
     if (trainer->accumulated_batches == 0)
         optim_end_step(trainer->optim, GRAD_NONE);
+    set_share_unit(trainer, trainer->replica ? trainer->replica->total_share : share);
     const struct batch batch = {
         trainer->optim->model, loss_fn, user, trainer->opts.precision, trainer->opts.level,
         trainer->ctx->random};
     if (take_batch(trainer, &batch) && clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
+        trainer->accumulated_weight++;
         if (++trainer->accumulated_batches >= trainer->opts.accumulate)
             step_optimizer(trainer);
         else

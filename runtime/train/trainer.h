@@ -20,6 +20,10 @@ struct clamp_trainer {
     clamp_train_stats stats;
     struct diagnosis *diagnosis; /* the latest; counted */
     int accumulated_batches;     /* whose gradients are waiting for the optimizer */
+    /* The accumulated gradients and losses are the sum of each batch's, times its share /
+     * share_unit. The unit is the latest batch's share, so that backward runs with a weight of 1
+     * whatever the shares are. accumulated_weight is the sum of those factors. */
+    double share_unit, accumulated_weight;
     bool in_step;
     bool interrupted; /* by an error, which left half a batch's gradients behind */
 };
@@ -32,8 +36,8 @@ clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batc
 /* After an error has left half a batch's gradients among them. */
 void trainer_drop_accumulated_batches(clamp_trainer *trainer);
 
-/* Tells the optimizer how to clip, and how many batches its gradients are the sum of. */
-void trainer_prepare_optim(clamp_trainer *trainer, int batches);
+/* Tells the optimizer how to clip, and what to divide the gradients by. */
+void trainer_prepare_optim(clamp_trainer *trainer, double weight);
 
 /* heal.c: trainer_run_batch with replays. False after an error, or if the batch was dropped,
  * which this counts. */

@@ -49,6 +49,7 @@ struct snapshot {
     clamp_trainer_opts trainer;
     clamp_train_stats stats;
     int accumulated_batches;
+    double share_unit, accumulated_weight;
 };
 
 struct parameter_snapshot {

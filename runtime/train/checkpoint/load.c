@@ -63,6 +63,8 @@ static bool read_run_fields(struct load *load)
                                           .loss = NAN};
         next->accumulated_batches = 0;
     }
+    if (next->accumulated_weight == 0) /* a file with no shares */
+        next->accumulated_weight = next->accumulated_batches;
     return true;
 }
 
@@ -139,6 +141,10 @@ static void adapt_scaler(struct load *load)
         next->skips_in_row = next->bad_losses_in_row = 0;
     }
     next->scaler.scale = fminf(fmaxf(next->scaler.scale, rules->floor), rules->ceiling);
+    float *replayed_from = &next->scaler.status.replayed_from;
+    if (*replayed_from > 0)
+        *replayed_from =
+            is_dynamic(rules) ? fminf(fmaxf(*replayed_from, rules->floor), rules->ceiling) : 0;
     next->scaler.tolerance = (int)min64(next->scaler.tolerance, rules->hysteresis);
     next->stats.scale = next->scaler.scale;
     load->gradient_factor = (double)next->scaler.scale / saved_scale;
@@ -265,6 +271,8 @@ static void commit(struct load *load)
     if (run->trainer) {
         run->trainer->stats = load->next.stats;
         run->trainer->accumulated_batches = load->next.accumulated_batches;
+        run->trainer->share_unit = load->next.share_unit;
+        run->trainer->accumulated_weight = load->next.accumulated_weight;
     }
     run->ctx->random = load->next.random;
     for (int i = 0; i < load->next.site_count; i++)

@@ -77,6 +77,10 @@ static void take_snapshot(struct run *run)
         now->stats = run->trainer->stats;
         now->accumulated_batches = run->trainer->accumulated_batches;
     }
+    if (now->accumulated_batches > 0) {
+        now->share_unit = run->trainer->share_unit;
+        now->accumulated_weight = run->trainer->accumulated_weight;
+    }
     tensor_download(optim->state, &now->optim);
     tensor_download(optim->verdict, &now->verdict);
     tensor_download(scaler->state, &now->scaler);

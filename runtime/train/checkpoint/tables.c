@@ -73,6 +73,7 @@ const struct field run_fields[] = {
     {"in_hand.loss_sum",         RUN(scaler.status.loss_sum), ROLE_STATE,   ANY},
     {"in_hand.bad_loss",         RUN(scaler.status.bad_loss), ROLE_STATE,   FLAG},
     {"in_hand.overflow",         RUN(scaler.status.overflow), ROLE_STATE,   FLAG},
+    {"in_hand.replayed_from",    RUN(scaler.status.replayed_from), ROLE_LATE_STATE, RATE},
     {NULL},
 };
 
@@ -94,6 +95,8 @@ const struct field trainer_fields[] = {
     CAUSE(bad_parameter, BAD_PARAMETER),
     {"trainer.loss",             RUN(stats.loss),            ROLE_STATE,   ANY},
     {"in_hand.batches",          RUN(accumulated_batches),       ROLE_STATE,   COUNT},
+    {"in_hand.share",            RUN(share_unit),            ROLE_LATE_STATE, 0, DBL_MAX},
+    {"in_hand.weight",           RUN(accumulated_weight),    ROLE_LATE_STATE, 0, DBL_MAX},
     {"trainer.precision",        RUN(trainer.precision),     ROLE_SETTING, WORDS("fp32", "fp16", "bf16")},
     {"trainer.level",            RUN(trainer.level),         ROLE_SETTING, WORDS("O0", "O1", "O2", "O3")},
     {"trainer.accumulate",       RUN(trainer.accumulate),    ROLE_SETTING, 1, INT_MAX},

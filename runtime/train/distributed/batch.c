@@ -43,7 +43,7 @@ static clamp_tensor *start_part(clamp_trainer *trainer, const struct batch *batc
 {
     clamp_tensor *loss = trainer_run_batch(trainer, batch, trainer->replica->weight, watch);
     if (trainer->opts.on_overflow != CLAMP_SKIP) {
-        trainer_prepare_optim(trainer, trainer->accumulated_batches + 1);
+        trainer_prepare_optim(trainer, trainer->accumulated_weight + 1);
         optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step");
         optim_uncheck(trainer->optim);
     }
@@ -105,6 +105,7 @@ bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
     if (!ranks_allgather(ranks, &own, sizeof own))
         return false;
 
+    before.status.replayed_from = after->status.replayed_from;
     after->status = add_parts(trainer, before.status);
     tensor_upload(trainer->scaler->state, after);
     if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->status) == STEP_APPLIED) {

@@ -44,7 +44,7 @@ void ranks_broadcast(clamp_ranks *ranks, void *data, size_t bytes, int from)
 static void receive_error(clamp_ranks *ranks, int from)
 {
     struct text message = {0};
-    text_add(&message, "%s", clamp_error_message(ranks->ctx));
+    text_add(&message, "%s", ranks->ctx->message.chars);
     ranks_broadcast(ranks, message.chars, sizeof message.chars, from);
     if (ranks->call != CALL_LEAVE)
         fail(ranks->ctx, (clamp_status)ranks->headers[from].status, "rank %d: %.4000s", from,

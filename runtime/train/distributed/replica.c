@@ -159,6 +159,7 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
     if (!clamp_ok(trainer->ctx))
         return false;
 
+    trainer->replica->total_share = all.share;
     trainer->replica->weight = share / all.share;
     replica_set_random(trainer, all.random);
     if (all.interrupted)

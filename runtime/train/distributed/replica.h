@@ -14,6 +14,7 @@ struct replica {
     uint64_t common_seed;        /* rank 0's */
 
     /* The batch in hand. */
+    double total_share; /* of all ranks */
     double weight;      /* of this rank's loss; they add up to 1 */
     bool at_fault;      /* its own part was not finite in the last run */
     int first_at_fault; /* the lowest such rank in the last run that failed */

@@ -52,6 +52,8 @@ static void transfer_numbers(struct serializer *serializer, void *user)
     replica_set_random(trainer, random);
     SERIALIZE_VALUE(serializer, trainer->stats);
     SERIALIZE_VALUE(serializer, trainer->accumulated_batches);
+    SERIALIZE_VALUE(serializer, trainer->share_unit);
+    SERIALIZE_VALUE(serializer, trainer->accumulated_weight);
     SERIALIZE_VALUE(serializer, scaler->reports_started);
     scaler->reports_read = scaler->reports_started;
     SERIALIZE_VALUE(serializer, scaler->skipped);
