@@ -14,6 +14,7 @@ test_support = static_library(
   'support/diagnoses.c',
   'support/files.c',
   'support/harness.c',
+  'support/healed.c',
   'support/main.c',
   'support/network.c',
   'support/oracle.c',
@@ -52,6 +53,7 @@ test_files = {
   'cli/train': 'host',
   'cli/tune': 'host',
   'core/context': 'host',
+  'core/log': 'host',
   'device/concurrency': 'host',
   'device/exhaustion': 'host',
   'device/full_disk': 'host',
@@ -112,9 +114,12 @@ test_files = {
   'train/heal': 'host',
   'train/memory': 'host',
   'train/options': 'host',
+  'train/pins': 'host',
   'train/ranks': 'host',
   'train/ranks_errors': 'host',
+  'train/resume': 'host',
   'train/steady_state': 'host',
+  'train/sums': 'host',
   'train/trainer': 'host',
 }
 

@@ -1,4 +1,4 @@
-/* Counts what is in a tensor, by its bits alone. */
+/* Counts what is in a tensor, by its bits alone, and measures how far it is from another. */
 #include "lib/common.h"
 #include "probe/stats_types.h"
 
@@ -43,9 +43,11 @@ INLINE void scan_chunk(global struct tensor_stats *total, local uint *exponents,
     atomic_max(&total->first_minus, own.first_minus);
 }
 
-kernel void probe_stats(global struct tensor_stats *total, TENSOR(in), int count)
+kernel void probe_stats(TENSOR(out), TENSOR(in), int count)
 {
+    OPEN(out);
     OPEN(in);
+    global struct tensor_stats *total = ELEMENTS(out, struct tensor_stats);
     local uint exponents[EXPONENTS];
     for (int exponent = local_id(); exponent < EXPONENTS; exponent += LOCAL_SIZE)
         exponents[exponent] = 0;
@@ -58,4 +60,50 @@ kernel void probe_stats(global struct tensor_stats *total, TENSOR(in), int count
     for (int exponent = local_id(); exponent < EXPONENTS; exponent += LOCAL_SIZE)
         if (exponents[exponent])
             atomic_add(&total->exponents[exponent], exponents[exponent]);
+}
+
+/* A power of two, so that dividing by it rounds nothing. */
+INLINE float unit_for(float largest)
+{
+    return is_non_finite(largest) ? 1.0f
+                                  : as_float(max(as_uint(largest) & 0x7f800000u, 0x00800000u));
+}
+
+/* A work-group for each chunk of a / scale and of b. One that is absent is zeros. */
+kernel void probe_difference(TENSOR(out), TENSOR(a), TENSOR(b), int count, float scale)
+{
+    OPEN(out);
+    OPEN(a);
+    OPEN(b);
+    GROUP_SCRATCH;
+    const int begin = group_id() * STATS_CHUNK, end = min(begin + STATS_CHUNK, count);
+    vec most_a = 0.0f, most_b = 0.0f, most_d = 0.0f;
+    FOR_GROUP_VECTORS (i, n, begin, end) {
+        const vec x = present(a) ? load(a, i, n) / scale : (vec)0.0f;
+        const vec y = present(b) ? load(b, i, n) : (vec)0.0f;
+        most_a = MAX_KEEPING_NAN(most_a, fabs(x));
+        most_b = MAX_KEEPING_NAN(most_b, fabs(y));
+        most_d = MAX_KEEPING_NAN(most_d, fabs(x - y));
+    }
+    const float largest = group_max(SCRATCH, vec_max(most_a)), unit_a = unit_for(largest);
+    const float unit_b = unit_for(group_max(SCRATCH, vec_max(most_b)));
+    const float unit_d = unit_for(group_max(SCRATCH, vec_max(most_d)));
+
+    vec aa = 0.0f, ab = 0.0f, bb = 0.0f, dd = 0.0f;
+    FOR_GROUP_VECTORS (i, n, begin, end) {
+        const vec x = present(a) ? load(a, i, n) / scale : (vec)0.0f;
+        const vec y = present(b) ? load(b, i, n) : (vec)0.0f;
+        const vec u = x / unit_a, v = y / unit_b, d = (x - y) / unit_d;
+        aa += u * u;
+        ab += u * v;
+        bb += v * v;
+        dd += d * d;
+    }
+    const float sum_aa = group_sum(SCRATCH, vec_sum(aa)), sum_ab = group_sum(SCRATCH, vec_sum(ab));
+    const float sum_bb = group_sum(SCRATCH, vec_sum(bb)), sum_dd = group_sum(SCRATCH, vec_sum(dd));
+    if (local_id() == 0) {
+        const struct chunk_difference sums = {largest, unit_a, unit_b, unit_d,
+                                              sum_aa,  sum_ab, sum_bb, sum_dd};
+        ELEMENTS(out, struct chunk_difference)[group_id()] = sums;
+    }
 }

@@ -14,4 +14,12 @@ struct tensor_stats {
     unsigned exponents[EXPONENTS];           /* of the finite values other than zero */
 };
 
+/* Sums of products over one chunk of a, its reference b, and d = a - b. Each is in a unit of its
+ * own, so that no square leaves fp32's range. */
+struct chunk_difference {
+    float largest_a;
+    float unit_a, unit_b, unit_d;
+    float aa, ab, bb, dd;
+};
+
 #endif

@@ -117,9 +117,9 @@ typedef struct clamp_audit_opts {
 #define CLAMP_AUDIT_OPTS(...) CLAMP_OPTS(clamp_audit_opts, CLAMP_AUDIT_DEFAULTS, __VA_ARGS__)
 
 /* Runs the batch some dozens of times, under the policy in force; the callback has the duties that
- * a trainer's has. Weights, gradients in hand, running statistics, random numbers and the policy
- * are left as they were, so training goes on with the same bits. What it finds is no error. NULL
- * on failure. */
+ * a trainer's has. Weights, accumulated gradients, running statistics, random numbers and the
+ * policy are left as they were, so training goes on with the same bits. What it finds is no error.
+ * NULL on failure. */
 CLAMP_API const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, void *user,
                                              const clamp_audit_opts *opts);
 

@@ -1,8 +1,8 @@
 /* Autocast: which type each op stores its result in. Arithmetic is always fp32.
  *
- * Outside any region an op gives the widest type of its inputs, and reductions and losses give
- * fp32. Everywhere, a scalar constant that 16 bits would turn into 0 or infinity makes the result
- * fp32. docs/precision.md has the table. */
+ * Outside any region an op gives the widest type of its inputs, with a parameter counting as its
+ * master, and reductions and losses give fp32. Everywhere, a scalar constant that 16 bits would
+ * turn into 0 or infinity makes the result fp32. docs/precision.md has the table. */
 #ifndef CLAMP_AUTOCAST_H
 #define CLAMP_AUTOCAST_H
 
@@ -44,7 +44,8 @@ CLAMP_API bool clamp_policy_set_op(clamp_context *ctx, const char *op, clamp_rul
  *
  * A site is one use of an op, such as "block2.attn/matmul#1": the layer's name or the scope path,
  * the op, and how many such uses came before. The count restarts with each managed step, each
- * outermost autocast region, and after each backward. */
+ * outermost autocast region, and after each backward. Under no-grad, as in evaluation, a
+ * CLAMP_RULE_FLOAT for one use covers all uses of that op on that path. */
 CLAMP_API bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, clamp_rule rule);
 
 /* Each pattern that has a rule in turn, oldest first, with the rule in *rule if that is not NULL;

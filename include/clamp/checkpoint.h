@@ -9,9 +9,9 @@
  *     clamp_checkpoint_save(ctx, path, run);
  *
  * Set the run up as at first, and then load. State comes from the file: weights, moments, counts,
- * the loss scale, random numbers, site rules and any gradients being accumulated. Settings come
- * from the program, and a warning lists those that differ from the file's. docs/formats.md has
- * the layout.
+ * the loss scale, random numbers, rules and any gradients being accumulated. So do the settings
+ * that the run changed after its first step. A setting that the program now sets up otherwise stays
+ * the program's, and a warning names it. docs/formats.md has the details.
  *
  * For a trainer with ranks both calls are collective. Rank 0 alone opens the file, and its
  * positions are the ones that count. Any number of ranks can resume it. */
@@ -38,8 +38,8 @@ typedef struct clamp_checkpoint_opts {
     /* A load sets each value by its name, which the file must have. */
     clamp_position *positions;
     int position_count;
-    /* A load takes the learning rate, groups, schedule and moving average from the file too: for
-     * a program that changes them as it runs. */
+    /* A load takes the learning rate, groups, schedule and moving average from the file even where
+     * the program sets them up otherwise. */
     int restore_settings;
 } clamp_checkpoint_opts;
 
@@ -52,8 +52,8 @@ typedef struct clamp_checkpoint_opts {
 CLAMP_API bool clamp_checkpoint_save(clamp_context *ctx, const char *path,
                                      const clamp_checkpoint_opts *opts);
 
-/* A load that fails changes nothing. The model and the kind of optimizer must be the file's; the
- * precision may differ. */
+/* A load that fails, as for a wrong checksum, changes nothing. The model and the kind of optimizer
+ * must be the file's; the precision may differ. */
 CLAMP_API bool clamp_checkpoint_load(clamp_context *ctx, const char *path,
                                      const clamp_checkpoint_opts *opts);
 

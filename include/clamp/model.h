@@ -60,8 +60,8 @@ CLAMP_API bool clamp_model_set_precision(clamp_model *model, clamp_dtype precisi
 CLAMP_API void clamp_model_set_training(clamp_model *model, bool training);
 CLAMP_API bool clamp_model_is_training(const clamp_model *model);
 
-/* Between these two the model is evaluating, nothing is recorded for backward, autocast has the
- * model's precision, and a scope is open. `result` is as for clamp_scope_end. */
+/* Between these two the model is evaluating, no dropout drops, nothing is recorded for backward,
+ * autocast has the model's precision, and a scope is open. `result` is as for clamp_scope_end. */
 CLAMP_API void clamp_eval_begin(clamp_model *model);
 CLAMP_API clamp_tensor *clamp_eval_end(clamp_model *model, clamp_tensor *result);
 

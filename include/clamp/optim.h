@@ -110,7 +110,8 @@ typedef struct clamp_schedule_opts {
 CLAMP_API bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule_opts *opts);
 
 /* Keeps an fp32 moving average of each parameter: ema = decay * ema + (1 - decay) * weight after
- * each applied step. It starts from the current weights; a second call only changes the decay. */
+ * each applied step. It starts from the weights as the next step finds them; a second call only
+ * changes the decay. */
 CLAMP_API bool clamp_optim_set_ema(clamp_optim *optim, double decay);
 
 /* A view of a parameter's average. */

@@ -59,15 +59,16 @@ CLAMP_API bool clamp_weights_save(clamp_context *ctx, const char *path,
                                   const clamp_named_tensor *tensors, int count,
                                   const clamp_save_opts *opts);
 
-/* All parameters and buffers, as fp32 from their most precise values. */
+/* All parameters and buffers, as fp32 from their most precise values, with checksums and the
+ * context's pins. */
 CLAMP_API bool clamp_model_save(const clamp_model *model, const char *path,
                                 const clamp_save_opts *opts);
 
 typedef struct clamp_load_opts {
     size_t size;
     const char *prefix; /* taken off the file's names that start with it */
-    int allow_missing;  /* what the file lacks keeps its values, and is logged */
-    int refuse_extra;   /* tensors that the model lacks are an error, not only logged */
+    int allow_missing;  /* what the file lacks keeps its values, with a warning */
+    int refuse_extra;   /* tensors that the model lacks are an error, not a warning */
 } clamp_load_opts;
 
 #define CLAMP_LOAD_DEFAULTS .size = sizeof(clamp_load_opts)
@@ -75,9 +76,8 @@ typedef struct clamp_load_opts {
 
 /* Sets all parameters and buffers, or else changes nothing and names those that are missing or
  * misshapen. Masters and 16-bit copies are each made from the file's values. Names that start with
- * "clamp." are passed over, so a checkpoint serves too.
- *
- * Load before clamp_optim_set_ema, whose average starts from the weights of that moment. */
+ * "clamp." are passed over, so a checkpoint serves too. The file's pins are added to the context's
+ * rules. */
 CLAMP_API bool clamp_model_load(clamp_model *model, const char *path, const clamp_load_opts *opts);
 
 CLAMP_END_DECLS

@@ -26,7 +26,7 @@ static bool check_call(clamp_context *ctx, clamp_loss_fn *loss_fn, const clamp_a
     const struct autograd *state = autograd_state(ctx);
     if (!loss_fn)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_audit_run: the callback is NULL");
-    if (state && state->trained)
+    if (state && state->pass.trained)
         return fail(ctx, CLAMP_ERROR_ORDER,
                     "clamp_audit_run cannot be called from the loss callback");
     if (!(opts->scale == 0 || (opts->scale >= FLT_MIN && opts->scale <= FLT_MAX)) ||
@@ -75,28 +75,17 @@ static void examine(struct audit *audit, const struct batch *batch, const clamp_
 }
 
 /* The audit is the one place that sees every site, and so a mistyped rule. */
-static void warn_of_idle_rules(const struct audit *audit, const struct autograd *state)
+static void warn_of_idle_rules(const struct audit *audit)
 {
-    for (size_t i = 0; i < state->change_count; i++) {
-        const char *pattern = name_string(audit->ctx, state->changes[i].name);
-        bool used = !state->changes[i].for_sites;
+    const char *pattern;
+    for (int i = 0; (pattern = clamp_policy_site_at(audit->ctx, i, NULL)); i++) {
+        bool used = false;
         for (int64_t k = 0; k < audit->public.site_count && !used; k++)
             used = name_matches(pattern, audit->public.sites[k]->name);
         if (!used)
             log_message(audit->ctx, CLAMP_LOG_WARNING,
                         "the rule for \"%s\" matches no site of the audited batch", pattern);
     }
-}
-
-static void examine_between_sites(struct audit *audit, const struct batch *batch,
-                                  const clamp_audit_opts *opts)
-{
-    struct autograd *state = autograd_state(audit->ctx);
-    struct site_counts counts = sites_pause(audit->ctx, state);
-    if (!counts.uses)
-        return;
-    examine(audit, batch, opts);
-    sites_resume(state, counts);
 }
 
 const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, void *user,
@@ -119,17 +108,18 @@ const clamp_audit *clamp_audit_run(clamp_model *model, clamp_loss_fn *loss_fn, v
         .user = user,
         .level = is_mixed ? opts.level : CLAMP_O1,
         .random = ctx->random,
+        .overrides_parameters = true,
     };
     audit->ctx = ctx;
     audit->public.precision = is_mixed ? opts.precision : CLAMP_F32;
     audit->public.level = is_mixed ? opts.level : CLAMP_O0;
-    examine_between_sites(audit, &batch, &opts);
+    examine(audit, &batch, &opts);
     if (clamp_ok(ctx))
         audit_write_advice(audit);
     if (clamp_ok(ctx)) {
         audit_write_json(audit);
         audit_write_text(audit);
-        warn_of_idle_rules(audit, autograd_state(ctx));
+        warn_of_idle_rules(audit);
     }
     if (!clamp_ok(ctx)) {
         object_unref(audit);

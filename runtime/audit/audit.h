@@ -1,4 +1,4 @@
-/* The audit inside the library. audit_measurement.c measures; the other files read what it
+/* The audit inside the library. measurement.c measures; the other files read what it
  * measured. */
 #ifndef AUDIT_AUDIT_H
 #define AUDIT_AUDIT_H
@@ -33,21 +33,7 @@ void *audit_own(struct audit *audit, void *block);
 #define AUDIT_NEW(audit, type, count)                                                              \
     audit_own(audit, host_alloc((audit)->ctx, count, sizeof(type)))
 
-/* ---- audit_override.c ---- */
-
-/* Storage that the parameters' handles point to for a while, laid out as at another precision. */
-struct override {
-    clamp_model *model;
-    struct storage **own; /* each parameter's, to go back to */
-    struct scope_mark mark;
-    size_t count;
-};
-
-/* Call override_end whatever happens. They do not nest. */
-struct override override_begin(clamp_model *model, clamp_dtype precision, clamp_level level);
-void override_end(struct override *override);
-
-/* ---- audit_measurement.c ---- */
+/* ---- measurement.c ---- */
 
 /* The batch in fp32, which all else is measured against. */
 struct reference {
@@ -80,13 +66,10 @@ void measurement_free(struct measurement *measurement);
 bool gradients_agree(const struct reference *reference, const struct batch *batch, struct pins pins,
                      double scale);
 
-/* ---- audit_sites.c ---- */
+/* ---- sites.c ---- */
 
 void audit_list_sites(struct audit *audit, const struct reference *reference,
                       const struct measurement *measurement);
-
-/* Whether the record is of a site that computes 16-bit numbers, so that a pin would change it. */
-bool computes_in_16_bits(const struct record *record);
 
 /* `in_fp32` is the same site in fp32. As in clamp_audit_values. */
 double result_headroom(const struct record *record, const struct record *in_fp32);

@@ -3,10 +3,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* Past this many reruns, a set of pins that works is good enough. */
-enum { MAX_RERUNS = 64 };
+enum { MAX_TRIES_FOR_ACCURACY = 64 };
 
 struct planner {
     const struct reference *reference;
@@ -16,7 +14,7 @@ struct planner {
     struct measurement own;
 };
 
-static void examine_again(struct planner *planner)
+static void measure_again(struct planner *planner)
 {
     measurement_free(&planner->own);
     planner->own = measure(planner->reference, planner->batch.precision, planner->pins, 0);
@@ -33,59 +31,31 @@ static bool is_as_finite_as_fp32(const struct planner *planner)
 static void pin_for_range(struct planner *planner)
 {
     planner->pins =
-        pins_find(&planner->batch, 1, &planner->latest->unscaled, &planner->reference->fp32);
+        pins_for_range(&planner->batch, 1, &planner->latest->unscaled, &planner->reference->fp32);
 }
 
-/* Drops ever shorter runs of the pins after the first `kept`, wherever the gradients still agree.
- */
-static void thin_out(struct planner *planner, size_t kept, int *spare)
+static bool is_accurate(void *user, struct pins pins)
 {
-    struct pins *pins = &planner->pins;
-    int reruns = 0;
-    for (size_t run = (pins->count - kept + 1) / 2; run > 0; run = run > 1 ? (run + 1) / 2 : 0) {
-        for (size_t at = kept; at < pins->count && reruns++ < MAX_RERUNS;) {
-            size_t end = at + run < pins->count ? at + run : pins->count;
-            struct pins fewer = {spare, pins->count - (end - at)};
-            memcpy(spare, pins->sites, at * sizeof *spare);
-            memcpy(spare + at, pins->sites + end, (pins->count - end) * sizeof *spare);
-            if (gradients_agree(planner->reference, &planner->batch, fewer,
-                                planner->latest->scale)) {
-                memcpy(pins->sites, spare, fewer.count * sizeof *spare);
-                pins->count = fewer.count;
-            } else {
-                at = end;
-            }
-        }
-    }
+    const struct planner *planner = user;
+    return gradients_agree(planner->reference, &planner->batch, pins, planner->latest->scale);
 }
 
 /* Digits can be lost anywhere, with no sign at the site. So this starts from every site. */
 static void pin_for_accuracy(struct planner *planner)
 {
-    clamp_context *ctx = planner->batch.model->ctx;
-    const struct trace *trace = &planner->latest->unscaled.trace;
-    struct pins *pins = &planner->pins;
-    size_t kept = pins->count, capacity = kept;
-    int *spare = host_alloc(ctx, kept + trace->count, sizeof *spare);
-    if (spare && RESERVE(ctx, pins->sites, capacity, kept + trace->count + 1)) {
-        for (size_t i = 0; i < trace->count; i++)
-            if (computes_in_16_bits(trace->records[i]))
-                pins->sites[pins->count++] = trace->records[i]->site;
-        if (gradients_agree(planner->reference, &planner->batch, *pins, planner->latest->scale))
-            thin_out(planner, kept, spare);
-    }
-    free(spare);
+    const struct pin_search search = {planner->batch.model->ctx, is_accurate, planner,
+                                      MAX_TRIES_FOR_ACCURACY};
+    size_t kept = planner->pins.count;
+    pins_add_all(&planner->pins, &planner->latest->unscaled.trace);
+    pins_minimize(&search, &planner->pins, kept);
 }
 
 static void repair(struct planner *planner, void (*pin)(struct planner *planner))
 {
-    const struct batch *batch = &planner->batch;
-    if (!clamp_ok(batch->model->ctx))
+    if (!clamp_ok(planner->batch.model->ctx))
         return;
-    struct override override = override_begin(batch->model, batch->precision, batch->level);
     pin(planner);
-    override_end(&override);
-    examine_again(planner);
+    measure_again(planner);
 }
 
 /* Lower is better: each pin counts, and a result that nearly overflows or wholly vanishes counts
@@ -124,7 +94,7 @@ static double make_plan(struct audit *audit, const struct reference *reference,
     struct planner planner = {reference, reference->batch, .latest = known};
     planner.batch.precision = plan->precision;
     if (!known || known->precision != plan->precision)
-        examine_again(&planner);
+        measure_again(&planner);
     if (!is_as_finite_as_fp32(&planner))
         repair(&planner, pin_for_range);
     if (is_as_finite_as_fp32(&planner) && planner.latest->total.disagrees)

@@ -10,11 +10,6 @@ static bool computes_floats(const struct record *record)
     return record->op->policy != OP_VIEW && dtype_is_float(record->dtype);
 }
 
-bool computes_in_16_bits(const struct record *record)
-{
-    return computes_floats(record) && dtype_is_16_bit(record->dtype);
-}
-
 double share_flushed(const struct summary *mixed, const struct summary *fp32)
 {
     int64_t lost = mixed->zeros - fp32->zeros, had = fp32->count - fp32->zeros;

@@ -5,6 +5,50 @@
 
 #include <stdlib.h>
 
+static void set_total(struct node *node, clamp_tensor *total)
+{
+    if (!total->storage)
+        return;
+    clamp_tensor *previous = node->grad;
+    node->grad = object_ref(total);
+    object_unref(previous);
+}
+
+/* A sum of more than two terms is kept in fp32 and rounded once, when it is complete. In 16 bits it
+ * would stop growing after a few hundred. */
+static void widen_total(clamp_context *ctx, struct node *node)
+{
+    if (!clamp_ok(ctx) || node->grad->dtype == CLAMP_F32 || (node->terms < 2 && node->uses <= 2))
+        return;
+    clamp_tensor *wide = tensor_clone(node->grad, CLAMP_F32);
+    if (node->is_leaf && clamp_ok(ctx)) {
+        struct autograd *state = autograd_state(ctx);
+        node->own_grad = object_ref(node->grad);
+        node->next_widened = state->widened_leaves;
+        state->widened_leaves = object_ref(node);
+    }
+    set_total(node, wide);
+}
+
+static void round_widened_leaves(struct autograd *state)
+{
+    for (struct node *leaf; (leaf = state->widened_leaves); object_unref(leaf)) {
+        state->widened_leaves = leaf->next_widened;
+        tensor_copy(leaf->own_grad, leaf->grad);
+        object_unref(leaf->grad);
+        leaf->grad = leaf->own_grad;
+        leaf->own_grad = NULL;
+    }
+}
+
+static void fail_on_mixed_scales(clamp_context *ctx)
+{
+    fail(ctx, CLAMP_ERROR_ORDER,
+         "backward would add gradients with different loss scales. Scale every loss that "
+         "reaches a parameter with the same scaler, update it only after the step, and clear "
+         "unwanted gradients with clamp_optim_zero_grad");
+}
+
 /* Readies a node for another term of its gradient. Returns whether it has one already. */
 static bool open_total(clamp_context *ctx, struct node *node, scale_id scale)
 {
@@ -14,25 +58,18 @@ static bool open_total(clamp_context *ctx, struct node *node, scale_id scale)
              "backward would add to gradients that are already unscaled or clipped. Do that after "
              "the last backward of a step");
     if (has_total && node->scale != scale)
-        fail(ctx, CLAMP_ERROR_ORDER,
-             "backward would add gradients with different loss scales. Scale every loss that "
-             "reaches a parameter with the same scaler, update it only after the step, and clear "
-             "unwanted gradients with clamp_optim_zero_grad");
+        fail_on_mixed_scales(ctx);
     if (!has_total && clamp_ok(ctx)) {
         leaf_reset(node, GRAD_PENDING);
         node->scale = scale;
-        node->blame = 0;
+        node->terms = 0;
+        object_unref(node->blame);
+        node->blame = NULL;
     }
+    if (has_total)
+        widen_total(ctx, node);
+    node->terms += node->terms < 2;
     return has_total;
-}
-
-static void set_total(struct node *node, clamp_tensor *total)
-{
-    if (!total->storage)
-        return;
-    clamp_tensor *previous = node->grad;
-    node->grad = object_ref(total);
-    object_unref(previous);
 }
 
 /* A node's total may be a tensor that was handed to other nodes too. */
@@ -112,7 +149,10 @@ struct schedule {
 
 static void enqueue(clamp_context *ctx, struct schedule *schedule, struct node *node)
 {
-    if (!node || node->is_leaf || node->queued)
+    if (!node || node->is_leaf)
+        return;
+    node->uses++;
+    if (node->queued)
         return;
     if (node->sequence <= schedule->boundary)
         fail(ctx, CLAMP_ERROR_ARGUMENT,
@@ -143,32 +183,59 @@ static struct schedule plan(clamp_context *ctx, struct node *root, uint64_t boun
     return schedule;
 }
 
+/* Moves the gradient of one of several results to their call. */
+static void pass_to_call(struct node *result)
+{
+    struct node *node = result->inputs[0];
+    if (node->state == GRAD_PENDING && node->scale != result->scale)
+        fail_on_mixed_scales(result->call.ctx);
+    node->state = GRAD_PENDING;
+    node->scale = result->scale;
+    node->call.grads[result->result_index] = object_ref(result->grad);
+}
+
 static void run_node(struct node *node, bool retain_graph)
 {
     struct op_call *call = &node->call;
     clamp_context *ctx = call->ctx;
-    if (node->grad && node->scale != UNSCALED && node->applies_scale != UNSCALED)
+    if (node->scale != UNSCALED && node->applies_scale != UNSCALED)
         fail(ctx, CLAMP_ERROR_ORDER,
              "backward: the loss has been through clamp_scaler_scale twice");
-    if (node->grad && clamp_ok(ctx)) {
-        const char *outer_activity = ctx->activity;
-        ctx->activity = name_string(ctx, call->site);
-        struct scope_mark mark = scope_mark(ctx);
-        call->grad = node->grad;
+    if (!clamp_ok(ctx))
+        return;
+    const char *outer_activity = ctx->activity;
+    ctx->activity = name_string(ctx, call->site);
+    struct scope_mark mark = scope_mark(ctx);
+    if (node->grad)
+        set_total(node, tensor_as(node->grad, node->grad_dtype));
+    call->grad = node->grad;
+    if (node->is_result)
+        pass_to_call(node);
+    else if (clamp_ok(ctx))
         call->op->backward(call);
-        const struct observer *observer = &autograd_state(ctx)->observer;
-        if (observer->backward && clamp_ok(ctx))
-            observer->backward(observer->user, node);
-        call->grad = NULL;
-        scope_unwind(ctx, mark);
-        ctx->activity = outer_activity;
-        if (!retain_graph)
-            node_release_values(node);
+    const struct observer *observer = autograd_state(ctx)->pass.observer;
+    if (observer && observer->backward && clamp_ok(ctx))
+        observer->backward(observer->user, node);
+    call->grad = NULL;
+    scope_unwind(ctx, mark);
+    ctx->activity = outer_activity;
+    if (!retain_graph)
+        node_release_values(node);
+}
+
+static void leave_node(struct node *node)
+{
+    for (int i = 0; i < node->call.result_count; i++) {
+        object_unref(node->call.grads[i]);
+        node->call.grads[i] = NULL;
     }
     object_unref(node->grad);
+    object_unref(node->blame);
     node->grad = NULL;
+    node->blame = NULL;
     node->state = GRAD_NONE;
     node->queued = false;
+    node->uses = 0;
 }
 
 static void run_schedule(struct schedule schedule, bool retain_graph,
@@ -177,7 +244,9 @@ static void run_schedule(struct schedule schedule, bool retain_graph,
     if (watch)
         watch->planned(watch->user, schedule.nodes, schedule.count);
     for (size_t i = 0; i < schedule.count; i++) {
-        run_node(schedule.nodes[i], retain_graph);
+        if (schedule.nodes[i]->state == GRAD_PENDING)
+            run_node(schedule.nodes[i], retain_graph);
+        leave_node(schedule.nodes[i]);
         if (watch)
             watch->passed(watch->user, i + 1);
     }
@@ -190,7 +259,7 @@ void backward_within(const struct op_call *container, clamp_tensor *output, uint
     if (clamp_ok(container->ctx))
         add_term(output->node, container->grad, node_of(container)->scale);
     if (!output->node->blame)
-        output->node->blame = node_of(container)->blame;
+        output->node->blame = object_ref(node_of(container)->blame);
     run_schedule(schedule, false, NULL);
 }
 
@@ -222,7 +291,7 @@ static bool run_backward(clamp_tensor *output, const clamp_backward_opts *given,
     if (!tensor_check(ctx, output, "backward: the loss") ||
         !options_read(ctx, "clamp_backward_with", &opts, given) || !check_root(output, opts.grad))
         return false;
-    if (state->modes.in_user_op)
+    if (state->pass.in_user_op)
         return fail(ctx, CLAMP_ERROR_ORDER, "backward cannot be called from an op's callback");
 
     struct schedule schedule = plan(ctx, output->node, 0);
@@ -236,7 +305,8 @@ static bool run_backward(clamp_tensor *output, const clamp_backward_opts *given,
     scope_unwind(ctx, mark);
 
     run_schedule(schedule, opts.retain_graph, watch);
-    sites_restart(state);
+    round_widened_leaves(state);
+    sites_restart(&state->sites);
     return clamp_ok(ctx);
 }
 

@@ -56,22 +56,26 @@ static clamp_tensor *cast_input(const struct op_call *call, int i, clamp_tensor 
         return input;
 
     const struct input_spec *spec = input_spec(call->op, i);
-    const struct storage *mirror = input->storage->mirror;
+    const struct storage *storage = input->storage;
     bool as_is = spec->flags & IN_AS_IS;
     bool rounds = call->op->policy == OP_PRODUCT && call->dtype != CLAMP_F32 && !as_is;
-    bool cached = mirror && mirror->dtype == call->dtype && (rounds || call->dtype == CLAMP_F32);
+    bool cached = call->dtype == CLAMP_F32
+                      ? storage->master != NULL
+                      : rounds && storage->compute && storage->compute->dtype == call->dtype;
     if (as_is && !cached)
         return input;
     log_message(call->ctx, CLAMP_LOG_VERBOSE, "cast: op %s, site %s, %s from %s to %s%s",
                 call->op->name, name_string(call->ctx, call->site), spec->name,
                 clamp_dtype_name(input->dtype), clamp_dtype_name(call->dtype),
                 cached ? " (cached)" : "");
-    return cached ? tensor_mirror(input) : rounds ? tensor_clone(input, call->dtype) : input;
+    if (cached)
+        return tensor_view_in(input, rounds ? storage->compute : storage->master);
+    return rounds ? tensor_clone(input, call->dtype) : input;
 }
 
 static bool should_record(const struct autograd *state, const struct op_request *request)
 {
-    if (!request->op->backward || state->modes.no_grad_depth > 0)
+    if (!request->op->backward || state->pass.modes.no_grad_depth > 0 || state->pass.unrecorded)
         return false;
     if (request->op->policy == OP_CONTAINER)
         return true; /* it may use parameters that are not among its inputs */
@@ -102,26 +106,51 @@ static void run(struct autograd *state, const struct op_request *request, struct
     for (int i = 0; i < call->input_count && clamp_ok(ctx); i++)
         if (call->out == request->inputs[i])
             call->out = tensor_alias(call->out); /* the result needs a node of its own */
-    if (state->observer.forward && clamp_ok(ctx))
-        state->observer.forward(state->observer.user, request, call);
+    if (call->result_count > 0)
+        call->out = call->results[0];
+    const struct observer *observer = state->pass.observer;
+    if (observer && observer->forward && clamp_ok(ctx))
+        observer->forward(observer->user, request, call);
     if (clamp_ok(ctx) && call->recorded && dtype_is_float(call->out->dtype))
         tape_record(state, call, request->inputs, request->attrs_size);
+}
+
+static int next_site(clamp_context *ctx, struct autograd *state, const struct op *op)
+{
+    const struct pass *pass = &state->pass;
+    bool always_named = pass->trained || state->anomaly_observer.forward;
+    return sites_next(ctx, &state->sites, op->name, always_named, pass->site_log);
+}
+
+/* Ends the op's scope, and moves its results to the caller's. */
+static void hand_over(clamp_context *ctx, struct scope_mark mark, clamp_tensor **results, int count)
+{
+    for (int i = 0; i < count; i++)
+        results[i] = clamp_ok(ctx) ? object_ref(results[i]) : NULL;
+    scope_unwind(ctx, mark);
+    for (int i = 0; i < count; i++)
+        if (!results[i] || !scope_own(ctx, results[i]))
+            results[i] = tensor_placeholder(ctx);
 }
 
 clamp_tensor *dispatch(const struct op_request *request)
 {
     clamp_context *ctx = tensors_context(request->inputs, request->input_count);
     struct autograd *state = autograd_state(ctx);
+    for (int i = 0; i < request->result_count; i++)
+        request->results[i] = tensor_placeholder(ctx);
     if (!ctx || !clamp_ok(ctx))
         return tensor_placeholder(ctx);
 
     struct op_call call = {
         .ctx = ctx,
         .op = request->op,
-        .site = site_next(ctx, state, request->op),
+        .site = next_site(ctx, state, request->op),
         .attrs = request->attrs,
         .input_count = request->input_count,
         .in = host_alloc(ctx, (size_t)request->input_count, sizeof(clamp_tensor *)),
+        .result_count = request->result_count,
+        .results = request->results,
     };
     const char *outer_activity = ctx->activity;
     ctx->activity = name_string(ctx, call.site);
@@ -129,9 +158,9 @@ clamp_tensor *dispatch(const struct op_request *request)
     if (clamp_ok(ctx))
         run(state, request, &call);
 
-    clamp_tensor *result = clamp_ok(ctx) ? object_ref(call.out) : NULL;
-    scope_unwind(ctx, mark);
+    clamp_tensor **results = call.result_count > 0 ? call.results : &call.out;
+    hand_over(ctx, mark, results, (int)max64(call.result_count, 1));
     ctx->activity = outer_activity;
     free(call.in);
-    return result && scope_own(ctx, result) ? result : tensor_placeholder(ctx);
+    return results[0];
 }

@@ -30,6 +30,25 @@ enum input_flags {
     IN_AS_IS = 1 << 4,   /* is never rounded and has no say in the type: a bias, a mask */
     IN_NO_GRAD = 1 << 5, /* gets no gradient */
     IN_REPEATS = 1 << 6, /* describes all later inputs too */
+    IN_LABELS = 1 << 7,  /* classes or indices, whose size says nothing about precision */
+    IN_MASK = 1 << 8,    /* its -infinities are deliberate */
+};
+
+/* The values of an input at which the op and its gradient are finite. */
+enum op_domain {
+    DOMAIN_ALL,
+    DOMAIN_DIVISOR,      /* not zero */
+    DOMAIN_POSITIVE,     /* log, rsqrt */
+    DOMAIN_NOT_NEGATIVE, /* sqrt, whose gradient is infinite at zero */
+    DOMAIN_BASE, /* of a power: it depends on the next input, or the constant in its place */
+};
+
+/* Where a zero in the result can come from. */
+enum op_zeros {
+    ZEROS_FROM_ANY_INPUT,  /* or from the op itself, as in a ReLU */
+    ZEROS_FROM_ALL_INPUTS, /* a sum */
+    ZEROS_FROM_FACTOR,     /* a product: with no zero input, it has underflowed */
+    ZEROS_FROM_UNDERFLOW,  /* the exact result is never zero */
 };
 
 enum { MAX_INPUT_SPECS = 8, MAX_SAVED = 8, MAX_CONSTANTS = 8 };
@@ -43,6 +62,7 @@ struct input_spec {
     const char *name;
     unsigned flags;
     unsigned read_for; /* the gradients that need its values; otherwise they are not saved */
+    enum op_domain domain;
 };
 
 struct op_call;
@@ -52,7 +72,9 @@ struct op {
     enum op_class policy;
     struct input_spec inputs[MAX_INPUT_SPECS];
     bool reads_output; /* in backward */
-    bool is_users;     /* so its name says nothing about what it does */
+    bool is_users;     /* made by the program */
+    enum op_zeros zeros;
+    const char *advice; /* a sentence for a failure that no domain explains; may be NULL */
     void (*forward)(struct op_call *call);
     void (*backward)(struct op_call *call); /* NULL if no gradient flows */
 };
@@ -79,6 +101,11 @@ struct op_call {
 
     bool recorded;      /* whether backward may follow */
     clamp_tensor *grad; /* in backward: of `out`, with any strides. Must not be written to */
+
+    /* An op with several results has these in place of `out` and `grad`. Forward sets every result,
+     * and backward has only their shapes. A result that was not used has a NULL gradient. */
+    int result_count; /* 0 for any other op */
+    clamp_tensor **results, **grads;
 };
 
 struct op_request {
@@ -90,6 +117,8 @@ struct op_request {
     double constants[MAX_CONSTANTS]; /* scalars that the op computes with */
     unsigned constant_inputs;        /* bit i: input i is NULL because a constant stands for it */
     const clamp_dtype *dtype;        /* for a cast: overrides the op's rule, but not a site's */
+    clamp_tensor **results;          /* for an op with several: filled in, even on failure */
+    int result_count;
 };
 
 #define INPUTS(...)                                                                                \
@@ -98,16 +127,26 @@ struct op_request {
 #define ATTRS(variable) .attrs = &(variable), .attrs_size = sizeof(variable)
 #define DISPATCH(...) dispatch(&(struct op_request){.op = __VA_ARGS__})
 
-/* The result belongs to the caller's scope. */
+/* Gives the result, or the first of several. They belong to the caller's scope. */
 clamp_tensor *dispatch(const struct op_request *request);
 
 /* Fails with the site, the message, and the inputs' types and shapes. Returns false. */
 void op_record_error(const struct op_call *call, const char *format, ...) PRINTF_LIKE(2);
 #define op_fail(...) (op_record_error(__VA_ARGS__), returned_false())
 
-/* Ask before updating state in place, such as a running mean. False if this call only repeats an
- * earlier one, and must leave the state alone. */
-bool op_may_update(const struct op_call *call, clamp_tensor *state);
+/* Inside clamp_eval_begin. */
+bool op_is_evaluating(clamp_context *ctx);
+
+/* mean += momentum * (the batch's mean - mean), and likewise with its variance times `unbias`. */
+struct running_update {
+    clamp_tensor *mean, *variance; /* fp32 vectors; NULL to update nothing */
+    double momentum, unbias;
+};
+
+/* The update that an op is to make in place, for a batch of `count` values in each channel. A rerun
+ * makes none, and one of several ranks writes its batch's moments elsewhere, to be pooled. */
+struct running_update op_running_update(const struct op_call *call, clamp_tensor *mean,
+                                        clamp_tensor *variance, double momentum, double count);
 
 /* ---- For backward. Each adds to the gradient of input i; call them only if it is wanted. ---- */
 
@@ -121,8 +160,9 @@ clamp_dtype grad_dtype(const struct op_call *call, int i);
  * where possible, so it must not be written to afterwards. */
 void grad_add(struct op_call *call, int i, clamp_tensor *grad);
 
-/* The running total itself, contiguous, to save a pass over memory. If *accumulate comes back
- * false it holds nothing yet, and every element must be written; else add to it. */
+/* The running total itself, contiguous and of grad_dtype or fp32, to save a pass over memory. If
+ * *accumulate comes back false it holds nothing yet, and every element must be written; else add to
+ * it. */
 clamp_tensor *grad_total(struct op_call *call, int i, bool *accumulate);
 
 /* The same for an op that adds to only some elements: it holds zeros if nothing else. */

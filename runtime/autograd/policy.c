@@ -23,22 +23,12 @@ static const struct {
 };
 /* clang-format on */
 
-static clamp_rule changed_rule(const clamp_context *ctx, const struct autograd *state,
-                               const char *name, bool for_sites)
-{
-    for (size_t i = state->change_count; i-- > 0;) {
-        const struct rule_change *change = &state->changes[i];
-        if (change->for_sites == for_sites && name_matches(name_string(ctx, change->name), name))
-            return change->rule;
-    }
-    return CLAMP_RULE_DEFAULT;
-}
-
 clamp_rule policy_op_rule(clamp_context *ctx, const struct autograd *state, const struct op *op,
                           clamp_level level)
 {
-    clamp_rule changed =
-        level == CLAMP_O0 ? CLAMP_RULE_DEFAULT : changed_rule(ctx, state, op->name, false);
+    clamp_rule changed = level == CLAMP_O0 || state->rules.ops.count == 0
+                             ? CLAMP_RULE_DEFAULT
+                             : rules_get(&state->rules, name_find(ctx, op->name), false).rule;
     return changed != CLAMP_RULE_DEFAULT ? changed : table[op->policy].at_level[level];
 }
 
@@ -49,18 +39,7 @@ bool policy_change(clamp_context *ctx, const char *name, bool for_sites, clamp_r
         return false;
     if ((unsigned)rule > CLAMP_RULE_WIDEST)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%d is not a clamp_rule", (int)rule);
-    int id = name_intern(ctx, name);
-    if (!RESERVE(ctx, state->changes, state->change_capacity, state->change_count + 1))
-        return false;
-
-    size_t kept = 0;
-    for (size_t i = 0; i < state->change_count; i++)
-        if (state->changes[i].name != id || state->changes[i].for_sites != for_sites)
-            state->changes[kept++] = state->changes[i];
-    if (rule != CLAMP_RULE_DEFAULT)
-        state->changes[kept++] = (struct rule_change){id, for_sites, rule};
-    state->change_count = kept;
-    return clamp_ok(ctx);
+    return rules_set(ctx, &state->rules, (struct rule){name_intern(ctx, name), for_sites, rule});
 }
 
 bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, clamp_rule rule)
@@ -75,15 +54,14 @@ bool clamp_policy_set_site(clamp_context *ctx, const char *pattern, clamp_rule r
 
 const char *clamp_policy_site_at(clamp_context *ctx, int index, clamp_rule *rule)
 {
-    const struct autograd *state = autograd_state(ctx);
-    for (size_t i = 0; state && i < state->change_count; i++) {
-        if (state->changes[i].for_sites && index-- == 0) {
-            if (rule)
-                *rule = state->changes[i].rule;
-            return name_string(ctx, state->changes[i].name);
-        }
-    }
-    return NULL;
+    struct autograd *state = autograd_state(ctx);
+    const struct rule *found =
+        state && index >= 0
+            ? rules_at(&state->rules, rule_list_size(&state->rules.ops) + (size_t)index)
+            : NULL;
+    if (found && rule)
+        *rule = found->rule;
+    return found ? name_string(ctx, found->name) : NULL;
 }
 
 bool input_promotes_dtype(const struct op_request *request, int i)
@@ -92,14 +70,21 @@ bool input_promotes_dtype(const struct op_request *request, int i)
     return input && dtype_is_float(input->dtype) && !(input_spec(request->op, i)->flags & IN_AS_IS);
 }
 
+/* Outside autocast a parameter counts as its master, or whatever is computed from it and assigned
+ * back would round the master. */
+static clamp_dtype input_dtype(const clamp_tensor *input, struct region region)
+{
+    return !region.enabled && input->storage->master ? CLAMP_F32 : input->dtype;
+}
+
 /* fp16 with bf16 gives fp32, as neither holds the other. */
-static clamp_dtype widest_input(const struct op_request *request)
+static clamp_dtype widest_input(const struct op_request *request, struct region region)
 {
     clamp_dtype widest = CLAMP_F32;
     bool found = false;
     for (int i = 0; i < request->input_count; i++) {
         if (input_promotes_dtype(request, i)) {
-            clamp_dtype dtype = request->inputs[i]->dtype;
+            clamp_dtype dtype = input_dtype(request->inputs[i], region);
             widest = !found || dtype == widest ? dtype : CLAMP_F32;
             found = true;
         }
@@ -137,22 +122,29 @@ static clamp_rule rule_in_region(clamp_context *ctx, const struct autograd *stat
     return policy_op_rule(ctx, state, request->op, region.level);
 }
 
-static bool is_widened(const struct experiment *experiment, int site)
+static bool is_widened(const struct pass *pass, int site)
 {
-    for (size_t i = 0; i < experiment->pin_count; i++)
-        if (experiment->pins[i] == site)
-            return true;
-    return experiment->in_fp32;
+    return pass->in_fp32 || ((size_t)site < pass->pinned_capacity && pass->pinned[site]);
+}
+
+/* Only in a managed pass is it known where a forward pass begins. Elsewhere several batches may
+ * share one count of sites, so that an ordinal says nothing. A program's own pins keep theirs
+ * while it records, as its backward restarts the count. */
+static enum pin_reach reach_in(const struct pass *pass)
+{
+    return pass->trained                   ? PINS_EXACT
+           : pass->modes.no_grad_depth > 0 ? ALL_PINS_SPREAD
+                                           : HEALED_PINS_SPREAD;
 }
 
 /* CLAMP_RULE_DEFAULT only for a cast that no rule of its site overrides. */
-static clamp_rule rule_at_site(clamp_context *ctx, const struct autograd *state,
+static clamp_rule rule_at_site(clamp_context *ctx, struct autograd *state,
                                const struct op_request *request, int site)
 {
-    if (request->op->policy == OP_ALWAYS_FLOAT || is_widened(&state->experiment, site))
+    if (request->op->policy == OP_ALWAYS_FLOAT || is_widened(&state->pass, site))
         return FLOAT;
-    struct region region = state->modes.regions[state->modes.depth];
-    clamp_rule rule = changed_rule(ctx, state, name_string(ctx, site), true);
+    struct region region = current_region(state);
+    clamp_rule rule = rules_for_site(ctx, &state->rules, site, reach_in(&state->pass));
     if (request->dtype)
         return rule;
     if (rule == CLAMP_RULE_DEFAULT || (region.enabled && region.level == CLAMP_O0))
@@ -160,23 +152,24 @@ static clamp_rule rule_at_site(clamp_context *ctx, const struct autograd *state,
     return rule == LOW && !region.enabled ? WIDEST : rule;
 }
 
-bool policy_follows_inputs(clamp_context *ctx, const struct autograd *state,
+bool policy_follows_inputs(clamp_context *ctx, struct autograd *state,
                            const struct op_request *request, int site)
 {
     return !request->dtype && rule_at_site(ctx, state, request, site) == WIDEST;
 }
 
-clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
+clamp_dtype policy_choose(clamp_context *ctx, struct autograd *state,
                           const struct op_request *request, int site)
 {
+    const struct region region = current_region(state);
     if (request->op->policy == OP_VIEW)
-        return request->inputs[0]->dtype;
+        return input_dtype(request->inputs[0], region);
     clamp_rule rule = rule_at_site(ctx, state, request, site);
     if (request->dtype)
         return rule == FLOAT && dtype_is_16_bit(*request->dtype) ? CLAMP_F32 : *request->dtype;
 
     clamp_dtype dtype = rule == FLOAT ? CLAMP_F32
-                        : rule == LOW ? state->modes.regions[state->modes.depth].precision
-                                      : widest_input(request);
+                        : rule == LOW ? region.precision
+                                      : widest_input(request, region);
     return constants_fit(request, dtype) ? dtype : CLAMP_F32;
 }

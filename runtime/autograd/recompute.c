@@ -4,47 +4,37 @@
 #include <clamp/autograd.h>
 
 #include <stdlib.h>
-#include <string.h>
 
 struct recompute_attrs {
     clamp_tensor_fn *function;
     void *user;
 };
 
-/* All that decides what the function's ops do, besides their inputs. */
-struct surroundings {
+/* How the function's first call began. Counted. */
+struct block_start {
     struct object object;
     struct modes modes;
     struct random_state random;
     int path;
-    size_t site_count;
-    int site_uses[];
+    struct site_counts sites;
 };
 
-/* It belongs to the current scope. NULL on failure. */
-static struct surroundings *capture(clamp_context *ctx)
+static void destroy_start(void *self)
 {
-    const struct autograd *state = autograd_state(ctx);
-    size_t bytes = state->site_capacity * sizeof *state->site_uses;
-    struct surroundings *now = object_new(ctx, sizeof *now + bytes, free);
-    if (!now || !scope_own(ctx, now))
-        return NULL;
-    now->modes = state->modes;
-    now->random = ctx->random;
-    now->path = ctx->scopes.path;
-    now->site_count = state->site_capacity;
-    memcpy(now->site_uses, state->site_uses, bytes);
-    return now;
+    free(((struct block_start *)self)->sites.items);
+    free(self);
 }
 
-static void restore(clamp_context *ctx, const struct surroundings *then)
+/* It belongs to the current scope. NULL on failure. */
+static struct block_start *capture_start(clamp_context *ctx, const struct pass *pass)
 {
-    struct autograd *state = autograd_state(ctx);
-    state->modes = then->modes;
-    ctx->random = then->random;
-    ctx->scopes.path = then->path;
-    sites_restart(state);
-    memcpy(state->site_uses, then->site_uses, then->site_count * sizeof *state->site_uses);
+    struct block_start *start = object_new(ctx, sizeof *start, destroy_start);
+    if (!start || !scope_own(ctx, start))
+        return NULL;
+    start->modes = pass->modes;
+    start->random = ctx->random;
+    start->path = ctx->scopes.path;
+    return start;
 }
 
 /* On handles of its own, which in backward lead to the inputs' nodes. */
@@ -65,28 +55,30 @@ static clamp_tensor *call_function(const struct op_call *call, struct node *cons
 
 static void recompute_forward(struct op_call *call)
 {
-    struct autograd *state = autograd_state(call->ctx);
-    const struct modes modes = state->modes;
-    call->kept = call->recorded ? capture(call->ctx) : NULL;
-    state->modes.no_grad_depth++;
+    struct pass_frame frame;
+    struct pass *pass = pass_push(call->ctx, &frame);
+    struct block_start *start = call->kept = call->recorded ? capture_start(call->ctx, pass) : NULL;
+    if (start)
+        pass->site_log = &start->sites;
+    pass->unrecorded = true;
     call->out = tensor_alias(call_function(call, NULL));
-    state->modes = modes;
+    pass_pop(call->ctx, &frame);
 }
 
 static void recompute_backward(struct op_call *call)
 {
     clamp_context *ctx = call->ctx;
-    struct autograd *state = autograd_state(ctx);
-    const struct surroundings *now = capture(ctx);
-    if (!now)
-        return;
-    uint64_t boundary = state->nodes_made;
+    const struct block_start *start = call->kept;
+    uint64_t boundary = autograd_state(ctx)->nodes_made;
     struct scope_mark mark = scope_mark(ctx);
-    restore(ctx, call->kept);
-    state->modes.recomputing = true;
+    struct pass_frame frame;
+    struct pass *pass = pass_push_rerun(ctx, &frame, start->random, &start->sites);
+    pass->modes = start->modes;
+    pass->recomputing = true;
+    ctx->scopes.path = start->path;
     clamp_tensor *result = object_ref(call_function(call, node_of(call)->inputs));
+    pass_pop(ctx, &frame);
     scope_unwind(ctx, mark);
-    restore(ctx, now);
 
     if (clamp_ok(ctx) && !shape_equal(result->shape, call->out->shape))
         op_fail(call, "the function gave %s the first time, and %s now",

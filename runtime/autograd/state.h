@@ -1,10 +1,10 @@
-/* What autograd keeps per context: modes, sites and changes to the policy. */
+/* What autograd keeps per context: the state of the running pass, its sites, and the rules. */
 #ifndef AUTOGRAD_STATE_H
 #define AUTOGRAD_STATE_H
 
 #include "autograd/op.h"
-
-#include <clamp/autocast.h>
+#include "autograd/rules.h"
+#include "autograd/sites.h"
 
 enum { MAX_AUTOCAST_DEPTH = 32 };
 
@@ -14,67 +14,76 @@ struct region {
     clamp_level level;
 };
 
-/* Copy it to restore it after a user's callback. */
+/* What the program's _begin and _end calls have set. */
 struct modes {
     struct region regions[MAX_AUTOCAST_DEPTH + 1]; /* [0] is outside any region */
     int depth;
-    int no_grad_depth;
-    bool recomputing; /* a forward pass is being repeated for backward */
-    bool in_user_op;  /* all that runs now is part of one op */
+    int no_grad_depth, eval_depth;
 };
 
-struct rule_change {
-    int name; /* id of an op's name or a site pattern */
-    bool for_sites;
-    clamp_rule rule;
-};
-
-/* Probes. Each is called after an op has run, inside its scope; NULL costs one test. */
+/* Probes. Each is called after an op has run, inside its scope, and may be NULL. */
 struct observer {
     void (*forward)(void *user, const struct op_request *request, const struct op_call *call);
     void (*backward)(void *user, struct node *node);
     void *user;
 };
 
-/* A pass that is run only to see what happens. It updates no state, and may widen sites. */
-struct experiment {
-    bool running;
-    bool in_fp32;
-    const int *pins; /* sites, by name id */
-    size_t pin_count;
+/* All that decides what an op does, besides its inputs, its site and the random numbers. Library
+ * code changes it only between pass_push and pass_pop. */
+struct pass {
+    struct modes modes;
+    bool unrecorded;  /* as under no-grad, but by the library's choice */
+    bool in_user_op;  /* all that runs now is part of one op */
+    bool is_rerun;    /* it repeats an earlier pass, and so updates no running statistic */
+    bool recomputing; /* the rerun is of a checkpointed block, for backward */
+
+    /* In a managed pass, which is one call of a loss callback: whose leaves take gradients. */
+    const void *trained;
+
+    bool in_fp32;       /* every site, whatever the policy and casts say */
+    const bool *pinned; /* by name id: more sites that run in fp32 */
+    size_t pinned_capacity;
+
+    const struct observer *observer; /* may be NULL, as may the next three */
+    struct journal *journal;         /* if the pass may have to be undone */
+    struct batch_moments *moments;   /* if its running statistics are to be pooled over ranks */
+    struct site_counts *site_log;    /* if it will be recomputed */
 };
 
 struct autograd {
-    struct modes modes;
+    struct pass pass;
+    struct sites sites;
+    struct rules rules;
+    struct observer anomaly_observer; /* the outermost pass's */
     uint64_t nodes_made, traces_made;
-    const void *trained; /* during a managed step: the one model whose leaves take gradients */
-
-    struct observer observer;
-    struct experiment experiment;
-    struct journal *journal; /* NULL unless the pass may have to be undone */
-
-    int *site_uses; /* by the name id of "path/op" */
-    size_t site_capacity;
-
-    struct rule_change *changes; /* oldest first */
-    size_t change_count, change_capacity;
+    struct node *widened_leaves; /* a list, during backward: see backward.c */
 };
 
 /* NULL if the context is, or if out of memory. */
 struct autograd *autograd_state(clamp_context *ctx);
 
-/* The name id of the next use of `op` on the current path. */
-int site_next(clamp_context *ctx, struct autograd *state, const struct op *op);
-void sites_restart(struct autograd *state);
-
-/* For passes of our own: a manual loop may be halfway through its forward pass, and so through its
- * count of sites. `uses` is NULL on failure, and sites_resume frees it. */
-struct site_counts {
-    int *uses;
-    size_t bytes;
+struct pass_frame {
+    struct pass outer;
+    int path;
+    bool is_rerun;
+    struct random_state random;
+    struct sites_mark sites;
 };
-struct site_counts sites_pause(clamp_context *ctx, const struct autograd *state);
-void sites_resume(struct autograd *state, struct site_counts counts);
+
+/* Both give the pass to change, until pass_pop puts it back with the scope path. The context must
+ * have its autograd state. Whatever a callback leaves open ends with the pop.
+ *
+ * After pass_push the sites and random numbers run on. A rerun starts from `random` and from the
+ * counts in `sites` (NULL for none), and leaves no mark on either. */
+struct pass *pass_push(clamp_context *ctx, struct pass_frame *frame);
+struct pass *pass_push_rerun(clamp_context *ctx, struct pass_frame *frame,
+                             struct random_state random, const struct site_counts *sites);
+void pass_pop(clamp_context *ctx, const struct pass_frame *frame);
+
+static inline struct region current_region(const struct autograd *state)
+{
+    return state->pass.modes.regions[state->pass.modes.depth];
+}
 
 /* Fails unless these make sense together. */
 bool precision_check(clamp_context *ctx, const char *function, clamp_dtype precision,
@@ -87,11 +96,11 @@ clamp_rule policy_op_rule(clamp_context *ctx, const struct autograd *state, cons
 bool policy_change(clamp_context *ctx, const char *name, bool for_sites, clamp_rule rule);
 
 /* The type that a call's float result is stored in. */
-clamp_dtype policy_choose(clamp_context *ctx, const struct autograd *state,
+clamp_dtype policy_choose(clamp_context *ctx, struct autograd *state,
                           const struct op_request *request, int site);
 
 /* Whether that is the type of its widest input, and whether input i counts towards that. */
-bool policy_follows_inputs(clamp_context *ctx, const struct autograd *state,
+bool policy_follows_inputs(clamp_context *ctx, struct autograd *state,
                            const struct op_request *request, int site);
 bool input_promotes_dtype(const struct op_request *request, int i);
 

@@ -8,6 +8,11 @@ static void release_tensors(struct node *node)
         object_unref(node->call.in[i]);
     for (int i = 0; i < MAX_SAVED; i++)
         object_unref(node->call.saved[i]);
+    for (int i = 0; i < node->call.result_count; i++) {
+        object_unref(node->call.results[i]);
+        object_unref(node->call.grads[i]);
+    }
+    object_unref(node->blame);
     object_unref(node->call.out);
     object_unref(node->call.kept);
     object_unref(node->grad);
@@ -28,6 +33,8 @@ static void destroy_node(void *self)
         }
         release_tensors(node);
         free(node->call.in);
+        free(node->call.results);
+        free(node->call.grads);
         free((void *)node->call.attrs);
         free(node->inputs);
         free(node->versions);
@@ -45,7 +52,7 @@ bool node_takes_grad(clamp_context *ctx, const struct node *node)
     if (!node || !node->is_leaf)
         return node;
     const struct autograd *state = autograd_state(ctx);
-    return !node->frozen && (!state || !state->trained || node->model == state->trained);
+    return !node->frozen && (!state || !state->pass.trained || node->model == state->pass.trained);
 }
 
 bool tensor_requires_grad(const clamp_tensor *tensor)
@@ -63,31 +70,55 @@ static clamp_tensor *save(const clamp_tensor *tensor, bool with_values, uint64_t
     return object_ref(with_values ? tensor_alias(tensor) : tensor_metadata(tensor));
 }
 
+/* With room for its inputs. NULL on failure. */
+static struct node *call_node_new(struct autograd *state, const struct op_call *call, int inputs)
+{
+    clamp_context *ctx = call->ctx;
+    struct node *node = node_new(ctx);
+    if (!node)
+        return NULL;
+    node->call = (struct op_call){
+        .ctx = ctx, .op = call->op, .site = call->site, .dtype = call->dtype, .recorded = true};
+    node->call.in = host_alloc(ctx, (size_t)inputs, sizeof(clamp_tensor *));
+    node->inputs = host_alloc(ctx, (size_t)inputs, sizeof(struct node *));
+    node->versions = host_alloc(ctx, (size_t)inputs + 1, sizeof *node->versions);
+    if (!clamp_ok(ctx)) {
+        object_unref(node);
+        return NULL;
+    }
+    node->sequence = ++state->nodes_made;
+    node->call.input_count = inputs;
+    return node;
+}
+
+static void record_results(struct autograd *state, const struct op_call *call, struct node *node)
+{
+    size_t count = (size_t)call->result_count;
+    node->call.results = host_alloc(call->ctx, count, sizeof(clamp_tensor *));
+    node->call.grads = host_alloc(call->ctx, count, sizeof(clamp_tensor *));
+    for (int i = 0; i < call->result_count && clamp_ok(call->ctx); i++) {
+        clamp_tensor *result = call->results[i];
+        node->call.results[node->call.result_count++] = save(result, false, NULL);
+        struct node *own = dtype_is_float(result->dtype) ? call_node_new(state, call, 1) : NULL;
+        if (!own)
+            continue;
+        own->inputs[0] = object_ref(node);
+        own->is_result = true;
+        own->result_index = i;
+        own->grad_dtype = call->op->policy == OP_VIEW ? node->grad_dtype : result->dtype;
+        result->node = own;
+    }
+}
+
 void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,
                  size_t attrs_size)
 {
     clamp_context *ctx = call->ctx;
-    size_t count = (size_t)call->input_count;
-    struct node *node = node_new(ctx);
+    struct node *node = call_node_new(state, call, call->input_count);
     if (!node)
         return;
-    node->call = (struct op_call){.ctx = ctx,
-                                  .op = call->op,
-                                  .site = call->site,
-                                  .dtype = call->dtype,
-                                  .method = call->method,
-                                  .recorded = true};
+    node->call.method = call->method;
     node->call.attrs = host_copy(ctx, call->attrs, attrs_size);
-    node->call.in = host_alloc(ctx, count, sizeof(clamp_tensor *));
-    node->inputs = host_alloc(ctx, count, sizeof(struct node *));
-    node->versions = host_alloc(ctx, count + 1, sizeof *node->versions);
-    if (!clamp_ok(ctx)) {
-        object_unref(node);
-        return;
-    }
-
-    node->sequence = ++state->nodes_made;
-    node->call.input_count = call->input_count;
     unsigned wanted = 0;
     for (int i = 0; i < call->input_count; i++) {
         if (tensor_requires_grad(given[i]) && !(input_spec(call->op, i)->flags & IN_NO_GRAD)) {
@@ -106,15 +137,16 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
         node->call.saved[i] = save(call->saved[i], true, NULL);
     node->call.kept = object_ref(call->kept);
     node->call.out = save(call->out, call->op->reads_output || (call->reads & READS_OUTPUT),
-                          &node->versions[count]);
+                          &node->versions[call->input_count]);
 
     /* Views pass on their input's type, so that a 16-bit weight's gradient is never rounded. */
     bool is_view = call->op->policy == OP_VIEW && node->inputs[0];
     node->grad_dtype = is_view ? node->inputs[0]->grad_dtype : call->out->dtype;
-    if (clamp_ok(ctx))
-        call->out->node = node;
-    else
-        object_unref(node);
+    if (call->result_count > 0)
+        record_results(state, call, node);
+    else if (clamp_ok(ctx))
+        call->out->node = object_ref(node);
+    object_unref(node);
 }
 
 static void release_value(struct node *node, clamp_tensor *saved)

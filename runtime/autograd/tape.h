@@ -21,13 +21,17 @@ struct node {
     clamp_tensor *grad; /* a leaf's gradient; for other nodes, the total during backward */
     enum grad_state state;
     scale_id scale;
-    uint64_t blame; /* while probing: the op that spoiled `grad` (diagnose/trace.c) */
+    int terms; /* in `grad` so far, counting no further than 2 */
+    struct blame
+        *blame; /* counted; while probing, for the op that made `grad` non-finite (probe/trace.c) */
 
     /* Leaves only. Unscaling and clipping are applied as the gradient is read or used. */
     bool is_leaf, frozen;
     const void *model;         /* whose parameter it is, if anyone's */
     clamp_tensor *grad_factor; /* an fp32 scalar, or NULL */
     double grad_limit;
+    clamp_tensor *own_grad; /* an adopted 16-bit gradient, while `grad` is its sum in fp32 */
+    struct node *next_widened;
 
     /* Recorded calls only. */
     uint64_t sequence; /* every input's is lower */
@@ -35,6 +39,13 @@ struct node {
     struct node **inputs; /* NULL where no gradient is wanted */
     uint64_t *versions;   /* of the inputs' storages, then the output's */
     scale_id applies_scale;
+    int uses; /* by the nodes of the running backward */
+
+    /* Each of several results has a node that only collects its gradient for inputs[0], the call.
+     */
+    bool is_result;
+    int result_index;
+
     bool spent;        /* backward has freed what it saved */
     bool queued;       /* in the running backward */
     struct node *next; /* to be destroyed */
@@ -46,7 +57,7 @@ struct node *node_new(clamp_context *ctx);
 bool node_takes_grad(clamp_context *ctx, const struct node *node); /* false for NULL */
 bool tensor_requires_grad(const clamp_tensor *tensor);
 
-/* Makes `call->out` the result of a new node. `given` are the inputs before any cast. */
+/* Makes the call's results lead to a new node. `given` are the inputs before any cast. */
 void tape_record(struct autograd *state, const struct op_call *call, clamp_tensor *const *given,
                  size_t attrs_size);
 

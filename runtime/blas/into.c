@@ -52,8 +52,8 @@ bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_ten
         return false;
 
     struct scope_mark mark = scope_mark(ctx);
-    if (out->dtype != CLAMP_F32 && out->storage->mirror)
-        gemm.out = tensor_mirror(out); /* a master is never made from rounded values */
+    if (out->storage->master)
+        gemm.out = tensor_most_precise(out); /* a master is never made from rounded values */
     gemm.a = tensor_apart_from(a, gemm.out);
     gemm.b = tensor_apart_from(b, gemm.out);
     gemm.epilogue.bias = tensor_apart_from(opts.bias, gemm.out);

@@ -80,6 +80,9 @@ void log_unread_error(const clamp_context *ctx);
 /* A warning that repeats is given at the counts 1, 10, 100 and so on. */
 bool log_count_is_due(int64_t count);
 
+/* Lets the default log print more than warnings. */
+void log_allow_info(clamp_context *ctx);
+
 bool log_wanted(const clamp_context *ctx, clamp_log_level level);
 void log_message(clamp_context *ctx, clamp_log_level level, const char *format, ...) PRINTF_LIKE(3);
 

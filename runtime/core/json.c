@@ -27,6 +27,15 @@ json_t *json_of_text(const char *text)
     return string;
 }
 
+bool text_is_utf8(const char *text)
+{
+    json_error_t error;
+    json_t *string = json_pack_ex(&error, 0, "s", text);
+    bool valid = string || json_error_code(&error) != json_error_invalid_utf8;
+    json_decref(string);
+    return valid;
+}
+
 char *json_to_line(clamp_context *ctx, json_t *value)
 {
     const size_t flags = JSON_REAL_PRECISION(9);

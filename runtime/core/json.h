@@ -10,6 +10,8 @@
 json_t *json_of_figure(double value);
 json_t *json_of_text(const char *text);
 
+bool text_is_utf8(const char *text);
+
 /* Frees `value`, and gives it as one line that the caller frees. A NULL value, which is what
  * Jansson makes of running out of memory, is an error. */
 char *json_to_line(clamp_context *ctx, json_t *value);

@@ -31,6 +31,12 @@ void log_unread_error(const clamp_context *ctx)
         fprintf(stderr, "libclamp: error: %s\n", ctx->message.chars);
 }
 
+void log_allow_info(clamp_context *ctx)
+{
+    if (ctx->log == log_to_stderr)
+        ctx->log_level = CLAMP_LOG_INFO;
+}
+
 bool log_wanted(const clamp_context *ctx, clamp_log_level level)
 {
     return ctx->log && level <= ctx->log_level;

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_NAME_LENGTH = 1023 };
-
 static int *find_slot(const struct names *names, const char *name)
 {
     size_t at = hash_bytes(name, strlen(name)) % names->slot_count;
@@ -46,6 +44,11 @@ int name_intern(clamp_context *ctx, const char *name)
             *slot = (int)++names->count;
     }
     return *slot;
+}
+
+int name_find(const clamp_context *ctx, const char *name)
+{
+    return ctx->names.slots ? *find_slot(&ctx->names, name) : 0;
 }
 
 int name_intern_joined(clamp_context *ctx, const char *first, const char *separator,

@@ -4,6 +4,8 @@
 
 #include <clamp/base.h>
 
+enum { MAX_NAME_LENGTH = 1023 }; /* of a scope path, a site or a parameter */
+
 struct names {
     char **strings; /* by id - 1 */
     size_t count, capacity;
@@ -13,6 +15,7 @@ struct names {
 
 /* Id 0 is the empty name, which is also what running out of memory gives. */
 int name_intern(clamp_context *ctx, const char *name);
+int name_find(const clamp_context *ctx, const char *name); /* 0 if it was never interned */
 int name_intern_joined(clamp_context *ctx, const char *first, const char *separator,
                        const char *second);
 const char *name_string(const clamp_context *ctx, int id);

@@ -2,21 +2,29 @@
 
 #include <stdlib.h>
 
-enum { MIN_BYTES = 256, GUARD_BYTES = 256, POISON = 0xff };
+enum { MIN_BYTES = 256, GUARD_BYTES = 256, POISON = 0xff, BINS = 8 * 64 };
 
 /* Idle buffers are released once the pool holds this much more than was ever in use at once. */
 #define SLACK_BYTES ((size_t)256 << 20)
 
+/* Most recently used first: those are still in the CPU's caches. */
+TAILQ_HEAD(idle_list, buffer);
+
 struct pool {
-    struct buffer *idle; /* most recently used first: those are still in the CPU's caches */
+    struct idle_list idle, bins[BINS]; /* all idle buffers, and those of each size class */
     size_t used_bytes, peak_used_bytes;
     bool guards;
 };
 
 bool pool_open(clamp_context *ctx)
 {
-    ctx->device->pool = host_alloc(ctx, 1, sizeof(struct pool));
-    return ctx->device->pool;
+    struct pool *pool = ctx->device->pool = host_alloc(ctx, 1, sizeof *pool);
+    if (!pool)
+        return false;
+    TAILQ_INIT(&pool->idle);
+    for (size_t bin = 0; bin < BINS; bin++)
+        TAILQ_INIT(&pool->bins[bin]);
+    return true;
 }
 
 void pool_close(clamp_context *ctx)
@@ -31,10 +39,34 @@ void pool_enable_guards(clamp_context *ctx)
     ctx->device->pool->guards = true;
 }
 
-static void release_idle(clamp_context *ctx, struct buffer **link)
+/* Eight classes per power of two: at most an eighth is wasted. */
+static size_t size_class(size_t bytes)
 {
-    struct buffer *buffer = *link;
-    *link = buffer->next_idle;
+    size_t step = MIN_BYTES;
+    while (step * 16 <= bytes)
+        step *= 2;
+    return (size_t)round_up((int64_t)bytes, (int64_t)step);
+}
+
+/* The number of the largest class that a buffer can serve. */
+static size_t bin_of(size_t capacity)
+{
+    size_t step = MIN_BYTES, first = 0;
+    for (; step * 16 <= capacity; step *= 2)
+        first += 8;
+    return first + capacity / step;
+}
+
+static struct buffer *unlist(struct pool *pool, struct buffer *buffer)
+{
+    TAILQ_REMOVE(&pool->bins[bin_of(buffer->capacity)], buffer, in_bin);
+    TAILQ_REMOVE(&pool->idle, buffer, in_pool);
+    return buffer;
+}
+
+static void release_oldest(clamp_context *ctx, struct pool *pool)
+{
+    struct buffer *buffer = unlist(pool, TAILQ_LAST(&pool->idle, idle_list));
     ctx->counters.bytes -= buffer->capacity;
     clReleaseMemObject(buffer->mem);
     free(buffer);
@@ -43,9 +75,9 @@ static void release_idle(clamp_context *ctx, struct buffer **link)
 bool pool_trim(clamp_context *ctx)
 {
     struct pool *pool = ctx->device->pool;
-    bool had_idle = pool->idle;
-    while (pool->idle)
-        release_idle(ctx, &pool->idle);
+    bool had_idle = !TAILQ_EMPTY(&pool->idle);
+    while (!TAILQ_EMPTY(&pool->idle))
+        release_oldest(ctx, pool);
     return had_idle;
 }
 
@@ -59,12 +91,9 @@ bool pool_make_room(clamp_context *ctx, cl_int status)
 /* Shapes that keep changing would otherwise leave a buffer behind in every size class. */
 static void limit_idle(clamp_context *ctx, struct pool *pool)
 {
-    while (pool->idle && ctx->counters.bytes > 2 * pool->peak_used_bytes + SLACK_BYTES) {
-        struct buffer **oldest = &pool->idle;
-        while ((*oldest)->next_idle)
-            oldest = &(*oldest)->next_idle;
-        release_idle(ctx, oldest);
-    }
+    while (!TAILQ_EMPTY(&pool->idle) &&
+           ctx->counters.bytes > 2 * pool->peak_used_bytes + SLACK_BYTES)
+        release_oldest(ctx, pool);
 }
 
 static void poison(struct buffer *buffer)
@@ -95,8 +124,8 @@ static void give_back(void *self)
     struct buffer *buffer = self;
     struct pool *pool = buffer->ctx->device->pool;
     pool->used_bytes -= buffer->capacity;
-    buffer->next_idle = pool->idle;
-    pool->idle = buffer;
+    TAILQ_INSERT_HEAD(&pool->bins[bin_of(buffer->capacity)], buffer, in_bin);
+    TAILQ_INSERT_HEAD(&pool->idle, buffer, in_pool);
 }
 
 static void give_back_guarded(void *self)
@@ -105,32 +134,16 @@ static void give_back_guarded(void *self)
     give_back(self);
 }
 
-/* Eight classes per power of two: at most an eighth is wasted. */
-static size_t size_class(size_t bytes)
+static struct buffer *reuse(struct pool *pool, size_t capacity, enum lifetime lifetime)
 {
-    size_t step = MIN_BYTES;
-    while (step * 16 <= bytes)
-        step *= 2;
-    return (size_t)round_up((int64_t)bytes, (int64_t)step);
-}
-
-static struct buffer *reuse(struct pool *pool, size_t capacity, bool larger_will_do)
-{
-    struct buffer **best = NULL;
-    for (struct buffer **link = &pool->idle; *link; link = &(*link)->next_idle) {
-        size_t found = (*link)->capacity;
-        if (found == capacity) {
-            best = link;
-            break;
-        }
-        if (larger_will_do && found > capacity && (!best || found < (*best)->capacity))
-            best = link;
+    size_t first = bin_of(capacity), end = lifetime == LIFETIME_SCRATCH ? BINS : first + 1;
+    for (size_t bin = first; bin < end; bin++) {
+        struct buffer *buffer = TAILQ_FIRST(&pool->bins[bin]);
+        if (buffer && (lifetime == LIFETIME_MODEL ? buffer->capacity == capacity
+                                                  : buffer->capacity >= capacity))
+            return unlist(pool, buffer);
     }
-    if (!best)
-        return NULL;
-    struct buffer *buffer = *best;
-    *best = buffer->next_idle;
-    return buffer;
+    return NULL;
 }
 
 static cl_int allocate(const struct device *device, size_t capacity, cl_mem *mem)
@@ -181,7 +194,7 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
     size_t capacity = size_class(needed);
     if (lifetime == LIFETIME_MODEL || capacity > limit)
         capacity = needed;
-    struct buffer *buffer = reuse(pool, capacity, lifetime == LIFETIME_SCRATCH);
+    struct buffer *buffer = reuse(pool, capacity, lifetime);
     if (!buffer) {
         limit_idle(ctx, pool);
         buffer = create(ctx, capacity);

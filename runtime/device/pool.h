@@ -5,13 +5,15 @@
 
 #include "device/device.h"
 
+#include <sys/queue.h>
+
 /* Counted: the last object_unref returns it to the pool. */
 struct buffer {
     struct object object;
     clamp_context *ctx;
     cl_mem mem;
-    size_t capacity, size; /* bytes allocated, and bytes asked for */
-    struct buffer *next_idle;
+    size_t capacity, size;               /* bytes allocated, and bytes asked for */
+    TAILQ_ENTRY(buffer) in_bin, in_pool; /* while it is idle */
 
     /* The rest is for the program's buffers, which are released and never pooled. */
     bool foreign, read_only;

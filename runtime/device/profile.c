@@ -61,6 +61,7 @@ void profile_close(clamp_context *ctx)
     struct profile *profile = ctx->device->profile;
     if (!profile)
         return;
+    log_allow_info(ctx);
     double total = 0;
     for (size_t i = 0; i < profile->count; i++)
         total += profile->rows[i].seconds;

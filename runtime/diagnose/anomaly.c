@@ -42,7 +42,7 @@ static void watch_forward(void *user, const struct op_request *request, const st
 {
     struct anomaly *anomaly = user;
     const struct record *record = trace_forward(&anomaly->trace, request, call);
-    if (record && !autograd_state(call->ctx)->modes.recomputing)
+    if (trace_resolve(&anomaly->trace) && record && !autograd_state(call->ctx)->pass.recomputing)
         raise_alarm(anomaly, find_anomaly(record, false));
 }
 
@@ -52,7 +52,7 @@ static void watch_backward(void *user, struct node *node)
     if (node->applies_scale != UNSCALED)
         anomaly->scale_can_fall = scale_is_above_floor(&node->call);
     const struct record *record = trace_backward(&anomaly->trace, node);
-    if (!record || !record->made_bad_grad)
+    if (!trace_resolve(&anomaly->trace) || !record || !record->made_bad_grad)
         return;
 
     bool scaled = node->scale != UNSCALED || node->applies_scale != UNSCALED;
@@ -72,17 +72,17 @@ bool clamp_anomaly_begin(clamp_context *ctx, const clamp_anomaly_opts *given)
     struct autograd *state = autograd_state(ctx);
     if (!clamp_ok(ctx))
         return false;
-    if (state->experiment.running)
+    if (state->pass.is_rerun)
         return true; /* the callback of a batch that is being probed already */
     trace_free(&anomaly->trace);
     *anomaly = (struct anomaly){opts, trace_new(ctx)};
-    state->observer = (struct observer){watch_forward, watch_backward, anomaly};
+    state->anomaly_observer = (struct observer){watch_forward, watch_backward, anomaly};
     return true;
 }
 
 void clamp_anomaly_end(clamp_context *ctx)
 {
     struct autograd *state = autograd_state(ctx);
-    if (state && !state->experiment.running)
-        state->observer = (struct observer){0};
+    if (state && !state->pass.is_rerun)
+        state->anomaly_observer = (struct observer){0};
 }

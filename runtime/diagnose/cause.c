@@ -2,42 +2,24 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
-static const struct operand *operand_called(const struct record *record, const char *role)
-{
-    for (int i = 0; i < record->operand_count; i++)
-        if (strcmp(record->operands[i].role, role) == 0)
-            return &record->operands[i];
-    return NULL;
-}
-
-bool is_op(const struct record *record, const char *name)
-{
-    return !record->op->is_users && strcmp(record->op->name, name) == 0;
-}
-
-/* For an op that raises an operand to a power: that operand, and the lowest such power. A logarithm
- * counts as a power just below 0. */
+/* The operand with a restricted domain, if there is one. Each such op behaves as a power of it, and
+ * this gives the lowest: a logarithm counts as a power just below 0. */
 static const struct operand *base_of(const struct record *record, double *power)
 {
-    static const struct {
-        const char *op, *role;
-        double power;
-    } powers[] = {
-        {"div", "b", -1},
-        {"log", "input", -DBL_MIN},
-        {"sqrt", "input", 0.5},
-        {"rsqrt", "input", -0.5},
-    };
-    for (size_t row = 0; row < COUNT_OF(powers); row++) {
-        *power = powers[row].power;
-        if (is_op(record, powers[row].op))
-            return operand_called(record, powers[row].role);
+    static const double powers[] = {
+        [DOMAIN_DIVISOR] = -1, [DOMAIN_POSITIVE] = -DBL_MIN, [DOMAIN_NOT_NEGATIVE] = 0.5};
+    *power = 1;
+    for (int i = 0; i < record->operand_count; i++) {
+        const struct operand *base = &record->operands[i];
+        if (base->domain == DOMAIN_ALL)
+            continue;
+        *power = base->domain != DOMAIN_BASE     ? powers[base->domain]
+                 : i + 1 < record->operand_count ? base[1].values.min
+                                                 : record->constants[i + 1];
+        return base;
     }
-    const struct operand *exponent = operand_called(record, "b");
-    *power = exponent ? exponent->values.min : record->constants[1];
-    return is_op(record, "pow") ? operand_called(record, "a") : NULL;
+    return NULL;
 }
 
 /* The operand whose negative values explain a NaN in the result. */
@@ -73,12 +55,6 @@ static const struct record *earlier_producer(const struct record *record,
     return operand->producer && operand->producer->index < record->index ? operand->producer : NULL;
 }
 
-bool is_never_zero(const struct record *record)
-{
-    return is_op(record, "exp") || is_op(record, "sigmoid") || is_op(record, "softmax") ||
-           is_op(record, "softplus");
-}
-
 static double share_of_zeros(const struct operand *operand)
 {
     return (double)operand->values.zeros / (double)max64(operand->values.count, 1);
@@ -89,9 +65,9 @@ static double share_of_zeros(const struct operand *operand)
 static const struct operand *source_of_zeros(const struct record *record, const struct trace *fp32)
 {
     const struct operand *source = NULL;
-    bool is_sum = is_op(record, "add") || is_op(record, "sub");
+    bool is_sum = record->op->zeros == ZEROS_FROM_ALL_INPUTS;
     double most = share_of_zeros(&record->out) / (is_sum ? 1 : 2);
-    for (int i = 0; i < record->operand_count && !is_never_zero(record); i++) {
+    for (int i = 0; i < record->operand_count && record->op->zeros != ZEROS_FROM_UNDERFLOW; i++) {
         const struct operand *operand = &record->operands[i];
         if (has_new_zeros(record, i, fp32) && earlier_producer(record, operand) &&
             share_of_zeros(operand) >= most) {
@@ -140,7 +116,7 @@ static struct finding blame_external(const struct record *reader, const struct o
 /* Whether an operand's -infinities were put there on purpose: by a constant, or as a mask. */
 static bool is_deliberate(const struct record *reader, const struct operand *operand)
 {
-    if (strcmp(operand->role, "mask") == 0)
+    if (operand->flags & IN_MASK)
         return true;
     const struct record *record = earlier_producer(reader, operand);
     if (!record || record->masks)
@@ -185,24 +161,6 @@ struct finding find_fault(const struct rerun *fp32)
     return blame_with_zeros(CLAMP_CAUSE_FAILS_IN_FP32, record, backward);
 }
 
-/* The magnitude of the number that outgrows its type; 0 if there is none. */
-static double value_beyond_type(const struct record *record, const struct record *in_fp32)
-{
-    double limit = dtype_overflow_limit(dtype_is_float(record->dtype) ? record->dtype : CLAMP_F32);
-    double largest = largest_in(&in_fp32->out.values);
-    int64_t rounded =
-        record->op->policy == OP_PRODUCT ? min64(in_fp32->operand_count, record->operand_count) : 0;
-    for (int i = 0; i < rounded && largest < limit; i++)
-        if (record->operands[i].promotes_dtype)
-            largest = largest_in(&in_fp32->operands[i].values);
-    return largest >= limit ? largest : 0;
-}
-
-bool outgrows_its_type(const struct record *record, const struct record *in_fp32)
-{
-    return value_beyond_type(record, in_fp32) > 0;
-}
-
 struct finding find_precision_fault(const struct rerun *mixed, const struct rerun *fp32)
 {
     const struct record *diverged = first_divergence(mixed, fp32);
@@ -217,7 +175,8 @@ struct finding find_precision_fault(const struct rerun *mixed, const struct reru
     const struct operand *singular = singular_operand(record, finding.backward);
     /* A norm, for one, has a division inside it. NaN is the evidence of that. */
     bool divides_inside = record->op->policy != OP_PRODUCT && !finding.negatives &&
-                          finding.culprit->values.nans > 0 && !outgrows_its_type(record, in_fp32);
+                          finding.culprit->values.nans > 0 &&
+                          value_beyond_type(record, in_fp32) == 0;
     for (int i = 0; i < record->operand_count; i++) {
         bool suspect = singular ? singular == &record->operands[i] : divides_inside;
         if (suspect && has_new_zeros(record, i, &fp32->trace)) {

@@ -2,7 +2,7 @@
 #ifndef DIAGNOSE_CAUSE_H
 #define DIAGNOSE_CAUSE_H
 
-#include "probe/rerun.h"
+#include "probe/compare.h"
 
 #include <clamp/diagnosis.h>
 
@@ -23,11 +23,6 @@ struct finding {
     const struct operand *negatives; /* for an op that cannot take them */
 };
 
-bool is_op(const struct record *record, const char *name);
-
-/* Whether the op's exact result is never zero, so that a zero is an underflow. */
-bool is_never_zero(const struct record *record);
-
 /* For a probed rerun that is not finite although every site ran in fp32. */
 struct finding find_fault(const struct rerun *fp32);
 
@@ -37,9 +32,5 @@ struct finding find_precision_fault(const struct rerun *mixed, const struct reru
 /* What one record shows alone, as it runs. The cause is unknown unless a tensor from outside is
  * bad, and `record` is NULL if nothing is wrong. */
 struct finding find_anomaly(const struct record *record, bool backward);
-
-/* Whether `in_fp32`, the same site in fp32, has a number that this record's op had to store in its
- * own type and could not: its result, or an input that it rounds. */
-bool outgrows_its_type(const struct record *record, const struct record *in_fp32);
 
 #endif

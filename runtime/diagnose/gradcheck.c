@@ -63,7 +63,7 @@ static clamp_tensor *evaluate(struct check *check)
 {
     clamp_context *ctx = check->ctx;
     ctx->random = check->random;
-    sites_restart(autograd_state(ctx));
+    sites_restart(&autograd_state(ctx)->sites);
     for (int i = 0; i < check->input_count && clamp_ok(ctx); i++) {
         check->handed[i] = check->inputs[i] ? tensor_alias(check->inputs[i]) : NULL;
         if (check->handed[i] && clamp_ok(ctx))
@@ -228,29 +228,18 @@ static bool copy_inputs(struct check *check, clamp_tensor *const *given)
 
 static void run_check(struct check *check)
 {
-    struct autograd *state = autograd_state(check->ctx);
-    const struct modes modes = state->modes;
-    const struct experiment experiment = state->experiment;
-    const struct observer observer = state->observer;
-    const void *trained = state->trained;
-    struct site_counts sites = sites_pause(check->ctx, state);
-    if (!sites.uses)
-        return;
-    state->observer = (struct observer){0}; /* a step may leave the function's domain */
-    state->experiment = (struct experiment){.running = true, .in_fp32 = true};
-    state->trained = check;
-    state->modes.no_grad_depth = 0;
+    struct pass_frame frame;
+    struct pass *pass = pass_push_rerun(check->ctx, &frame, check->random, NULL);
+    pass->observer = NULL; /* a step may leave the function's domain */
+    pass->in_fp32 = true;
+    pass->trained = check;
+    pass->modes.no_grad_depth = 0;
     run_backward(check);
-    state->modes.no_grad_depth = 1;
+    pass->unrecorded = true;
     for (int i = 0; i < check->input_count && clamp_ok(check->ctx); i++)
         if (tensor_requires_grad(check->inputs[i]))
             check_input(check, i);
-    state->modes = modes;
-    state->experiment = experiment;
-    state->trained = trained;
-    state->observer = observer;
-    check->ctx->random = check->random;
-    sites_resume(state, sites);
+    pass_pop(check->ctx, &frame);
 }
 
 bool clamp_gradcheck(clamp_tensor_fn *function, void *user, clamp_tensor *const *inputs,

@@ -150,17 +150,16 @@ static bool has_no_zeros_in(const struct record *record)
 
 static bool has_underflowed(const struct record *record)
 {
-    if (is_never_zero(record))
+    if (record->op->zeros == ZEROS_FROM_UNDERFLOW)
         return record->operands[0].values.minus_infinities == 0;
-    return (is_op(record, "mul") || is_op(record, "div") || is_op(record, "pow")) &&
-           has_no_zeros_in(record);
+    return record->op->zeros == ZEROS_FROM_FACTOR && has_no_zeros_in(record);
 }
 
 static void append_zeros(const struct message *message)
 {
     const struct finding *finding = message->finding;
     const struct record *origin = finding->origin;
-    if (!is_op(finding->record, "div"))
+    if (finding->zeros->domain != DOMAIN_DIVISOR)
         APPEND(message, " It cannot take the zeros in %s", ROLE(finding->zeros));
     else if (!finding->backward && finding->culprit->values.nans > 0)
         APPEND(message, " That is a division 0/0");
@@ -295,8 +294,9 @@ static const struct operand *large_operand(const struct record *record)
 {
     const struct operand *largest = NULL;
     for (int i = 0; i < record->operand_count; i++)
-        if (largest_in(&record->operands[i].values) >=
-            (largest ? largest_in(&largest->values) : LARGE_INPUT))
+        if (!(record->operands[i].flags & (IN_LABELS | IN_MASK)) &&
+            largest_in(&record->operands[i].values) >=
+                (largest ? largest_in(&largest->values) : LARGE_INPUT))
             largest = &record->operands[i];
     return largest;
 }
@@ -335,7 +335,7 @@ static void advise_on_op(const struct message *message)
     if (finding->zeros)
         APPEND(message,
                " Keep that %s away from zero: add an epsilon, or rescale what it is made from.",
-               is_op(record, "div") ? "divisor" : "input");
+               finding->zeros->domain == DOMAIN_DIVISOR ? "divisor" : "input");
     else if (finding->negatives)
         APPEND(message, " Keep that input above zero, with clamp_clip for example.");
     else if (!finding->in_fp32 && in_fp16 && finding->culprit->values.nans == 0)
@@ -349,6 +349,8 @@ static void advise_on_op(const struct message *message)
         APPEND(message, " A loss scale that may fall further would probably need no pins.");
     else if (finding->in_fp32 && in_fp16)
         APPEND(message, " bf16 has the range to run this without pins.");
+    else if (record->op->advice)
+        APPEND(message, " %s", record->op->advice);
     else
         APPEND(message, " Check those ranges against what %s can take.", record->op->name);
 }

@@ -15,10 +15,6 @@ bool refuse_format(const struct source *source, const char *wanted);
 bool idx_read_header(struct source *source, struct stored *stored);
 bool npy_read_header(struct source *source, struct stored *stored);
 
-/* In a policy file or a checkpoint. Adding a rule takes time in proportion to those before it. */
-enum { MAX_STORED_RULES = 10000 };
-#define FEWER_RULES "A pattern with * covers many sites"
-
 #define NPY_MAGIC "\x93NUMPY"
 enum { NPY_MAGIC_SIZE = sizeof NPY_MAGIC - 1 };
 

@@ -1,5 +1,6 @@
-/* Saving and loading a model's parameters and buffers. */
+/* Saving and loading a model's parameters and buffers, and the pins that they need. */
 #include "io/staging.h"
+#include "io/stored_rules.h"
 #include "nn/model.h"
 
 #include <string.h>
@@ -8,31 +9,99 @@ void bundle_add_model(struct bundle *bundle, const char *prefix, const clamp_mod
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
-        bundle_add(bundle, prefix, entry_name(entry), clamp_master(entry->tensor), CLAMP_F32);
+        bundle_add(bundle, prefix, entry->name, clamp_master(entry->tensor), CLAMP_F32);
+}
+
+static bool is_pin(const struct rule *rule)
+{
+    return rule->for_sites && rule->rule == CLAMP_RULE_FLOAT;
+}
+
+/* A site's path is named like its layer's tensors, so it gets their prefix. */
+static void add_pins(struct bundle *bundle, const char *prefix)
+{
+    clamp_context *ctx = bundle->ctx;
+    struct autograd *state = autograd_state(ctx);
+    struct rule_writer writer = {bundle};
+    const struct rule *rule;
+    for (size_t i = 0; state && (rule = rules_at(&state->rules, i)); i++) {
+        struct rule pin = *rule;
+        if (prefix && strchr(name_string(ctx, pin.name), '/'))
+            pin.name = name_intern_joined(ctx, prefix, "", name_string(ctx, pin.name));
+        if (is_pin(&pin))
+            stored_rules_add(&writer, (struct stored_rule){pin});
+    }
+    if (writer.sites > 0)
+        stored_rules_finish(&writer);
 }
 
 bool clamp_model_save(const clamp_model *model, const char *path, const clamp_save_opts *given)
 {
-    struct bundle bundle = {.ctx = model_context(model), .function = "clamp_model_save"};
+    struct bundle bundle = {
+        .ctx = model_context(model), .function = "clamp_model_save", .checksums = true};
     clamp_save_opts opts = {CLAMP_SAVE_DEFAULTS};
     if (!model || !options_read(model->ctx, bundle.function, &opts, given))
         return false;
     struct scope_mark mark = scope_mark(model->ctx);
     bundle_add_given_metadata(&bundle, &opts);
+    add_pins(&bundle, opts.prefix);
     bundle_add_model(&bundle, opts.prefix, model);
     bundle_finish(&bundle, path);
     scope_unwind(model->ctx, mark);
     return clamp_ok(model->ctx);
 }
 
-static void want_entry(struct staging *staging, const struct entry *entry, const char *prefix)
+static bool has_entry(const clamp_weights *file, const char *prefix, const char *name)
 {
-    struct text prefixed = {0};
-    text_add(&prefixed, "%s%s", prefix, entry_name(entry));
+    struct text key = {0};
+    text_add(&key, "%s%s", prefix, name);
+    return weights_find(file, key.chars);
+}
+
+/* Files that came from TensorFlow, BERT's among them, call a norm's weight and bias gamma and beta.
+ * NULL for any other name. */
+static const char *tensorflow_name(const clamp_model *model, const char *name)
+{
+    const char *last = strrchr(name, '.');
+    const char *ending = !last                          ? NULL
+                         : strcmp(last, ".weight") == 0 ? "gamma"
+                         : strcmp(last, ".bias") == 0   ? "beta"
+                                                        : NULL;
+    if (!ending)
+        return NULL;
+    struct text other = {0};
+    text_add(&other, "%.*s.%s", (int)(last - name), name, ending);
+    return model_find(model, other.chars)
+               ? NULL
+               : name_string(model->ctx, name_intern(model->ctx, other.chars));
+}
+
+static void want_entry(struct staging *staging, const clamp_model *model, const struct entry *entry,
+                       const char *prefix)
+{
+    const clamp_weights *file = staging->file;
+    const char *name = entry->name;
+    if (!has_entry(file, prefix, name) && !has_entry(file, "", name)) {
+        const char *other = tensorflow_name(model, name);
+        name =
+            other && (has_entry(file, prefix, other) || has_entry(file, "", other)) ? other : name;
+    }
+    bool prefixed = has_entry(file, prefix, name);
+    staging->takes_prefix_off |= prefixed;
     /* Integers in a parameter's place are quantised, and mean nothing without their scales. */
-    staging_want(staging, weights_find(staging->file, prefixed.chars) ? prefix : "",
-                 entry_name(entry), entry->tensor,
+    staging_want(staging, prefixed ? prefix : "", name, entry->tensor,
                  entry->kind == ENTRY_BUFFER ? ANY_NUMBERS : ANY_FLOATS);
+}
+
+/* Buffers of PyTorch's that hold nothing learned: counters, positions, and GPT-2's causal mask. */
+static bool is_bookkeeping(const clamp_weights_entry *entry)
+{
+    static const char *const patterns[] = {"*num_batches_tracked", "*position_ids", "*.inv_freq",
+                                           "*attn.masked_bias"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (name_matches(patterns[i], entry->name))
+            return true;
+    return entry->shape.count == 4 && name_matches("*attn.bias", entry->name);
 }
 
 static bool check_extras(struct staging *staging, bool refuse_extra)
@@ -40,16 +109,17 @@ static bool check_extras(struct staging *staging, bool refuse_extra)
     const struct source *source = &staging->file->source;
     struct listing extra = {0};
     for (size_t i = 0; i < staging->file->count; i++) {
-        const char *name = staging->file->entries[i].view.name;
-        if (!staging->wanted[i] && strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0)
-            listing_add(&extra, "%.200s", name);
+        const clamp_weights_entry *entry = &staging->file->entries[i].view;
+        if (!staging->wanted[i] && !is_reserved(entry->name) &&
+            (refuse_extra || !is_bookkeeping(entry)))
+            listing_add(&extra, "%.200s", entry->name);
     }
     if (extra.count > 0 && refuse_extra)
         return refuse(source, "has tensors that the model lacks, so nothing was loaded: %s",
                       listing_finish(&extra));
     if (extra.count > 0)
-        log_message(staging->ctx, CLAMP_LOG_INFO, "%s: the model has no use for %s", source->path,
-                    listing_finish(&extra));
+        log_message(staging->ctx, CLAMP_LOG_WARNING, "%s: the model has no use for %s",
+                    source->path, listing_finish(&extra));
     return true;
 }
 
@@ -57,7 +127,7 @@ bool staging_want_model(struct staging *staging, clamp_model *model, const clamp
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
-        want_entry(staging, entry, opts->prefix ? opts->prefix : "");
+        want_entry(staging, model, entry, opts->prefix ? opts->prefix : "");
 
     /* A file that has none of them is the wrong file. */
     if (opts->allow_missing && staging->missing.count > 0 && staging->count > 0) {
@@ -68,6 +138,49 @@ bool staging_want_model(struct staging *staging, clamp_model *model, const clamp
     return staging_check(staging) && check_extras(staging, opts->refuse_extra);
 }
 
+struct pin_reader {
+    clamp_context *ctx;
+    const char *prefix;
+    struct rules rules; /* the context's, and then the file's pins */
+    struct listing overruled;
+};
+
+static void take_pin(void *user, struct stored_rule stored)
+{
+    struct pin_reader *reader = user;
+    struct rule pin = stored.rule;
+    if (!is_pin(&pin))
+        return;
+    const char *pattern = name_string(reader->ctx, pin.name);
+    size_t length = strlen(reader->prefix);
+    if (strncmp(pattern, reader->prefix, length) == 0 && pattern[length])
+        pin.name = name_intern(reader->ctx, pattern + length);
+    const struct rule own = rules_get(&reader->rules, pin.name, true);
+    if (own.rule != CLAMP_RULE_DEFAULT && !is_pin(&own))
+        listing_add(&reader->overruled, "%.200s", name_string(reader->ctx, pin.name));
+    pin.healed &= !is_pin(&own) || own.healed;
+    rules_set(reader->ctx, &reader->rules, pin);
+}
+
+static void read_and_commit(struct staging *staging, const char *prefix)
+{
+    clamp_context *ctx = staging->ctx;
+    struct autograd *state = autograd_state(ctx);
+    if (!state)
+        return;
+    struct pin_reader reader = {ctx, prefix && staging->takes_prefix_off ? prefix : "",
+                                rules_copy(ctx, &state->rules)};
+    if (stored_rules_read(staging->file, take_pin, &reader) && staging_read(staging) &&
+        staging_commit(staging)) {
+        rules_replace(&state->rules, &reader.rules);
+        if (reader.overruled.count > 0)
+            log_message(ctx, CLAMP_LOG_WARNING,
+                        "%s has pins that replace the program's rules for %s",
+                        staging->file->source.path, listing_finish(&reader.overruled));
+    }
+    rules_free(&reader.rules);
+}
+
 bool clamp_model_load(clamp_model *model, const char *path, const clamp_load_opts *given)
 {
     clamp_load_opts opts = {CLAMP_LOAD_DEFAULTS};
@@ -76,8 +189,8 @@ bool clamp_model_load(clamp_model *model, const char *path, const clamp_load_opt
     struct scope_mark mark = scope_mark(model->ctx);
     struct staging staging;
     if (staging_open(&staging, model->ctx, "clamp_model_load", path) &&
-        staging_want_model(&staging, model, &opts) && staging_read(&staging))
-        staging_commit(&staging);
+        staging_want_model(&staging, model, &opts))
+        read_and_commit(&staging, opts.prefix);
     staging_close(&staging);
     scope_unwind(model->ctx, mark);
     return clamp_ok(model->ctx);

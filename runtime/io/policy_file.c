@@ -15,13 +15,6 @@
 
 enum { VERSION = 1, MAX_FILE_SIZE = 16 << 20, MAX_WORDS = 3 };
 
-static const char *const rule_names[] = {
-    [CLAMP_RULE_DEFAULT] = "default",
-    [CLAMP_RULE_LOW] = "low",
-    [CLAMP_RULE_FLOAT] = "float",
-    [CLAMP_RULE_WIDEST] = "widest",
-};
-
 /* ---- Writing ---- */
 
 static bool needs_quotes(const char *name)
@@ -32,7 +25,7 @@ static bool needs_quotes(const char *name)
     return strchr("#\"'", name[0]);
 }
 
-static void put_change(struct writer *out, const struct rule_change *change)
+static void put_change(struct writer *out, const struct rule *change)
 {
     static const char *const escapes[] = {"\"", "\\\"", "\\", "\\\\", NULL};
     const char *name = name_string(out->ctx, change->name);
@@ -44,20 +37,16 @@ static void put_change(struct writer *out, const struct rule_change *change)
 
 bool clamp_policy_save(clamp_context *ctx, const char *path)
 {
-    const struct autograd *state = autograd_state(ctx);
+    struct autograd *state = autograd_state(ctx);
     if (!clamp_ok(ctx))
         return false;
-    if (state->change_count > MAX_STORED_RULES)
-        return fail(
-            ctx, CLAMP_ERROR_ARGUMENT,
-            "clamp_policy_save: there are %zu rules, past a file's limit of %d. " FEWER_RULES,
-            state->change_count, MAX_STORED_RULES);
     struct writer out;
     writer_open(&out, ctx);
     put(&out, MAGIC " %d\n# op NAME RULE, or site PATTERN RULE. Rules: low, float, widest.\n",
         VERSION);
-    for (size_t i = 0; i < state->change_count; i++)
-        put_change(&out, &state->changes[i]);
+    const struct rule *rule;
+    for (size_t i = 0; (rule = rules_at(&state->rules, i)); i++)
+        put_change(&out, rule);
     char *text = writer_finish(&out);
 
     struct sink sink;
@@ -71,7 +60,7 @@ bool clamp_policy_save(clamp_context *ctx, const char *path)
 
 struct reader {
     struct source source;
-    int line, rule_count;
+    int line;
     bool has_version;
 };
 
@@ -221,8 +210,6 @@ static bool read_line(struct reader *reader, char *line)
                            "has too %s words. It should read like \"" EXAMPLE "\", with quotes "
                            "round a name that has spaces or starts with #",
                            count < MAX_WORDS ? "few" : "many");
-    if (++reader->rule_count > MAX_STORED_RULES)
-        return refuse_line(reader, "is past the limit of %d rules. " FEWER_RULES, MAX_STORED_RULES);
     clamp_rule rule;
     return read_rule(reader, words[2], &rule) && make_change(reader, for_sites, words[1], rule);
 }
@@ -260,8 +247,8 @@ bool clamp_policy_load(clamp_context *ctx, const char *path)
     struct autograd *state = autograd_state(ctx);
     if (!clamp_ok(ctx))
         return false;
-    size_t count = state->change_count, size = count * sizeof *state->changes;
-    struct rule_change *before = host_copy(ctx, state->changes, size);
+    struct rules before = rules_copy(ctx, &state->rules);
+    bool can_undo = clamp_ok(ctx);
 
     struct reader reader = {0};
     char *text = source_open(&reader.source, ctx, "clamp_policy_load", path)
@@ -269,13 +256,10 @@ bool clamp_policy_load(clamp_context *ctx, const char *path)
                      : NULL;
     if (text)
         read_lines(&reader, text);
-    if (!clamp_ok(ctx) && before) {
-        state->change_count = count;
-        if (count > 0)
-            memcpy(state->changes, before, size);
-    }
+    if (!clamp_ok(ctx) && can_undo)
+        rules_replace(&state->rules, &before);
     source_close(&reader.source);
     free(text);
-    free(before);
+    rules_free(&before);
     return clamp_ok(ctx);
 }

@@ -12,11 +12,17 @@
 #include <clamp/weights.h>
 
 #include <jansson.h>
+#include <string.h>
 
 #define METADATA_KEY "__metadata__"
 #define RESERVED_PREFIX "clamp."
 
 enum { HEADER_LENGTH_BYTES = 8, MAX_JSON_BYTES = 32 << 20 };
+
+static inline bool is_reserved(const char *name)
+{
+    return strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0;
+}
 
 /* ---- safetensors_read.c ---- */
 
@@ -48,6 +54,7 @@ const struct weights_entry *weights_find(const clamp_weights *weights, const cha
 struct bundle {
     clamp_context *ctx;
     const char *function;
+    bool checksums; /* for a file whose tensors are all fp32 */
     json_t *header, *metadata;
     struct bundle_item *items;
     size_t count, capacity;
@@ -61,6 +68,15 @@ void bundle_add_given_metadata(struct bundle *bundle, const clamp_save_opts *opt
 
 /* Writes the file and frees the bundle. */
 bool bundle_finish(struct bundle *bundle, const char *path);
+
+/* ---- checksum.c. Adding one again replaces it, and takes no more room. A file without them
+ * passes. ---- */
+
+void checksum_add_tensor(struct bundle *bundle, const char *name, uint32_t checksum);
+void checksum_add_metadata(struct bundle *bundle); /* after all other metadata */
+bool checksum_verify_tensor(clamp_weights *file, const struct weights_entry *entry,
+                            const clamp_array *array);
+bool checksum_verify_metadata(clamp_weights *file);
 
 /* ---- model_file.c ---- */
 

@@ -9,7 +9,8 @@ enum { DATA_ALIGNMENT = 8 };
 struct bundle_item {
     const clamp_tensor *tensor;
     clamp_dtype dtype;
-    json_t *fields; /* the header's */
+    const char *name; /* the header's, as are the fields */
+    json_t *fields;
     size_t order;
 };
 
@@ -65,8 +66,9 @@ void bundle_add(struct bundle *bundle, const char *prefix, const char *name,
     } else if (key && RESERVE(bundle->ctx, bundle->items, bundle->capacity, bundle->count + 1)) {
         json_t *fields = fields_of(tensor, dtype);
         if (check_memory(bundle, json_object_set_new(bundle->header, key, fields) == 0)) {
-            bundle->items[bundle->count] =
-                (struct bundle_item){tensor, dtype, fields, bundle->count};
+            bundle->items[bundle->count] = (struct bundle_item){
+                tensor, dtype, json_object_iter_key(json_object_iter_at(bundle->header, key)),
+                fields, bundle->count};
             bundle->count++;
         }
     }
@@ -138,14 +140,35 @@ static void write_header(const struct bundle *bundle, struct sink *sink)
     free(json);
 }
 
+/* Checksums are known only after the data, so the header is written twice, at the same length. */
+static void write_with_checksums(struct bundle *bundle, struct sink *sink)
+{
+    for (size_t i = 0; i < bundle->count; i++)
+        checksum_add_tensor(bundle, bundle->items[i].name, 0);
+    checksum_add_metadata(bundle);
+    write_header(bundle, sink);
+    for (size_t i = 0; i < bundle->count; i++) {
+        const struct bundle_item *item = &bundle->items[i];
+        checksum_add_tensor(bundle, item->name, sink_write_tensor(sink, item->tensor, item->dtype));
+    }
+    checksum_add_metadata(bundle);
+    sink_rewind(sink);
+    write_header(bundle, sink);
+}
+
+static void write_plain(struct bundle *bundle, struct sink *sink)
+{
+    write_header(bundle, sink);
+    for (size_t i = 0; i < bundle->count; i++)
+        sink_write_tensor(sink, bundle->items[i].tensor, bundle->items[i].dtype);
+}
+
 bool bundle_finish(struct bundle *bundle, const char *path)
 {
     if (begin(bundle) && assign_offsets(bundle)) {
         struct sink sink;
         sink_open(&sink, bundle->ctx, bundle->function, path);
-        write_header(bundle, &sink);
-        for (size_t i = 0; i < bundle->count; i++)
-            sink_write_tensor(&sink, bundle->items[i].tensor, bundle->items[i].dtype);
+        (bundle->checksums ? write_with_checksums : write_plain)(bundle, &sink);
         sink_finish(&sink);
     }
     json_decref(bundle->header);

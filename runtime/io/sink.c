@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie");
 
@@ -142,13 +143,23 @@ void sink_write_number(struct sink *sink, uint64_t number, size_t size)
     sink_write(sink, &number, size);
 }
 
-void sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtype dtype)
+void sink_rewind(struct sink *sink)
+{
+    if (clamp_ok(sink->ctx) && lseek(sink->file, 0, SEEK_SET) != 0)
+        fail_with_errno(sink);
+}
+
+uint32_t sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtype dtype)
 {
     size_t count = (size_t)tensor_count(tensor), size = clamp_dtype_size(dtype);
     void *data = clamp_ok(sink->ctx) ? host_alloc(sink->ctx, count, size) : NULL;
-    if (data && clamp_tensor_read(tensor, dtype, data, (int64_t)count))
+    uint32_t checksum = 0;
+    if (data && clamp_tensor_read(tensor, dtype, data, (int64_t)count)) {
         sink_write(sink, data, count * size);
+        checksum = (uint32_t)crc32_z(0, data, count * size);
+    }
     free(data);
+    return checksum;
 }
 
 /* Makes the rename last. The new file is in place by now, so a failure is only a warning. */

@@ -20,8 +20,11 @@ void sink_write(struct sink *sink, const void *data, size_t size);
 /* The low `size` bytes of a number, least first. */
 void sink_write_number(struct sink *sink, uint64_t number, size_t size);
 
-/* The elements in row-major order, as `dtype`. */
-void sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtype dtype);
+/* The next write goes over the start of the file. */
+void sink_rewind(struct sink *sink);
+
+/* The elements in row-major order, as `dtype`. Gives their CRC-32. */
+uint32_t sink_write_tensor(struct sink *sink, const clamp_tensor *tensor, clamp_dtype dtype);
 
 /* Syncs the new file and moves it into place; or removes it, if the context has failed. */
 bool sink_finish(struct sink *sink);

@@ -73,8 +73,7 @@ static void suggest_prefix(const struct staging *staging, struct text *message)
         const char *name = staging->file->entries[i].view.name;
         size_t length = strlen(name);
         if (!staging->wanted[i] && length > wanted && name[length - wanted - 1] == '.' &&
-            strcmp(name + length - wanted, staging->first_missing) == 0 &&
-            strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0) {
+            strcmp(name + length - wanted, staging->first_missing) == 0 && !is_reserved(name)) {
             text_add(message, " The file has %.200s: is \"%.*s\" a prefix to take off?", name,
                      (int)min64((int64_t)(length - wanted), 200), name);
             return;
@@ -97,9 +96,9 @@ bool staging_check(struct staging *staging)
     return clamp_ok(staging->ctx);
 }
 
-static void check_and_scale(struct staging *staging, const struct staged *item)
+static void check_values(struct staging *staging, const struct staged *item)
 {
-    float *values = (float *)item->array->data; /* the array is ours */
+    const float *values = item->array->data;
     for (int64_t i = 0; i < item->array->count && item->values >= FP32_FINITE; i++) {
         if (!isfinite(values[i]) || (item->values == FP32_NOT_NEGATIVE && values[i] < 0)) {
             refuse(&staging->file->source, "is damaged: element %lld of %.200s is %g", (long long)i,
@@ -107,6 +106,11 @@ static void check_and_scale(struct staging *staging, const struct staged *item)
             return;
         }
     }
+}
+
+static void scale_values(const struct staged *item)
+{
+    float *values = (float *)item->array->data; /* the array is ours */
     for (int64_t i = 0; i < item->array->count && item->factor != 1; i++)
         values[i] = (float)(values[i] * item->factor);
 }
@@ -127,7 +131,7 @@ static void check_range(struct staging *staging, const struct staged *item)
 {
     const clamp_array *array = item->array;
     const clamp_tensor *target = item->target;
-    if (target->dtype == CLAMP_F32 || target->storage->mirror ||
+    if (target->dtype == CLAMP_F32 || target->storage->master ||
         (array->dtype != CLAMP_F32 && array->dtype != CLAMP_BF16))
         return;
     double limit = dtype_overflow_limit(target->dtype);
@@ -150,10 +154,13 @@ bool staging_read(struct staging *staging)
         item->array = clamp_weights_array(staging->file, item->entry->view.name);
         if (!item->array)
             return false;
-        check_and_scale(staging, item);
+        check_values(staging, item);
+        checksum_verify_tensor(staging->file, item->entry, item->array);
+        scale_values(item);
         check_range(staging, item);
         largest[item->array->dtype] = max64(largest[item->array->dtype], item->array->count);
     }
+    checksum_verify_metadata(staging->file);
     for (size_t dtype = 0; dtype < COUNT_OF(largest); dtype++)
         staging->scratch[dtype] =
             tensor_new_for(staging->ctx, (clamp_dtype)dtype, SHAPE(largest[dtype]), LIFETIME_MODEL);

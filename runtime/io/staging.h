@@ -30,6 +30,7 @@ struct staging {
     size_t count, capacity;
     struct listing missing, unfit;
     const char *first_missing;
+    bool takes_prefix_off;               /* of some name */
     clamp_tensor *scratch[CLAMP_U8 + 1]; /* by type; they belong to the current scope */
 };
 

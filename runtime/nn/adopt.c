@@ -4,61 +4,61 @@
 
 #include <stdlib.h>
 
-enum { WEIGHTS, GRADS, COPY, PIECES };
-static const char *const piece_names[PIECES] = {"weights", "gradients", "16-bit copy"};
+enum { WEIGHTS, GRADS, COPY, ROLES };
+static const char *const role_names[ROLES] = {"weights", "gradients", "16-bit copy"};
 
-struct pieces {
-    const clamp_tensor *of[PIECES]; /* the copy may be NULL */
+struct adopted {
+    const clamp_tensor *of[ROLES]; /* the copy may be NULL */
 };
 
-static struct pieces pieces_of(const struct entry *entry)
+static struct adopted tensors_of(const struct entry *entry)
 {
-    return (struct pieces){{entry->tensor, entry->tensor->node->grad, entry->mirror}};
+    return (struct adopted){{entry->tensor, entry->tensor->node->grad, entry->compute}};
 }
 
-static bool check_piece(clamp_context *ctx, const char *name, struct pieces given, int which)
+static bool check_tensor(clamp_context *ctx, const char *name, struct adopted given, int which)
 {
-    const clamp_tensor *piece = given.of[which], *weights = given.of[WEIGHTS];
+    const clamp_tensor *tensor = given.of[which], *weights = given.of[WEIGHTS];
     struct text role = {0};
-    text_add(&role, "the tensor for the %s of %.200s", piece_names[which], name);
-    if (!tensor_check_contiguous(ctx, piece, role.chars) ||
-        !tensor_check_writable(ctx, piece, role.chars))
+    text_add(&role, "the tensor for the %s of %.200s", role_names[which], name);
+    if (!tensor_check_contiguous(ctx, tensor, role.chars) ||
+        !tensor_check_writable(ctx, tensor, role.chars))
         return false;
-    if (!dtype_is_float(piece->dtype) || !shape_equal(piece->shape, weights->shape))
+    if (!dtype_is_float(tensor->dtype) || !shape_equal(tensor->shape, weights->shape))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is %s %s, but must be floats of the shape %s",
-                    role.chars, clamp_dtype_name(piece->dtype), SHAPE_TEXT(piece->shape),
+                    role.chars, clamp_dtype_name(tensor->dtype), SHAPE_TEXT(tensor->shape),
                     SHAPE_TEXT(weights->shape));
-    if (piece->storage->is_parameter)
+    if (tensor->storage->is_parameter)
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is already the parameter %s", role.chars,
-                    clamp_tensor_name(piece));
-    if (which == COPY && (!dtype_is_16_bit(piece->dtype) || weights->dtype != CLAMP_F32))
+                    clamp_tensor_name(tensor));
+    if (which == COPY && (!dtype_is_16_bit(tensor->dtype) || weights->dtype != CLAMP_F32))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s must be fp16 or bf16, and the weights fp32",
                     role.chars);
     return true;
 }
 
 /* `other` is `given` itself, or an earlier parameter's. */
-static bool check_apart(clamp_context *ctx, const char *name, const struct pieces *given,
-                        const char *other_name, const struct pieces *other)
+static bool check_apart(clamp_context *ctx, const char *name, const struct adopted *given,
+                        const char *other_name, const struct adopted *other)
 {
-    for (int i = 0; i < PIECES; i++)
-        for (int k = 0; k < (other == given ? i : PIECES); k++)
+    for (int i = 0; i < ROLES; i++)
+        for (int k = 0; k < (other == given ? i : ROLES); k++)
             if (tensors_may_overlap(given->of[i], other->of[k]))
                 return fail(ctx, CLAMP_ERROR_ARGUMENT,
                             "the memory for the %s of %.200s overlaps the %s of %.200s",
-                            piece_names[i], name, piece_names[k], other_name);
+                            role_names[i], name, role_names[k], other_name);
     return true;
 }
 
-static bool check_pieces(const clamp_model *model, const char *name, struct pieces given)
+static bool check_tensors(const clamp_model *model, const char *name, struct adopted given)
 {
     clamp_context *ctx = model->ctx;
-    for (int which = 0; which < PIECES; which++)
-        if ((which != COPY || given.of[COPY]) && !check_piece(ctx, name, given, which))
+    for (int which = 0; which < ROLES; which++)
+        if ((which != COPY || given.of[COPY]) && !check_tensor(ctx, name, given, which))
             return false;
     for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); i++) {
-        struct pieces other = pieces_of(&model->parameters.items[i]);
-        check_apart(ctx, name, &given, entry_name(&model->parameters.items[i]), &other);
+        struct adopted other = tensors_of(&model->parameters.items[i]);
+        check_apart(ctx, name, &given, model->parameters.items[i].name, &other);
     }
     return clamp_ok(ctx) && check_apart(ctx, name, &given, name, &given);
 }
@@ -77,21 +77,22 @@ clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const char *name,
 {
     clamp_context *ctx = model ? model->ctx : clamp_tensor_context(weights);
     if (!model_check_addition(ctx, model, name, true) || !model ||
-        !check_pieces(model, name, (struct pieces){{weights, grads, copy}}))
+        !check_tensors(model, name, (struct adopted){{weights, grads, copy}}))
         return tensor_placeholder(ctx);
 
     struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *tensor = own_view(weights), *mirror = own_view(copy), *total = own_view(grads);
-    if (mirror)
-        tensor_assign(mirror, tensor);
+    clamp_tensor *tensor = own_view(weights), *compute = own_view(copy), *total = own_view(grads);
+    if (compute)
+        tensor_assign(compute, tensor);
     struct entry *entry = model_append(model, name, ENTRY_WEIGHT, tensor);
     if (entry) {
         model->adopts = true;
         tensor->node->grad = object_ref(total);
         tensor->node->grad_dtype = total->dtype;
-        entry->mirror = object_ref(mirror);
-        if (mirror)
-            pair_with_mirror(tensor->storage, mirror->storage);
+        entry->master = compute ? object_ref(tensor) : NULL;
+        entry->compute = object_ref(compute);
+        if (compute)
+            storage_link_compute_copy(tensor->storage, compute->storage);
     }
     scope_unwind(ctx, mark);
     return entry ? tensor : tensor_placeholder(ctx);
@@ -108,8 +109,8 @@ static bool follows(const clamp_tensor *next, const clamp_tensor *previous)
 
 static bool continues_slab(const struct entry *entry)
 {
-    struct pieces next = pieces_of(entry), previous = pieces_of(entry - 1);
-    for (int which = 0; which < PIECES; which++)
+    struct adopted next = tensors_of(entry), previous = tensors_of(entry - 1);
+    for (int which = 0; which < ROLES; which++)
         if (!follows(next.of[which], previous.of[which]))
             return false;
     return true;
@@ -128,7 +129,7 @@ bool model_gather_adopted(clamp_model *model)
     model->slabs = host_alloc(ctx, model->parameters.count, sizeof *model->slabs);
     struct scope_mark mark = scope_mark(ctx);
     for (size_t i = 0; i < model->parameters.count && clamp_ok(ctx); model->slab_count++) {
-        struct pieces first = pieces_of(&entries[i]);
+        struct adopted first = tensors_of(&entries[i]);
         int64_t count = 0;
         do {
             entries[i].slab = model->slab_count;

@@ -8,6 +8,9 @@ void clamp_eval_begin(clamp_model *model)
     if (!model)
         return;
     model->evaluations++;
+    struct autograd *state = autograd_state(model->ctx);
+    if (state)
+        state->pass.modes.eval_depth++;
     clamp_scope_begin(model->ctx, NULL);
     clamp_no_grad_begin(model->ctx);
     clamp_autocast_begin(model->ctx, model->precision, model->level);
@@ -21,6 +24,9 @@ clamp_tensor *clamp_eval_end(clamp_model *model, clamp_tensor *result)
         return tensor_placeholder(ctx);
     }
     model->evaluations--;
+    struct autograd *state = autograd_state(ctx);
+    if (state && state->pass.modes.eval_depth > 0)
+        state->pass.modes.eval_depth--;
     clamp_autocast_end(ctx);
     clamp_no_grad_end(ctx);
     return clamp_scope_end(ctx, result);

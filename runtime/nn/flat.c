@@ -17,14 +17,14 @@ void model_free_slabs(clamp_model *model)
 {
     for (size_t i = 0; i < model->slab_count; i++) {
         object_unref(model->slabs[i].weights);
-        object_unref(model->slabs[i].low);
+        object_unref(model->slabs[i].compute);
         object_unref(model->slabs[i].grads);
     }
     free(model->slabs);
     model->slabs = NULL;
     model->slab_count = 0;
     replace(&model->statistics, NULL);
-    replace(&model->committed, NULL);
+    replace(&model->rollback, NULL);
 }
 
 /* Places do not depend on the precision, so an optimizer's state survives a change of it. */
@@ -56,8 +56,10 @@ static clamp_tensor *new_flat(clamp_context *ctx, clamp_dtype dtype, int64_t cou
     return flat;
 }
 
+/* New storage for a slab or an entry. The copy is a parameter's in 16 bits or a buffer's for
+ * rollback, and may be NULL. */
 struct home {
-    clamp_tensor *primary, *mirror;
+    clamp_tensor *values, *copy;
 };
 
 /* The entry's place in `flat`, filled from its most precise values. */
@@ -70,31 +72,29 @@ static clamp_tensor *copy_into(const clamp_tensor *flat, const struct entry *ent
     return place;
 }
 
-void pair_with_mirror(struct storage *primary, struct storage *mirror)
+static void move_in(struct entry *entry, struct home home, clamp_level level)
 {
-    primary->mirror = mirror;
-    mirror->mirror = primary;
-    mirror->name = primary->name;
-    mirror->is_parameter = true;
-}
-
-static void move_in(struct entry *entry, struct home home)
-{
-    if (!home.primary)
+    if (!home.values)
         return;
-    struct storage *old = entry->tensor->storage, *primary = home.primary->storage;
-    primary->name = old->name;
-    primary->is_parameter = true;
-    if (home.mirror)
-        pair_with_mirror(primary, home.mirror->storage);
+    struct storage *old = entry->tensor->storage, *values = home.values->storage;
+    values->name = old->name;
+    values->is_parameter = true;
     old->retired = true;
-    if (old->mirror)
-        old->mirror->retired = true;
+    if (storage_linked(old))
+        storage_linked(old)->retired = true;
 
-    entry->tensor->storage = object_ref(primary);
-    entry->tensor->dtype = primary->dtype;
+    bool has_compute_copy = home.copy && entry->kind != ENTRY_BUFFER;
+    if (has_compute_copy)
+        storage_link_compute_copy(values, home.copy->storage);
+    else if (home.copy)
+        values->rollback = object_ref(home.copy->storage);
+    struct storage *shown = entry_shows_compute_copy(entry, level) ? values->compute : values;
+    shown->version = old->version; /* a move is no write */
+    entry->tensor->storage = object_ref(shown);
+    entry->tensor->dtype = shown->dtype;
     object_unref(old);
-    replace(&entry->mirror, home.mirror);
+    replace(&entry->master, has_compute_copy ? home.values : NULL);
+    replace(&entry->compute, has_compute_copy ? home.copy : NULL);
 }
 
 static void move_parameters(clamp_model *model, clamp_dtype precision, clamp_level level,
@@ -103,25 +103,23 @@ static void move_parameters(clamp_model *model, clamp_dtype precision, clamp_lev
     clamp_context *ctx = model->ctx;
     for (size_t i = 0; i < model->slab_count; i++) {
         int64_t count = model->slabs[i].count;
-        slabs[i].primary = new_flat(ctx, level == CLAMP_O3 ? precision : CLAMP_F32, count);
+        slabs[i].values = new_flat(ctx, level == CLAMP_O3 ? precision : CLAMP_F32, count);
         if (level == CLAMP_O1 || level == CLAMP_O2)
-            slabs[i].mirror = new_flat(ctx, precision, count);
+            slabs[i].copy = new_flat(ctx, precision, count);
     }
     for (size_t i = 0; i < model->parameters.count; i++) {
         const struct entry *entry = &model->parameters.items[i];
-        clamp_tensor *weights = copy_into(slabs[entry->slab].primary, entry);
-        clamp_tensor *low = copy_into(slabs[entry->slab].mirror, entry);
-        bool low_is_primary = level == CLAMP_O2 && entry->kind != ENTRY_NORM_WEIGHT;
-        homes[i] = low_is_primary ? (struct home){low, weights} : (struct home){weights, low};
+        homes[i].values = copy_into(slabs[entry->slab].values, entry);
+        homes[i].copy = copy_into(slabs[entry->slab].copy, entry);
     }
     if (!clamp_ok(ctx))
         return;
 
     for (size_t i = 0; i < model->parameters.count; i++)
-        move_in(&model->parameters.items[i], homes[i]);
+        move_in(&model->parameters.items[i], homes[i], level);
     for (size_t i = 0; i < model->slab_count; i++) {
-        replace(&model->slabs[i].weights, slabs[i].primary);
-        replace(&model->slabs[i].low, slabs[i].mirror);
+        replace(&model->slabs[i].weights, slabs[i].values);
+        replace(&model->slabs[i].compute, slabs[i].copy);
     }
     model->precision = precision;
     model->level = level;
@@ -136,17 +134,17 @@ static void move_buffers(clamp_model *model, struct home *homes)
         count += tensor_count(model->buffers.items[i].tensor);
     }
     clamp_tensor *statistics = new_flat(model->ctx, CLAMP_F32, count);
-    clamp_tensor *committed = new_flat(model->ctx, CLAMP_F32, count);
+    clamp_tensor *rollback = new_flat(model->ctx, CLAMP_F32, count);
     for (size_t i = 0; i < model->buffers.count; i++) {
-        homes[i].primary = copy_into(statistics, &model->buffers.items[i]);
-        homes[i].mirror = copy_into(committed, &model->buffers.items[i]);
+        homes[i].values = copy_into(statistics, &model->buffers.items[i]);
+        homes[i].copy = copy_into(rollback, &model->buffers.items[i]);
     }
     if (!clamp_ok(model->ctx))
         return;
     for (size_t i = 0; i < model->buffers.count; i++)
-        move_in(&model->buffers.items[i], homes[i]);
+        move_in(&model->buffers.items[i], homes[i], CLAMP_O0);
     replace(&model->statistics, statistics);
-    replace(&model->committed, committed);
+    replace(&model->rollback, rollback);
 }
 
 static bool flatten(clamp_model *model, clamp_dtype precision, clamp_level level)
@@ -228,8 +226,8 @@ void model_note_update(clamp_model *model)
         const struct entry *entry = &model->parameters.items[i];
         if (model_leaf(model, i)->state != GRAD_PENDING)
             continue;
-        tensor_count_write(entry->tensor);
-        if (entry->mirror)
-            tensor_count_write(entry->mirror);
+        tensor_count_write(entry->master ? entry->master : entry->tensor);
+        if (entry->compute)
+            tensor_count_write(entry->compute);
     }
 }

@@ -1,6 +1,8 @@
 /* Naming and owning parameters and layers. */
 #include "nn/model.h"
 
+#include "core/json.h"
+
 #include <clamp/autograd.h>
 
 #include <math.h>
@@ -11,9 +13,11 @@ static void free_entries(struct entry_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         object_unref(list->items[i].tensor);
-        object_unref(list->items[i].mirror);
+        object_unref(list->items[i].master);
+        object_unref(list->items[i].compute);
     }
     free(list->items);
+    free(list->positions);
 }
 
 static void destroy_model(void *self)
@@ -48,18 +52,17 @@ void clamp_model_free(clamp_model **model)
     }
 }
 
-static struct entry *find_in(const struct entry_list *list, const char *name)
+static struct entry *find_in(const struct entry_list *list, int name)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(entry_name(&list->items[i]), name) == 0)
-            return &list->items[i];
-    return NULL;
+    int position = (size_t)name < list->position_capacity ? list->positions[name] : 0;
+    return position ? &list->items[position - 1] : NULL;
 }
 
 struct entry *model_find(const clamp_model *model, const char *name)
 {
-    struct entry *parameter = find_in(&model->parameters, name);
-    return parameter ? parameter : find_in(&model->buffers, name);
+    int id = name_find(model->ctx, name);
+    struct entry *parameter = find_in(&model->parameters, id);
+    return parameter ? parameter : find_in(&model->buffers, id);
 }
 
 const struct entry *model_entry_at(const clamp_model *model, size_t index)
@@ -77,6 +80,11 @@ static bool check_new_name(const clamp_model *model, const char *name)
     if (strncmp(name, "clamp.", strlen("clamp.")) == 0)
         return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
                     "%.200s: names that start with \"clamp.\" are reserved for checkpoints", name);
+    if (!text_is_utf8(name) || strlen(name) > MAX_NAME_LENGTH || strcmp(name, "__metadata__") == 0)
+        return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
+                    "\"%.200s\" could not be saved: a name must be UTF-8 of at most %d bytes, and "
+                    "not __metadata__",
+                    name, MAX_NAME_LENGTH);
     if (model_find(model, name))
         return fail(model->ctx, CLAMP_ERROR_ARGUMENT, "the model already has a %.200s", name);
     if (model->flat)
@@ -105,12 +113,17 @@ struct entry *model_append(clamp_model *model, const char *name, enum entry_kind
 {
     struct entry_list *list = kind == ENTRY_BUFFER ? &model->buffers : &model->parameters;
     clamp_set_requires_grad(clamp_tensor_set_name(tensor, name), kind != ENTRY_BUFFER);
-    if (!clamp_ok(model->ctx) || !RESERVE(model->ctx, list->items, list->capacity, list->count + 1))
+    int id = name_intern(model->ctx, name);
+    if (!clamp_ok(model->ctx) ||
+        !RESERVE(model->ctx, list->items, list->capacity, list->count + 1) ||
+        !RESERVE(model->ctx, list->positions, list->position_capacity, (size_t)id + 1))
         return NULL;
     tensor->storage->is_parameter = true;
     if (tensor->node)
         tensor->node->model = model;
-    list->items[list->count] = (struct entry){.tensor = object_ref(tensor), .kind = kind};
+    list->items[list->count] =
+        (struct entry){object_ref(tensor), name_string(model->ctx, id), .kind = kind};
+    list->positions[id] = (int)list->count + 1;
     return &list->items[list->count++];
 }
 
@@ -171,8 +184,7 @@ clamp_tensor *clamp_master(const clamp_tensor *parameter)
     clamp_context *ctx = clamp_tensor_context(parameter);
     if (!tensor_check(ctx, parameter, "clamp_master: the parameter"))
         return tensor_placeholder(ctx);
-    bool has_master = parameter->dtype != CLAMP_F32 && parameter->storage->mirror;
-    return has_master ? tensor_mirror(parameter) : tensor_alias(parameter);
+    return tensor_most_precise(parameter);
 }
 
 void clamp_model_set_training(clamp_model *model, bool training)

@@ -14,8 +14,12 @@ enum entry_kind {
 
 /* A parameter or a buffer. */
 struct entry {
-    clamp_tensor *tensor; /* the user's handle; its storage has the name */
-    clamp_tensor *mirror; /* keeps the storage's mirror alive; may be NULL */
+    clamp_tensor *tensor; /* the user's handle */
+    const char *name;     /* interned */
+
+    /* A parameter's fp32 values and their 16-bit copy, if it has both. One shares the handle's
+     * storage. */
+    clamp_tensor *master, *compute;
     enum entry_kind kind;
     size_t slab;   /* once flat; parameters only */
     int64_t start; /* in the slab, or in the model's statistics */
@@ -26,13 +30,15 @@ struct entry {
 struct slab {
     int64_t count;
     clamp_tensor *weights; /* the most precise values: fp32, except at O3 */
-    clamp_tensor *low;     /* their 16-bit copy at O1 and O2, else NULL */
+    clamp_tensor *compute; /* their 16-bit copy at O1 and O2, else NULL */
     clamp_tensor *grads;   /* fp32 unless adopted; NULL until there is an optimizer */
 };
 
 struct entry_list {
     struct entry *items;
     size_t count, capacity;
+    int *positions; /* by name id: the index + 1, or 0 */
+    size_t position_capacity;
 };
 
 struct clamp_model {
@@ -52,7 +58,7 @@ struct clamp_model {
     size_t slab_count;
 
     /* All buffers, and what they were after the last applied step. NULL if there are none. */
-    clamp_tensor *statistics, *committed;
+    clamp_tensor *statistics, *rollback;
 };
 
 /* The first member of each layer's struct. */
@@ -68,9 +74,10 @@ static inline clamp_context *model_context(const clamp_model *model)
     return model ? model->ctx : NULL;
 }
 
-static inline const char *entry_name(const struct entry *entry)
+/* Whether the user's handle is the 16-bit copy at this level. */
+static inline bool entry_shows_compute_copy(const struct entry *entry, clamp_level level)
 {
-    return clamp_tensor_name(entry->tensor);
+    return level == CLAMP_O2 && entry->kind == ENTRY_WEIGHT;
 }
 
 /* Where a parameter's gradient collects. */
@@ -116,7 +123,6 @@ bool model_prepare_gradients(clamp_model *model);
 void model_note_update(clamp_model *model);
 
 void model_free_slabs(clamp_model *model);
-void pair_with_mirror(struct storage *primary, struct storage *mirror);
 
 /* ---- adopt.c ---- */
 

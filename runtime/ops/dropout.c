@@ -14,7 +14,7 @@ bool dropout_check(clamp_context *ctx, const char *function, double p)
 
 struct dropout_mask dropout_draw(clamp_context *ctx, const char *function, double p)
 {
-    if (!clamp_ok(ctx) || !dropout_check(ctx, function, p) || p == 0)
+    if (!clamp_ok(ctx) || !dropout_check(ctx, function, p) || p == 0 || op_is_evaluating(ctx))
         return (struct dropout_mask){.gain = 1};
     return (struct dropout_mask){random_draw(ctx), (float)p, p < 1 ? (float)(1 / (1 - p)) : 0};
 }

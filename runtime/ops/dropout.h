@@ -9,7 +9,8 @@
 /* Fails, naming `function`, unless p is from 0 to 1. */
 bool dropout_check(clamp_context *ctx, const char *function, double p);
 
-/* Checks p and takes the context's next random numbers. A p of 0 takes none. */
+/* Checks p and takes the context's next random numbers. A p of 0 takes none, and in evaluation
+ * every p counts as 0. */
 struct dropout_mask dropout_draw(clamp_context *ctx, const char *function, double p);
 
 #endif

@@ -9,16 +9,36 @@ bool clamp_optim_set_ema(clamp_optim *optim, double decay)
         return fail(optim->ctx, CLAMP_ERROR_ARGUMENT,
                     "the average's decay must be from 0 to 1, but is %g", decay);
     optim->rule.ema_weight = (float)(1 - decay);
-    for (size_t i = 0; i < optim->model->slab_count; i++) {
-        const struct slab *slab = &optim->model->slabs[i];
-        if (optim->slabs[i].ema)
-            continue;
-        optim->slabs[i].ema =
-            device_struct_new(optim->ctx, (size_t)slab->count * sizeof(float), NULL);
-        if (optim->slabs[i].ema)
-            tensor_copy(optim->slabs[i].ema, slab->weights);
-    }
+    for (size_t i = 0; i < optim->model->slab_count; i++)
+        if (!optim->slabs[i].ema)
+            optim->slabs[i].ema = device_struct_new(
+                optim->ctx, (size_t)optim->model->slabs[i].count * sizeof(float), NULL);
     return clamp_ok(optim->ctx);
+}
+
+/* Its version counts the program's writes. */
+static clamp_tensor *average_of(clamp_optim *optim, const struct entry *entry)
+{
+    clamp_tensor **kept = &optim->average_views[entry - optim->model->parameters.items];
+    if (!*kept) {
+        struct scope_mark mark = scope_mark(optim->ctx);
+        clamp_tensor *view = entry_view(entry, optim->slabs[entry->slab].ema);
+        *kept = clamp_ok(optim->ctx) ? object_ref(view) : NULL;
+        scope_unwind(optim->ctx, mark);
+    }
+    if (!*kept)
+        return tensor_placeholder(optim->ctx);
+    if (!optim->average_began && (*kept)->storage->version == 0)
+        tensor_copy(*kept, entry->master ? entry->master : entry->tensor);
+    return *kept;
+}
+
+void average_follow_weights(clamp_optim *optim)
+{
+    if (optim->average_began || !optim->slabs[optim->model->slab_count - 1].ema)
+        return;
+    for (size_t i = 0; i < optim->model->parameters.count; i++)
+        average_of(optim, &optim->model->parameters.items[i]);
 }
 
 clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
@@ -32,7 +52,7 @@ clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
     else if (!optim->slabs[entry->slab].ema)
         fail(optim->ctx, CLAMP_ERROR_ORDER, "clamp_optim_ema: call clamp_optim_set_ema first");
     else
-        return entry_view(entry, optim->slabs[entry->slab].ema);
+        return tensor_alias(average_of(optim, entry));
     return tensor_placeholder(optim->ctx);
 }
 
@@ -40,11 +60,11 @@ static bool check_same_entries(const clamp_model *model, const clamp_model *othe
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++) {
-        const struct entry *other = model_find(other_model, entry_name(entry));
+        const struct entry *other = model_find(other_model, entry->name);
         if (!other || !shape_equal(other->tensor->shape, entry->tensor->shape))
             return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
                         "clamp_optim_copy_ema: only one of the models has %s of the shape %s",
-                        entry_name(entry), SHAPE_TEXT(entry->tensor->shape));
+                        entry->name, SHAPE_TEXT(entry->tensor->shape));
     }
     return true;
 }
@@ -60,7 +80,7 @@ bool clamp_optim_copy_ema(clamp_optim *optim, clamp_model *target)
     struct scope_mark mark = scope_mark(ctx);
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(optim->model, i)); i++) {
-        const char *name = entry_name(entry);
+        const char *name = entry->name;
         clamp_tensor_assign(clamp_model_get(target, name), entry->kind == ENTRY_BUFFER
                                                                ? entry->tensor
                                                                : clamp_optim_ema(optim, name));

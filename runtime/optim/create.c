@@ -8,6 +8,7 @@
 static void destroy_optim(void *self)
 {
     clamp_optim *optim = self;
+    const size_t parameter_count = optim->model->parameters.count;
     for (size_t i = 0; optim->slabs && i < optim->model->slab_count; i++) {
         object_unref(optim->slabs[i].first);
         object_unref(optim->slabs[i].second);
@@ -19,6 +20,10 @@ static void destroy_optim(void *self)
                        optim->no_scale,        optim->checked_by,       optim->model};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         object_unref(objects[i]);
+    setup_free(optim->setup);
+    for (size_t i = 0; optim->average_views && i < parameter_count; i++)
+        object_unref(optim->average_views[i]);
+    free(optim->average_views);
     free(optim->slabs);
     free(optim->settings);
     free(optim);
@@ -93,10 +98,12 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
     optim->ctx = ctx;
     optim->model = object_ref(model);
     optim->rule = rule;
+    optim->initial_lr = lr;
     optim->max_norm = optim->max_value = INFINITY;
-    optim->batches = 1;
+    optim->divisor = 1;
     optim->settings_changed = true;
     optim->settings = host_alloc(ctx, model->parameters.count, sizeof *optim->settings);
+    optim->average_views = host_alloc(ctx, model->parameters.count, sizeof(clamp_tensor *));
     optim->slabs = host_alloc(ctx, model->slab_count, sizeof *optim->slabs);
     if (clamp_optim_set_lr(optim, lr)) {
         for (size_t i = 0; i < model->parameters.count; i++)

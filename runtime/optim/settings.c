@@ -1,7 +1,8 @@
-/* Learning rates, groups and schedules. */
+/* Learning rates, groups and schedules, and the record of how they were set up. */
 #include "optim/optim.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 static bool is_rate(double value)
 {
@@ -32,7 +33,7 @@ bool clamp_optim_set_group(clamp_optim *optim, const char *pattern, const clamp_
     const struct entry_list *parameters = &optim->model->parameters;
     bool found = false;
     for (size_t i = 0; i < parameters->count && pattern; i++) {
-        if (!name_matches(pattern, entry_name(&parameters->items[i])))
+        if (!name_matches(pattern, parameters->items[i].name))
             continue;
         found = optim->settings_changed = true;
         if (opts.lr_scale >= 0)
@@ -42,7 +43,7 @@ bool clamp_optim_set_group(clamp_optim *optim, const char *pattern, const clamp_
     }
     return found || fail(optim->ctx, CLAMP_ERROR_ARGUMENT,
                          "no parameter matches \"%.200s\". The first is named %s",
-                         pattern ? pattern : "", entry_name(&parameters->items[0]));
+                         pattern ? pattern : "", parameters->items[0].name);
 }
 
 bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule_opts *given)
@@ -72,4 +73,40 @@ bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule_opts *giv
         (struct lr_schedule){(int)opts.kind, opts.warmup_steps,        opts.total_steps,
                              opts.step_size, (float)opts.final_factor, (float)opts.gamma};
     return true;
+}
+
+struct setup *setup_new(const clamp_optim *optim)
+{
+    return host_alloc(optim->ctx, 1,
+                      sizeof(struct setup) +
+                          optim->model->parameters.count * sizeof(struct parameter_setup));
+}
+
+void setup_free(struct setup *setup)
+{
+    if (setup)
+        rules_free(&setup->rules);
+    free(setup);
+}
+
+bool optim_end_setup(clamp_optim *optim)
+{
+    clamp_context *ctx = optim->ctx;
+    struct autograd *state = autograd_state(ctx);
+    if (optim->setup || !clamp_ok(ctx))
+        return clamp_ok(ctx);
+    struct setup *setup = setup_new(optim);
+    if (!setup)
+        return false;
+    *setup = (struct setup){ctx->random.seed,       optim->lr,
+                            optim->rule.ema_weight, optim->slabs[0].ema != NULL,
+                            optim->schedule,        rules_copy(ctx, &state->rules)};
+    for (size_t i = 0; i < optim->model->parameters.count; i++)
+        setup->parameters[i] =
+            (struct parameter_setup){optim->settings[i], model_leaf(optim->model, i)->frozen};
+    if (clamp_ok(ctx))
+        optim->setup = setup;
+    else
+        setup_free(setup);
+    return clamp_ok(ctx);
 }

@@ -39,7 +39,7 @@ static bool check_scales(const clamp_optim *optim, const clamp_scaler *scaler, c
         if (leaf->state != GRAD_PENDING || leaf->scale == scaler->id)
             continue;
         return fail(optim->ctx, CLAMP_ERROR_ORDER, "%s: the gradient of %s %s", function,
-                    entry_name(&optim->model->parameters.items[i]),
+                    optim->model->parameters.items[i].name,
                     scaler->id == UNSCALED ? "carries a loss scale. Step with clamp_scaler_step"
                     : leaf->scale == UNSCALED && optim->model->adopts
                         ? "is not scaled. Give the scaler to clamp_optim_grads_ready"
@@ -64,7 +64,7 @@ static void upload_settings(clamp_optim *optim)
 /* From here on, reading a gradient applies the verdict's factor. */
 static void judge(clamp_optim *optim)
 {
-    check_judge(optim->verdict, optim->checked_by, optim->norms, optim->batches, optim->max_norm);
+    check_judge(optim->verdict, optim->checked_by, optim->norms, optim->divisor, optim->max_norm);
     for (size_t i = 0; i < optim->model->parameters.count; i++) {
         struct node *leaf = model_leaf(optim->model, i);
         if (leaf->state == GRAD_PENDING) {
@@ -78,7 +78,8 @@ static void judge(clamp_optim *optim)
 bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function)
 {
     clamp_context *ctx = optim->ctx;
-    if (!clamp_ok(ctx) || !first_pending(optim, function) || !check_scales(optim, scaler, function))
+    if (!optim_end_setup(optim) || !first_pending(optim, function) ||
+        !check_scales(optim, scaler, function))
         return false;
     bool checked = is_checked(optim);
     upload_settings(optim);
@@ -104,7 +105,7 @@ static void forget_check(clamp_optim *optim)
     object_unref(optim->checked_by);
     optim->checked_by = NULL;
     optim->max_norm = optim->max_value = INFINITY;
-    optim->batches = 1;
+    optim->divisor = 1;
 }
 
 void optim_uncheck(clamp_optim *optim)
@@ -132,7 +133,7 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
         struct draw rounding = {
             {(unsigned)ctx->random.seed, ~(unsigned)(ctx->random.seed >> 32) - (unsigned)i}};
         LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"), grid_groups(own->block_count),
-               arg_tensor(slab->weights), arg_tensor(slab->low), arg_tensor(slab->grads),
+               arg_tensor(slab->weights), arg_tensor(slab->compute), arg_tensor(slab->grads),
                arg_tensor(own->first), arg_tensor(own->second), arg_tensor(own->ema),
                arg_whole(own->blocks), arg_whole(optim->device_settings),
                arg_whole(optim->parameter_states), arg_whole(optim->state),
@@ -144,7 +145,7 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
         int64_t count = tensor_count(model->statistics);
         LAUNCH(ctx, KERNEL("step/optim.cl", "optim_settle_statistics"),
                grid_items(spans_in(ctx, count)), arg_whole(model->statistics),
-               arg_whole(model->committed), arg_int(count), arg_whole(optim->verdict));
+               arg_whole(model->rollback), arg_int(count), arg_whole(optim->verdict));
     }
 }
 
@@ -173,7 +174,9 @@ bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function)
 {
     if (!optim_check(optim, scaler, function))
         return false;
+    average_follow_weights(optim);
     update(optim, scaler);
+    optim->average_began = optim->slabs[0].ema != NULL;
     model_note_update(optim->model);
     optim_end_step(optim, GRAD_USED);
     scaler->stepped = true;

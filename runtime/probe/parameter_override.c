@@ -1,6 +1,4 @@
-/* An audit tries precisions other than the model's, and may not change the model's. So each
- * parameter's handle is lent the storage that clamp_model_set_precision would give it. */
-#include "audit/audit.h"
+#include "probe/parameter_override.h"
 
 #include <stdlib.h>
 
@@ -26,37 +24,35 @@ static void point_to(clamp_tensor *handle, struct storage *storage)
 static struct storage *storage_at(const struct entry *entry, clamp_dtype precision,
                                   clamp_level level)
 {
-    struct storage *low = storage_as(entry, precision);
+    struct storage *compute = storage_as(entry, precision);
     if (precision == CLAMP_F32 || level == CLAMP_O3)
-        return low;
+        return compute;
     struct storage *master = storage_as(entry, CLAMP_F32);
-    if (!low || !master)
+    if (!compute || !master)
         return NULL;
-    low->mirror = master;
-    master->mirror = low;
-    return level == CLAMP_O2 && entry->kind != ENTRY_NORM_WEIGHT ? low : master;
+    storage_link_compute_copy(master, compute);
+    return entry_shows_compute_copy(entry, level) ? compute : master;
 }
 
-struct override override_begin(clamp_model *model, clamp_dtype precision, clamp_level level)
+struct parameter_override parameter_override_begin(clamp_model *model, clamp_dtype precision,
+                                                   clamp_level level)
 {
     size_t count = model->parameters.count;
-    struct override override = {model, host_alloc(model->ctx, count, sizeof(struct storage *)),
-                                scope_mark(model->ctx)};
-    for (size_t i = 0; i < count && override.own; i++) {
-        const struct entry *entry = &model->parameters.items[i];
-        struct storage *lent = storage_at(entry, precision, level);
-        override.own[i] = entry->tensor->storage;
-        if (lent)
-            point_to(entry->tensor, lent);
+    struct parameter_override override = {model,
+                                          host_alloc(model->ctx, count, sizeof(struct storage *))};
+    for (; override.own && override.count < count; override.count++) {
+        const struct entry *entry = &model->parameters.items[override.count];
+        struct storage *other = storage_at(entry, precision, level);
+        override.own[override.count] = entry->tensor->storage;
+        if (other)
+            point_to(entry->tensor, other);
     }
-    override.count = override.own ? count : 0;
     return override;
 }
 
-void override_end(struct override *override)
+void parameter_override_end(struct parameter_override *override)
 {
     for (size_t i = 0; i < override->count; i++)
         point_to(override->model->parameters.items[i].tensor, override->own[i]);
-    scope_unwind(override->model->ctx, override->mark);
     free(override->own);
 }

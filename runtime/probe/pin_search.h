@@ -1,17 +1,26 @@
-/* The fewest sites that have to run in fp32 for a batch to be as finite as it is in fp32. */
+/* The fewest sites that have to run in fp32 for a batch to pass a test. Callers free pins.sites. */
 #ifndef PROBE_PIN_SEARCH_H
 #define PROBE_PIN_SEARCH_H
 
-#include "probe/rerun.h"
+#include "probe/compare.h"
 
-struct pins {
-    int *sites; /* name ids, in the order they run. The caller frees it */
-    size_t count;
+struct pin_search {
+    clamp_context *ctx;
+    bool (*works)(void *user, struct pins pins); /* usually reruns the batch with them */
+    void *user;
+    int max_tries; /* past these it settles for a set that works, but may not be the least */
 };
 
-/* `mixed` and `fp32` are probed reruns at `scale`, and `fp32` is finite. Every set returned has
- * been tried; it is empty if none works. The policy is left as it was. */
-struct pins pins_find(const struct batch *batch, double scale, const struct rerun *mixed,
-                      const struct rerun *fp32);
+/* Adds every site of `trace` that computes in 16 bits. */
+void pins_add_all(struct pins *pins, const struct trace *trace);
+
+/* False unless `pins` works. If it does, takes out all that it works without, but for the first
+ * `kept`: k pins that are needed among n cost about k log n tries. */
+bool pins_minimize(const struct pin_search *search, struct pins *pins, size_t kept);
+
+/* The search whose test is to be as finite as fp32, at every site. `mixed` and `fp32` are probed
+ * reruns at `scale`, and `fp32` is finite. The set is empty if none works. */
+struct pins pins_for_range(const struct batch *batch, double scale, const struct rerun *mixed,
+                           const struct rerun *fp32);
 
 #endif

@@ -1,40 +1,18 @@
 #include "probe/rerun.h"
 
+#include "probe/parameter_override.h"
+
 #include <clamp/autograd.h>
 
 #include <math.h>
 #include <stdlib.h>
 
-clamp_tensor *batch_forward(const struct batch *batch)
-{
-    clamp_context *ctx = batch->model->ctx;
-    struct autograd *state = autograd_state(ctx);
-    if (!clamp_ok(ctx))
-        return object_ref(tensor_placeholder(ctx));
-    const struct modes modes = state->modes;
-    struct scope_mark mark = scope_mark(ctx);
-    ctx->random = batch->random;
-    state->trained = batch->model;
-    sites_restart(state);
-    clamp_autocast_begin(ctx, batch->precision, batch->level);
-
-    clamp_tensor *loss = batch->loss_fn(batch->user);
-    if (tensor_check(ctx, loss, "the result of the loss callback") && tensor_count(loss) != 1)
-        fail(ctx, CLAMP_ERROR_ARGUMENT,
-             "the loss must have one element, but its shape is %s. Reduce it with clamp_mean",
-             SHAPE_TEXT(loss->shape));
-    loss = object_ref(clamp_ok(ctx) ? loss : tensor_placeholder(ctx));
-    state->modes = modes;
-    scope_unwind(ctx, mark);
-    return loss;
-}
-
-void batch_end(const struct batch *batch)
-{
-    struct autograd *state = autograd_state(batch->model->ctx);
-    if (state)
-        state->trained = NULL;
-}
+/* A parameter during the rerun. */
+struct borrowed_leaf {
+    struct node before;
+    struct blame *blame; /* counted */
+    struct pending_difference difference;
+};
 
 static void observe_forward(void *trace, const struct op_request *request,
                             const struct op_call *call)
@@ -47,82 +25,124 @@ static void observe_backward(void *trace, struct node *node)
     trace_backward(trace, node);
 }
 
-static void run_pass(const struct batch *batch, double scale, struct rerun *rerun)
+static void borrow_leaf(struct node *leaf, struct borrowed_leaf *borrowed)
+{
+    borrowed->before = *leaf;
+    leaf->grad = leaf->grad_factor = NULL;
+    leaf->grad_dtype = CLAMP_F32; /* whatever an adopted parameter's own is */
+    leaf->state = GRAD_NONE;
+    leaf->blame = NULL;
+}
+
+/* Gives the rerun's gradient, with its reference; NULL if there is none. */
+static clamp_tensor *return_leaf(struct node *leaf, struct borrowed_leaf *borrowed)
+{
+    clamp_tensor *grad = leaf->grad;
+    borrowed->blame = leaf->blame;
+    borrowed->before.object = leaf->object;
+    *leaf = borrowed->before;
+    return grad;
+}
+
+/* By name id. To be freed by the caller. */
+static bool *flags_of(clamp_context *ctx, struct pins pins, size_t *capacity)
+{
+    bool *pinned = NULL;
+    for (size_t i = 0; i < pins.count && RESERVE(ctx, pinned, *capacity, (size_t)pins.sites[i] + 1);
+         i++)
+        pinned[pins.sites[i]] = true;
+    return pinned;
+}
+
+/* Enqueues forward and backward, and gives the probe of the loss. */
+static struct probe run_pass(const struct batch *batch, const struct rerun_opts *opts,
+                             struct rerun *rerun)
 {
     clamp_context *ctx = batch->model->ctx;
-    clamp_tensor *loss = batch_forward(batch);
-    rerun->loss = clamp_tensor_item(loss);
-    rerun->loss_record = trace_producer(&rerun->trace, loss);
-
+    const struct observer observer = {observe_forward, opts->results_only ? NULL : observe_backward,
+                                      &rerun->trace};
     struct scope_mark mark = scope_mark(ctx);
+    struct parameter_override override = {0};
+    if (opts->in_fp32 || batch->overrides_parameters)
+        override = parameter_override_begin(
+            batch->model, opts->in_fp32 ? CLAMP_F32 : batch->precision, batch->level);
+    struct pass_frame frame;
+    struct pass *pass = pass_push_rerun(ctx, &frame, batch->random, NULL);
+    pass->observer = opts->probed ? &observer : NULL;
+    pass->in_fp32 = opts->in_fp32;
+    pass->pinned_capacity = 0;
+    bool *pinned = flags_of(ctx, opts->pins, &pass->pinned_capacity);
+    pass->pinned = pinned;
+
+    clamp_tensor *loss = batch_forward(batch);
+    struct probe probe = probe_start(&rerun->trace.readback, loss);
+    rerun->loss_record = trace_producer(&rerun->trace, loss);
     clamp_tensor *seed = tensor_new(ctx, CLAMP_F32, loss->shape);
-    tensor_fill(seed, scale);
+    tensor_fill(seed, opts->scale);
     clamp_backward_with(loss, CLAMP_BACKWARD_OPTS(.grad = seed));
-    scope_unwind(ctx, mark);
     object_unref(loss);
-    batch_end(batch);
+
+    pass_pop(ctx, &frame);
+    free(pinned);
+    parameter_override_end(&override);
+    scope_unwind(ctx, mark);
+    return probe;
 }
 
-/* Judges a leaf's new gradient, and gives the leaf its old one back. */
-static void collect(struct rerun *rerun, size_t index, struct node *leaf, const struct node *before)
+/* Gives the leaves their own gradients back, and one probe of all the rerun's. */
+static struct probe collect_grads(const struct batch *batch, const struct rerun_opts *opts,
+                                  struct rerun *rerun, struct borrowed_leaf *leaves)
 {
-    if (leaf->grad && rerun->finite) {
-        struct summary grad = summarise(leaf->grad);
-        rerun->finite &= non_finite_in(&grad) == 0;
+    struct readback *readback = &rerun->trace.readback;
+    struct probe probe = probe_start(readback, NULL);
+    for (size_t i = 0; i < rerun->parameter_count; i++) {
+        clamp_tensor *grad = return_leaf(model_leaf(batch->model, i), &leaves[i]);
+        probe_add(readback, &probe, grad);
+        if (opts->compare_with && clamp_ok(readback->ctx))
+            leaves[i].difference = difference_start(readback, grad, opts->scale,
+                                                    opts->compare_with->parameters[i].grad);
+        rerun->parameters[i] =
+            (struct rerun_parameter){grad != NULL, opts->keep_grads ? object_ref(grad) : NULL};
+        object_unref(grad);
     }
-    if (!rerun->blamed)
-        rerun->blamed = trace_blame(&rerun->trace, leaf);
-    if (rerun->grads)
-        rerun->grads[index] = leaf->grad;
-    else
-        object_unref(leaf->grad);
-    leaf->grad = before->grad;
-    leaf->grad_dtype = before->grad_dtype;
-    leaf->grad_factor = before->grad_factor;
-    leaf->grad_limit = before->grad_limit;
-    leaf->state = before->state;
-    leaf->scale = before->scale;
-    leaf->blame = before->blame;
+    return probe;
 }
 
-struct rerun rerun_batch(const struct batch *batch, struct rerun_opts plan)
+static double value_of(struct summary scalar)
+{
+    return scalar.plus_infinities ? INFINITY : scalar.minus_infinities ? -INFINITY : scalar.max;
+}
+
+struct rerun rerun_batch(const struct batch *batch, struct rerun_opts opts)
 {
     clamp_context *ctx = batch->model->ctx;
     size_t count = batch->model->parameters.count;
     struct rerun rerun = {.loss = NAN, .trace = trace_new(ctx)};
-    struct node *leaves = host_alloc(ctx, count, sizeof *leaves);
-    rerun.grads = plan.keep_grads ? host_alloc(ctx, count, sizeof(clamp_tensor *)) : NULL;
-    rerun.grad_count = rerun.grads ? count : 0;
-    if (!clamp_ok(ctx)) {
+    rerun.trace.results_only = opts.results_only;
+    struct borrowed_leaf *leaves = host_alloc(ctx, count, sizeof *leaves);
+    rerun.parameters = host_alloc(ctx, count, sizeof *rerun.parameters);
+    if (!leaves || !rerun.parameters || !clamp_ok(ctx)) {
         free(leaves);
         return rerun;
     }
 
-    struct autograd *state = autograd_state(ctx);
-    const struct observer observer = state->observer;
-    const struct random_state random = ctx->random;
-    rerun.trace.results_only = plan.results_only;
-    state->observer = (struct observer){plan.probed ? observe_forward : NULL,
-                                        plan.probed && !plan.results_only ? observe_backward : NULL,
-                                        &rerun.trace};
-    state->experiment = (struct experiment){true, plan.in_fp32, plan.pins, plan.pin_count};
-    for (size_t i = 0; i < count; i++) {
-        struct node *leaf = model_leaf(batch->model, i);
-        leaves[i] = *leaf;
-        leaf->grad = leaf->grad_factor = NULL;
-        leaf->grad_dtype = CLAMP_F32; /* whatever an adopted parameter's own is */
-        leaf->state = GRAD_NONE;
-    }
-
-    run_pass(batch, plan.scale, &rerun);
-
-    rerun.finite = isfinite(rerun.loss);
+    rerun.parameter_count = count;
     for (size_t i = 0; i < count; i++)
-        collect(&rerun, i, model_leaf(batch->model, i), &leaves[i]);
-    rerun.finite &= clamp_ok(ctx);
-    state->experiment = (struct experiment){0};
-    state->observer = observer;
-    ctx->random = random;
+        borrow_leaf(model_leaf(batch->model, i), &leaves[i]);
+    struct probe loss = run_pass(batch, &opts, &rerun);
+    struct probe grads = collect_grads(batch, &opts, &rerun, leaves);
+    trace_resolve(&rerun.trace);
+
+    const struct readback *readback = &rerun.trace.readback;
+    const struct summary all_grads = probe_summary(readback, grads);
+    rerun.loss = value_of(probe_summary(readback, loss));
+    rerun.finite = isfinite(rerun.loss) && non_finite_in(&all_grads) == 0 && clamp_ok(ctx);
+    for (size_t i = 0; i < count; i++) {
+        if (!rerun.blamed)
+            rerun.blamed = trace_blame(&rerun.trace, leaves[i].blame);
+        object_unref(leaves[i].blame);
+        rerun.parameters[i].difference = difference_finish(readback, leaves[i].difference);
+    }
     free(leaves);
     return rerun;
 }
@@ -130,27 +150,16 @@ struct rerun rerun_batch(const struct batch *batch, struct rerun_opts plan)
 void rerun_free(struct rerun *rerun)
 {
     trace_free(&rerun->trace);
-    for (size_t i = 0; i < rerun->grad_count; i++)
-        object_unref(rerun->grads[i]);
-    free(rerun->grads);
+    for (size_t i = 0; i < rerun->parameter_count; i++)
+        object_unref(rerun->parameters[i].grad);
+    free(rerun->parameters);
     *rerun = (struct rerun){0};
 }
 
-bool rerun_is_finite(const struct batch *batch, struct rerun_opts plan)
+bool rerun_is_finite(const struct batch *batch, struct rerun_opts opts)
 {
-    struct rerun rerun = rerun_batch(batch, plan);
+    struct rerun rerun = rerun_batch(batch, opts);
     bool finite = rerun.finite;
     rerun_free(&rerun);
     return finite;
-}
-
-const struct record *first_divergence(const struct rerun *mixed, const struct rerun *fp32)
-{
-    for (size_t i = 0; i < mixed->trace.count; i++) {
-        const struct record *record = mixed->trace.records[i];
-        const struct record *in_fp32 = trace_find(&fp32->trace, record->site);
-        if (in_fp32 && non_finite_in(&record->out.values) > non_finite_in(&in_fp32->out.values))
-            return record;
-    }
-    return NULL;
 }

@@ -11,24 +11,38 @@ static double value_of_key(unsigned key)
     return value;
 }
 
-struct summary summarise(clamp_tensor *tensor)
+enum { STATS_WORDS = sizeof(struct tensor_stats) / sizeof(unsigned) };
+
+struct probe probe_start(struct readback *readback, clamp_tensor *tensor)
 {
-    clamp_context *ctx = tensor->ctx;
-    struct tensor_stats stats = {0};
+    struct probe probe = {readback_take(readback, STATS_WORDS)};
+    probe_add(readback, &probe, tensor);
+    return probe;
+}
+
+void probe_add(struct readback *readback, struct probe *probe, clamp_tensor *tensor)
+{
+    if (!tensor)
+        return;
+    clamp_context *ctx = readback->ctx;
     int64_t count = tensor_count(tensor);
     struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *total = tensor_new(ctx, CLAMP_I32, SHAPE(sizeof stats / sizeof(unsigned)));
-    tensor_upload(total, &stats);
     LAUNCH(ctx, KERNEL("probe/stats.cl", "probe_stats"), grid_items(ceil_div(count, STATS_CHUNK)),
-           arg_whole(total), arg_tensor(tensor_contiguous(tensor)), arg_int(count));
-    bool ok = tensor_download(total, &stats);
+           arg_tensor(readback_view(readback, probe->slot, STATS_WORDS)),
+           arg_tensor(tensor_contiguous(tensor)), arg_int(count));
     scope_unwind(ctx, mark);
-    if (!ok)
+    probe->count += count;
+}
+
+struct summary probe_summary(const struct readback *readback, struct probe probe)
+{
+    struct tensor_stats stats;
+    if (!readback_get(readback, probe.slot, &stats, sizeof stats))
         return (struct summary){.min = NAN, .max = NAN, .first_bad = -1};
 
     unsigned first = stats.first_nan_or_plus ? stats.first_nan_or_plus : stats.first_minus;
     struct summary summary = {
-        .count = count,
+        .count = probe.count,
         .zeros = stats.zeros,
         .nans = stats.nans,
         .plus_infinities = stats.plus_infinities,

@@ -2,7 +2,7 @@
 #ifndef PROBE_SUMMARY_H
 #define PROBE_SUMMARY_H
 
-#include "tensor/tensor.h"
+#include "probe/readback.h"
 
 #include "probe/stats_types.h"
 
@@ -19,8 +19,17 @@ struct summary {
     unsigned exponents[EXPONENTS];
 };
 
-/* Waits for the device. After an error it is that of an empty tensor. */
-struct summary summarise(clamp_tensor *tensor);
+/* A summary that is under way on the device. */
+struct probe {
+    int64_t slot, count;
+};
+
+/* Neither waits. A probe may be given more tensors, and then describes them all. */
+struct probe probe_start(struct readback *readback, clamp_tensor *tensor); /* which may be NULL */
+void probe_add(struct readback *readback, struct probe *probe, clamp_tensor *tensor);
+
+/* After readback_read. After an error it is that of an empty tensor. */
+struct summary probe_summary(const struct readback *readback, struct probe probe);
 
 static inline int64_t non_finite_in(const struct summary *summary)
 {

@@ -58,15 +58,20 @@ clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype)
     return !tensor || tensor->dtype == dtype ? tensor : tensor_clone(tensor, dtype);
 }
 
+static clamp_tensor *linked_view(const clamp_tensor *tensor)
+{
+    return tensor_view_in(tensor, storage_linked(tensor->storage));
+}
+
 void tensor_note_write(clamp_tensor *tensor, const clamp_tensor *values)
 {
-    clamp_tensor *mirror = clamp_ok(tensor->ctx) ? tensor_mirror(tensor) : NULL;
+    clamp_tensor *linked = clamp_ok(tensor->ctx) ? linked_view(tensor) : NULL;
     if (!clamp_ok(tensor->ctx))
         return;
     tensor_count_write(tensor);
-    if (mirror) {
-        tensor_copy(mirror, values);
-        tensor_count_write(mirror);
+    if (linked) {
+        tensor_copy(linked, values);
+        tensor_count_write(linked);
     }
     tensor_refresh_copies(tensor);
 }
@@ -75,7 +80,7 @@ void tensor_assign(clamp_tensor *to, const clamp_tensor *from)
 {
     if (!clamp_ok(to->ctx))
         return;
-    from = tensor_apart_from(tensor_apart_from(from, to), tensor_mirror(to));
+    from = tensor_apart_from(tensor_apart_from(from, to), linked_view(to));
     tensor_copy(to, from);
     tensor_note_write(to, from);
 }
@@ -91,8 +96,7 @@ bool clamp_tensor_assign(clamp_tensor *tensor, const clamp_tensor *source)
                     SHAPE_TEXT(source->shape), SHAPE_TEXT(tensor->shape));
 
     struct scope_mark mark = scope_mark(ctx);
-    const clamp_tensor *master = source->storage->is_parameter ? tensor_mirror(source) : NULL;
-    tensor_assign(tensor, master && master->dtype == CLAMP_F32 ? master : source);
+    tensor_assign(tensor, tensor_most_precise(source));
     scope_unwind(ctx, mark);
     return clamp_ok(ctx);
 }

@@ -88,10 +88,10 @@ void tensor_count_write(const clamp_tensor *tensor)
 void tensor_refresh_copies(const clamp_tensor *tensor)
 {
     for (struct storage *other = NULL; (other = next_overlapped(tensor, other));) {
-        if (!other->mirror || !dtype_is_16_bit(other->mirror->dtype))
+        if (!other->compute)
             continue;
         clamp_tensor master = whole_of(tensor->ctx, other);
-        clamp_tensor copy = whole_of(tensor->ctx, other->mirror);
+        clamp_tensor copy = whole_of(tensor->ctx, other->compute);
         tensor_copy(&copy, &master);
         tensor_count_write(&copy);
     }

@@ -6,8 +6,11 @@
 static void destroy_storage(void *self)
 {
     struct storage *storage = self;
-    if (storage->mirror)
-        storage->mirror->mirror = NULL;
+    if (storage->master)
+        storage->master->compute = NULL;
+    if (storage->compute)
+        storage->compute->master = NULL;
+    object_unref(storage->rollback);
     storage_withdraw(storage);
     object_unref(storage->buffer);
     free(storage);
@@ -109,10 +112,23 @@ clamp_tensor *tensor_alias(const clamp_tensor *tensor)
     return view_of(tensor, tensor->storage);
 }
 
-clamp_tensor *tensor_mirror(const clamp_tensor *tensor)
+clamp_tensor *tensor_view_in(const clamp_tensor *tensor, struct storage *storage)
 {
-    struct storage *mirror = tensor->storage ? tensor->storage->mirror : NULL;
-    return mirror ? view_of(tensor, mirror) : NULL;
+    return storage ? view_of(tensor, storage) : NULL;
+}
+
+clamp_tensor *tensor_most_precise(const clamp_tensor *tensor)
+{
+    struct storage *storage = tensor->storage;
+    return view_of(tensor, storage && storage->master ? storage->master : storage);
+}
+
+void storage_link_compute_copy(struct storage *master, struct storage *compute)
+{
+    master->compute = compute;
+    compute->master = master;
+    compute->name = master->name;
+    compute->is_parameter = true;
 }
 
 clamp_tensor *tensor_in_buffer(clamp_context *ctx, struct buffer *buffer, clamp_dtype dtype,

@@ -20,9 +20,11 @@ struct storage {
     uint64_t version;     /* counts writes in place, so that backward notices stale values */
     int name;             /* a name id, or 0 */
 
-    /* The same values, laid out alike: a parameter's master or 16-bit copy, or the state that a
-     * running statistic returns to when a step is skipped. The model owns both. */
-    struct storage *mirror;
+    /* Other storages that are laid out alike, and that a write in place must reach too. The first
+     * two point at each other, and the model owns both. */
+    struct storage *master;   /* of a parameter's 16-bit copy: its fp32 values */
+    struct storage *compute;  /* of a parameter's fp32 values: the 16-bit copy that products read */
+    struct storage *rollback; /* counted; of a running statistic: what a skipped step returns to */
     bool is_parameter, read_only;
     bool retired; /* the parameter has moved, and views of this storage are stale */
 
@@ -38,7 +40,7 @@ struct clamp_tensor {
     int64_t offset;                  /* from the storage's start */
     struct storage *storage;         /* NULL if only the shape and type were kept */
     struct node *node;               /* autograd's; counted. NULL if no gradient flows */
-    uint64_t origin; /* while probing: the op that made these values (diagnose/trace.c) */
+    uint64_t origin; /* while probing: the op that made these values (probe/trace.c) */
 
     struct handle kept;
     int keeps;
@@ -76,8 +78,22 @@ clamp_tensor *tensor_alias(const clamp_tensor *tensor);
 /* The shape and type alone. */
 clamp_tensor *tensor_metadata(const clamp_tensor *tensor);
 
-/* The same elements in the mirror; NULL if there is none. */
-clamp_tensor *tensor_mirror(const clamp_tensor *tensor);
+/* The same elements in a storage that is laid out like the tensor's; NULL if that is. */
+clamp_tensor *tensor_view_in(const clamp_tensor *tensor, struct storage *storage);
+
+/* The same elements in the master if there is one, else in the tensor's own storage. */
+clamp_tensor *tensor_most_precise(const clamp_tensor *tensor);
+
+/* Makes these each other's master and compute copy. The second takes the first's name. */
+void storage_link_compute_copy(struct storage *master, struct storage *compute);
+
+/* A storage has at most one link. NULL if it has none. */
+static inline struct storage *storage_linked(const struct storage *storage)
+{
+    return storage->master    ? storage->master
+           : storage->compute ? storage->compute
+                              : storage->rollback;
+}
 
 static inline int64_t tensor_count(const clamp_tensor *tensor)
 {
@@ -115,7 +131,8 @@ clamp_tensor *tensor_expand(const clamp_tensor *tensor, struct shape shape);
 clamp_tensor *tensor_slice(const clamp_tensor *tensor, int axis, int64_t start, int64_t count,
                            int64_t step);
 
-/* ---- copy.c: `from` broadcasts to `to`, and is converted. Mirrors are not touched. ---- */
+/* ---- copy.c: `from` broadcasts to `to`, and is converted. Linked storages are not touched. ----
+ */
 
 void tensor_copy(clamp_tensor *to, const clamp_tensor *from);
 void tensor_fill(clamp_tensor *tensor, double value);
@@ -132,7 +149,7 @@ clamp_tensor *tensor_clone(const clamp_tensor *tensor, clamp_dtype dtype);
 clamp_tensor *tensor_contiguous(clamp_tensor *tensor);
 clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype);
 
-/* A write in place: copies to the tensor and its mirror, and counts a new version. */
+/* A write in place: copies to the tensor and its linked storage, and counts a new version. */
 void tensor_assign(clamp_tensor *to, const clamp_tensor *from);
 
 /* The last two of those, for a tensor that has been given `values` in some other way. */

@@ -75,7 +75,8 @@ bool clamp_tensor_write(clamp_tensor *tensor, clamp_dtype dtype, const void *dat
     if (!check_host_array("clamp_tensor_write", tensor, dtype, data, count) ||
         !tensor_check_writable(tensor->ctx, tensor, "clamp_tensor_write: the tensor"))
         return false;
-    if (dtype == tensor->dtype && tensor_is_contiguous(tensor) && !tensor->storage->mirror) {
+    if (dtype == tensor->dtype && tensor_is_contiguous(tensor) &&
+        !storage_linked(tensor->storage)) {
         tensor_upload(tensor, data);
         tensor_note_write(tensor, tensor);
         return clamp_ok(tensor->ctx);

@@ -41,11 +41,11 @@ static bool run_alone(clamp_trainer *trainer, const struct batch *batch, struct 
 bool attempt_run(struct attempt *attempt)
 {
     clamp_trainer *trainer = attempt->trainer;
-    struct autograd *state = autograd_state(trainer->ctx);
-    state->journal = &attempt->journal;
+    struct pass_frame frame;
+    pass_push(trainer->ctx, &frame)->journal = &attempt->journal;
     bool ran = (trainer->replica ? replica_run_batch : run_alone)(trainer, attempt->batch,
                                                                   &attempt->after);
-    state->journal = NULL;
+    pass_pop(trainer->ctx, &frame);
     if (!ran)
         return false;
     if (attempt->before.scale == 0) { /* the first run of a step's first batch */

@@ -91,7 +91,7 @@ static struct diagnosis *examine(const struct recovery *recovery)
         if (!mixed.finite)
             incident.finding = find_precision_fault(&mixed, &fp32);
         if (incident.finding.record && !recovery->pinned)
-            incident.pins = pins_find(batch, floor, &mixed, &fp32);
+            incident.pins = pins_for_range(batch, floor, &mixed, &fp32);
     }
 
     incident.action = incident.pins.count > 0                               ? CLAMP_ACTION_PINNED
@@ -107,10 +107,13 @@ static struct diagnosis *examine(const struct recovery *recovery)
 /* Whether any of its pins is new. */
 static bool pin(clamp_context *ctx, const struct diagnosis *diagnosis)
 {
-    size_t rules_before = autograd_state(ctx)->change_count;
+    struct rules *rules = &autograd_state(ctx)->rules;
+    size_t count_before = rules_count(rules);
     for (int64_t i = 0; diagnosis && i < diagnosis->public.pin_count; i++)
-        policy_change(ctx, diagnosis->pins[i], true, CLAMP_RULE_FLOAT);
-    return autograd_state(ctx)->change_count > rules_before;
+        rules_set(ctx, rules,
+                  (struct rule){name_intern(ctx, diagnosis->pins[i]), true, CLAMP_RULE_FLOAT,
+                                .healed = true});
+    return rules_count(rules) > count_before;
 }
 
 /* Pins are of no use to a batch that another rank must drop. A rank that finds nothing may only

@@ -115,11 +115,13 @@ void clamp_trainer_free(clamp_trainer **trainer)
 clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batch, double weight,
                                 const struct backward_watch *watch)
 {
+    struct pass_frame frame;
+    pass_push(trainer->ctx, &frame);
     clamp_tensor *loss = batch_forward(batch);
     struct scope_mark mark = scope_mark(trainer->ctx);
     backward_weighted(clamp_scaler_scale(trainer->scaler, loss), weight, watch);
     scope_unwind(trainer->ctx, mark);
-    batch_end(batch);
+    pass_pop(trainer->ctx, &frame);
     return loss;
 }
 
@@ -128,7 +130,7 @@ void trainer_drop_accumulated_batches(clamp_trainer *trainer)
     const clamp_model *model = trainer->optim->model;
     scaler_abandon_step(trainer->scaler);
     if (model->statistics)
-        tensor_copy(model->statistics, model->committed);
+        tensor_copy(model->statistics, model->rollback);
     trainer->accumulated_batches = 0;
     trainer->interrupted = false;
 }
@@ -136,7 +138,7 @@ void trainer_drop_accumulated_batches(clamp_trainer *trainer)
 void trainer_prepare_optim(clamp_trainer *trainer, double weight)
 {
     clamp_optim *optim = trainer->optim;
-    optim->batches = weight;
+    optim->divisor = weight;
     optim->max_norm = trainer->opts.clip_norm > 0 ? trainer->opts.clip_norm : INFINITY;
     optim->max_value = trainer->opts.clip_value > 0 ? trainer->opts.clip_value : INFINITY;
 }
@@ -172,6 +174,7 @@ static bool enter(clamp_trainer *trainer, const char *function, enum ranks_call 
 static bool leave(clamp_trainer *trainer)
 {
     ranks_barrier(trainer->opts.ranks);
+    sites_restart(&autograd_state(trainer->ctx)->sites);
     trainer->in_step = false;
     trainer->interrupted = !clamp_ok(trainer->ctx);
     return !trainer->interrupted;

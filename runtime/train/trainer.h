@@ -4,7 +4,7 @@
 
 #include "autograd/watch.h"
 #include "optim/optim.h"
-#include "probe/rerun.h"
+#include "probe/batch.h"
 
 #include <clamp/trainer.h>
 
@@ -28,8 +28,8 @@ struct clamp_trainer {
     bool interrupted; /* by an error, which left half a batch's gradients behind */
 };
 
-/* Forward and backward, adding to the gradients in hand `weight` times the batch's. `watch` may be
- * NULL. The caller gets a reference to the loss. */
+/* Forward and backward, adding to the accumulated gradients `weight` times the batch's. `watch` may
+ * be NULL. The caller gets a reference to the loss. */
 clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batch, double weight,
                                 const struct backward_watch *watch);
 

@@ -188,7 +188,7 @@ TEST(the_environment_switches_it_on)
         int warnings = 0;
         setenv("CLAMP_ANOMALY", cases[i].value, 1);
         clamp_context *other =
-            clamp_open(CLAMP_OPEN_OPTS(.log = cases[i].has_log ? count_warnings : NULL,
+            clamp_open(CLAMP_OPEN_OPTS(.log = cases[i].has_log ? count_warnings : clamp_log_nothing,
                                        .log_user = &warnings));
         unsetenv("CLAMP_ANOMALY");
         clamp_log(clamp_full(other, CLAMP_F32, CLAMP_DIMS(3), -1));

@@ -337,6 +337,8 @@ static void check_no_pin_is_spare(clamp_cause cause, uint64_t seed)
     int count = 0;
     while (count < MAX_PINS && (pins[count] = clamp_policy_site_at(ctx, count, NULL)))
         count++;
+    for (int i = 0; i < count; i++) /* as the program's, each covers only its own site */
+        clamp_policy_set_site(ctx, pins[i], CLAMP_RULE_FLOAT);
     CHECKF(count > 0 && runs_clean(&net, seed), "seed %d: the pins do not work", (int)seed);
     for (int i = 0; i < count; i++) {
         clamp_policy_set_site(ctx, pins[i], CLAMP_RULE_DEFAULT);

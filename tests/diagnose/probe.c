@@ -1,6 +1,17 @@
 #include "support/test.h"
 
+#include "probe/difference.h"
 #include "probe/summary.h"
+
+static struct summary summarise(clamp_tensor *tensor)
+{
+    struct readback readback = {ctx};
+    struct probe probe = probe_start(&readback, tensor);
+    readback_read(&readback);
+    struct summary summary = probe_summary(&readback, probe);
+    readback_free(&readback);
+    return summary;
+}
 
 TEST(a_summary_counts_each_kind_of_value)
 {
@@ -62,4 +73,27 @@ TEST(work_items_add_up)
     struct summary s = summarise(x);
     CHECK(s.nans == 2 && s.first_bad == STATS_CHUNK && s.min == -5 && s.max == 7);
     CHECK_EQ(s.exponents[128], count - 4);
+}
+
+TEST(differences_of_any_size_come_back_in_one_read)
+{
+    const int64_t count = STATS_CHUNK + 5;
+    struct readback readback = {ctx};
+    struct pending_difference pending[] = {
+        difference_start(&readback, clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(count), 12), 4,
+                         clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(count), 2)),
+        difference_start(&readback, VECTOR(CLAMP_F32, 0x3p100, 0), 1,
+                         VECTOR(CLAMP_F32, 0, 0x4p100)),
+        difference_start(&readback, NULL, 1, VECTOR(CLAMP_F32, 0x1p-100)),
+    };
+    CHECK(readback_read(&readback));
+    struct difference d = difference_finish(&readback, pending[0]);
+    CHECK_NEAR(d.aa / count, 9, 1e-5);
+    CHECK_NEAR(d.ab / count, 6, 1e-5);
+    CHECK_NEAR(d.bb / count, 4, 1e-5);
+    CHECK_NEAR(d.error / count, 1, 1e-5);
+    CHECK_EQ(d.largest, 3);
+    CHECK_NEAR(difference_finish(&readback, pending[1]).error / 0x1p200, 25, 1e-5);
+    CHECK_NEAR(difference_finish(&readback, pending[2]).error / 0x1p-200, 1, 1e-6);
+    readback_free(&readback);
 }

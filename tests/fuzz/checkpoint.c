@@ -57,7 +57,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_write(path.chars, data, size);
     if (fuzz_outcome(ctx, clamp_checkpoint_load(ctx, path.chars, &run), path.chars)) {
         check_accepted();
-        autograd_state(ctx)->change_count = 0;
+        rules_free(&autograd_state(ctx)->rules);
+        for (int i = 0; clamp_model_parameter_at(model, i); i++)
+            clamp_set_requires_grad(clamp_model_parameter_at(model, i), true);
         REQUIRE(clamp_checkpoint_load(ctx, fresh.chars, &run));
     } else {
         REQUIRE(saves_as(fresh.chars));

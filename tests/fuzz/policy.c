@@ -22,10 +22,10 @@ static bool load(clamp_context *ctx, const void *text, size_t size)
 /* Closes `other`. */
 static void require_same_rules(clamp_context *ctx, clamp_context *other)
 {
-    const struct autograd *left = autograd_state(ctx), *right = autograd_state(other);
-    REQUIRE(left->change_count == right->change_count);
-    for (size_t i = 0; i < left->change_count; i++) {
-        const struct rule_change *a = &left->changes[i], *b = &right->changes[i];
+    struct rules *left = &autograd_state(ctx)->rules, *right = &autograd_state(other)->rules;
+    REQUIRE(rules_count(left) == rules_count(right));
+    for (size_t i = 0; i < rules_count(left); i++) {
+        const struct rule *a = rules_at(left, i), *b = rules_at(right, i);
         REQUIRE(a->for_sites == b->for_sites && a->rule == b->rule);
         REQUIRE(strcmp(name_string(ctx, a->name), name_string(other, b->name)) == 0);
     }

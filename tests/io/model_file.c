@@ -47,14 +47,14 @@ TEST(loading_refreshes_masters_and_cached_casts)
     }
 }
 
-TEST(extra_tensors_are_logged_or_refused)
+TEST(a_causal_mask_in_the_file_is_passed_over_or_refused)
 {
     clamp_model *model = clamp_model_new(ctx);
     clamp_linear_new(model, "fc", 3, 2, NULL);
     clamp_model_load(model, PREFIXED, NULL);
     CHECK_ERROR(CLAMP_ERROR_FILE, "Missing: fc.weight, fc.bias.", "is \"transformer.\" a prefix");
     CHECK(clamp_model_load(model, PREFIXED, CLAMP_LOAD_OPTS(.prefix = "transformer.")));
-    CHECK(strstr(test_log(), "no use for transformer.attn.bias"));
+    CHECK(!strstr(test_log(), "no use for"));
     clamp_model_load(model, PREFIXED, CLAMP_LOAD_OPTS(.prefix = "transformer.", .refuse_extra = 1));
     CHECK_ERROR(CLAMP_ERROR_FILE, "the model lacks", "transformer.attn.bias");
 }
@@ -124,4 +124,56 @@ TEST(a_weight_past_fp16_needs_a_master)
         clamp_model_load(model, path, NULL);
         CHECK_ERROR(CLAMP_ERROR_FILE, "element 1 of w is 65536", "fp16");
     }
+}
+
+TEST(a_norms_gamma_and_beta_are_its_weight_and_bias)
+{
+    const char *path = temp_path("bert");
+    const clamp_named_tensor tensors[] = {{"bert.LayerNorm.gamma", VECTOR(CLAMP_F32, 2, 3)},
+                                          {"bert.LayerNorm.beta", VECTOR(CLAMP_F32, 4, 5)}};
+    CHECK(clamp_weights_save(ctx, path, tensors, 2, NULL));
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_layer_norm_new(model, "LayerNorm", CLAMP_DIMS(2), NULL);
+    clamp_linear_new(model, "head", 2, 1, NULL);
+    CHECK(clamp_model_load(
+        model, path, CLAMP_LOAD_OPTS(.prefix = "bert.", .allow_missing = 1, .refuse_extra = 1)));
+    CHECK_VALUES(clamp_model_get(model, "LayerNorm.weight"), 0, 2, 3);
+    CHECK_VALUES(clamp_model_get(model, "LayerNorm.bias"), 0, 4, 5);
+}
+
+static void keep_message(void *user, clamp_log_level level, const char *message)
+{
+    (void)level;
+    snprintf(user, 256, "%s", message);
+}
+
+TEST(weights_that_the_model_lacks_get_a_warning_and_counters_do_not)
+{
+    const char *path = temp_path("extra");
+    clamp_tensor *one = VECTOR(CLAMP_F32, 1);
+    const clamp_named_tensor tensors[] = {
+        {"w", one}, {"bn.num_batches_tracked", one}, {"fc2.weight", one}};
+    CHECK(clamp_weights_save(ctx, path, tensors, 3, NULL));
+    char warning[256] = "";
+    clamp_context *own = clamp_open(
+        CLAMP_OPEN_OPTS(.log = keep_message, .log_user = warning, .log_level = CLAMP_LOG_WARNING));
+    clamp_model *model = clamp_model_new(own);
+    clamp_model_add_parameter(model, "w", clamp_zeros(own, CLAMP_F32, CLAMP_DIMS(1)));
+    CHECK(clamp_model_load(model, path, NULL));
+    CHECKF(strstr(warning, "no use for fc2.weight") && !strstr(warning, "num_batches"), "%s",
+           warning);
+    clamp_close(&own);
+}
+
+TEST(a_flipped_bit_in_saved_weights_is_refused)
+{
+    const char *path = temp_path("flipped");
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *w = clamp_model_add_parameter(model, "w", VECTOR(CLAMP_F32, 1));
+    CHECK(clamp_model_save(model, path, NULL));
+    struct bytes file = file_bytes(path);
+    file.data[file.size - 1] ^= (char)0x80;
+    CHECK(!clamp_model_load(model, write_file(path, file.data, file.size), NULL));
+    CHECK_ERROR(CLAMP_ERROR_FILE, "the values of w do not match their checksum");
+    CHECK_VALUES(w, 0, 1);
 }

@@ -114,27 +114,26 @@ TEST(a_failed_load_names_the_line_and_changes_nothing)
     clamp_close(&context);
 }
 
-TEST(a_file_holds_up_to_ten_thousand_rules)
+TEST(a_file_holds_as_many_rules_as_a_context)
 {
     const char *path = temp_path("many.policy");
     clamp_context *first = fresh(), *second = fresh();
     char pattern[16];
-    for (int i = 0; i < 10000; i++) {
+    for (int i = 0; i < 100000; i++) {
         snprintf(pattern, sizeof pattern, "add#%d", i);
         clamp_policy_set_site(first, pattern, CLAMP_RULE_FLOAT);
     }
-    CHECK(clamp_policy_save(first, path) && clamp_policy_load(second, path));
-    CHECK(has_site(second, 9999, "add#9999", CLAMP_RULE_FLOAT));
-    CHECK(clamp_policy_set_site(first, "*", CLAMP_RULE_LOW) && !clamp_policy_save(first, path));
-    CHECK_ERROR_IN(first, CLAMP_ERROR_ARGUMENT, "10001 rules", "limit of 10000");
+    CHECK(!clamp_policy_set_site(first, "*", CLAMP_RULE_LOW));
+    CHECK_ERROR_IN(first, CLAMP_ERROR_ARGUMENT, "limit of 100000 rules");
     clamp_optim *optim = clamp_sgd_new(model_of(clamp_zeros(first, CLAMP_F32, CLAMP_SCALAR)), NULL);
-    CHECK(!clamp_checkpoint_save(first, path, CLAMP_CHECKPOINT_OPTS(.optim = optim)));
-    CHECK_ERROR_IN(first, CLAMP_ERROR_ARGUMENT, "10001 site rules", "limit of 10000");
+    CHECK(clamp_checkpoint_save(first, path, CLAMP_CHECKPOINT_OPTS(.optim = optim)));
+    CHECK(clamp_policy_save(first, path) && clamp_policy_load(second, path));
+    CHECK(has_site(second, 99999, "add#99999", CLAMP_RULE_FLOAT));
 
     FILE *file = fopen(path, "a");
     CHECK(fputs("site * low\n", file) >= 0 && fclose(file) == 0 &&
           !clamp_policy_load(second, path));
-    CHECK_ERROR_IN(second, CLAMP_ERROR_FILE, "line 10003", "limit of 10000 rules");
+    CHECK_ERROR_IN(second, CLAMP_ERROR_FILE, "line 100003", "limit of 100000 rules");
     clamp_close(&first);
     clamp_close(&second);
 }

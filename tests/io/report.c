@@ -1,10 +1,12 @@
 #include "support/network.h"
 #include "support/program.h"
 
-#define HOSTILE "</script></title><img src=x onerror='alert(\"1\")'>&\xff\x1b"
-#define AS_TEXT                                                                                    \
+#define MARKUP "</script></title><img src=x onerror='alert(\"1\")'>&\x1b"
+#define HOSTILE MARKUP "\xff" /* which no layer can be named */
+#define AS_TEXT MARKUP_AS_TEXT "\\xff"
+#define MARKUP_AS_TEXT                                                                             \
     "&lt;/script&gt;&lt;/title&gt;&lt;img src=x "                                                  \
-    "onerror=&#39;alert(&quot;1&quot;)&#39;&gt;&amp;\\xff\\x1b"
+    "onerror=&#39;alert(&quot;1&quot;)&#39;&gt;&amp;\\x1b"
 
 /* The caller frees it. No page has a number that a browser cannot read, or loads anything. */
 static char *page_of(const clamp_report *report)
@@ -107,7 +109,7 @@ TEST(repeated_diagnoses_are_counted_and_no_pin_is_left_out)
 TEST(a_trainers_run_and_its_audit_show_names_as_text)
 {
     struct network net = network_new(ctx);
-    net.fc1 = clamp_linear_new(net.model, HOSTILE, 12, 20, NULL);
+    net.fc1 = clamp_linear_new(net.model, MARKUP, 12, 20, NULL);
     net.x = clamp_mul_scalar(net.x, 1e5);
     clamp_report *report = clamp_report_new(ctx, HOSTILE);
     clamp_report_add_fact(report, HOSTILE, HOSTILE);
@@ -127,8 +129,9 @@ TEST(a_trainers_run_and_its_audit_show_names_as_text)
 
     char *page = page_of(report);
     CHECK(strstr(page, "<title>" AS_TEXT "</title>") && strstr(page, "<p>" AS_TEXT "</p>"));
-    CHECK(strstr(page, "<code>" AS_TEXT "/linear#0") && strstr(page, "<code>" AS_TEXT ".bias"));
-    CHECK(strstr(page, "step 1: pinned for " AS_TEXT) && strstr(page, "forward_overflow"));
+    CHECK(strstr(page, "<code>" MARKUP_AS_TEXT "/linear#0") &&
+          strstr(page, "<code>" MARKUP_AS_TEXT ".bias"));
+    CHECK(strstr(page, "step 1: pinned for " MARKUP_AS_TEXT) && strstr(page, "forward_overflow"));
     CHECK(!strstr(page, "onerror='") && !strchr(page, '\xff'));
     CHECK_EQ(count_of(page, "href=#zones"), 2 * 4);
     CHECK(strstr(page, "<path class=bad d='M")); /* the values that overflow */

@@ -15,3 +15,15 @@ TEST(the_layer_drops_only_while_training)
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "clamp_dropout_new", "1.5");
     clamp_model_free(&model);
 }
+
+TEST(no_dropout_drops_during_evaluation)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *x = clamp_normal(ctx, CLAMP_F32, CLAMP_DIMS(1, 1, 8, 8), 0, 1);
+    clamp_eval_begin(model);
+    CHECK(same_bits(clamp_dropout(x, 0.5), x));
+    CHECK(same_bits(clamp_attention(x, x, x, CLAMP_ATTENTION_OPTS(.dropout = 0.5)),
+                    clamp_attention(x, x, x, NULL)));
+    clamp_eval_end(model, NULL);
+    CHECK(!same_bits(clamp_dropout(x, 0.5), x));
+}

@@ -68,9 +68,9 @@ TEST(training_moves_only_finite_running_statistics)
 
     clamp_batch_norm(x, mean, var, NULL, NULL, NULL);
     clamp_batch_norm(clamp_slice(x, 0, 0, 0, 1), mean, var, NULL, NULL, training);
-    autograd_state(ctx)->modes.recomputing = true;
+    autograd_state(ctx)->pass.is_rerun = true;
     clamp_batch_norm(x, mean, var, NULL, NULL, training);
-    autograd_state(ctx)->modes.recomputing = false;
+    autograd_state(ctx)->pass.is_rerun = false;
     CHECK_VALUES(both, 1e-6, 0.75, 0.75 + 0.25 * 14 / 3, 0, 1, 8.5, 15);
 }
 

@@ -136,7 +136,9 @@ static void close_contexts(void *self)
 static void prepare(struct member *member, int rank, const struct plan *plan)
 {
     clamp_model_free(&member->model);
-    *member = (struct member){plan, rank, member->ctx ? member->ctx : clamp_open(NULL)};
+    *member = (struct member){plan, rank,
+                              member->ctx ? member->ctx
+                                          : clamp_open(CLAMP_OPEN_OPTS(.log = clamp_log_nothing))};
     clamp_clear_error(member->ctx);
     if (!crew.handle.ctx) {
         crew.object = (struct object){1, close_contexts};

@@ -227,7 +227,7 @@ TEST(resuming_keeps_hysteresis_and_skips_in_a_row)
     CHECK_ERROR(CLAMP_ERROR_NUMERIC, "step 3: 3 steps in a row");
 }
 
-TEST(the_scale_suits_the_new_scaler_and_gradients_in_hand_follow_it)
+TEST(the_scale_suits_the_new_scaler_and_accumulated_gradients_follow_it)
 {
     const clamp_scaler_opts *fixed = CLAMP_SCALER_OPTS(.init_scale = 1, .dynamic = 0);
     const struct {
@@ -308,11 +308,12 @@ TEST(each_parameter_keeps_its_own_step_count)
     const char *path = save(&job, "frozen");
     clamp_set_requires_grad(bias, true);
     train_until(&job, 6);
-    const char *expected = save(&job, "thawed");
+    const clamp_model *thawed = job.net.model;
     start(&job, ctx, (struct setup){CLAMP_F32});
     CHECK(load(&job, path));
     train_until(&job, 6);
-    CHECK(same_files(expected, save(&job, "resumed")));
+    CHECK(same_weights(thawed, job.net.model));
+    CHECK(strstr(test_log(), "the program's: fc1.bias.frozen = 0 (not 1)"));
 }
 
 TEST(site_rules_and_wide_numbers_come_back)
@@ -423,7 +424,10 @@ TEST(a_failed_load_changes_nothing)
         {"clamp.schedule.step_size", "0", "cannot be"},
         {"clamp.schedule.total_steps", "3", "within its warm-up"},
         {"clamp.sites", "10000", "has no clamp.site.0.pattern"},
-        {"clamp.sites", "10001", "cannot be"},
+        {"clamp.sites", "200001", "cannot be"},
+        {"clamp.optim.lr", "0.03", "its metadata does not match its checksum"},
+        {"fc2.bias", "-1", "the values of fc2.bias do not match their checksum"},
+        {"clamp.ema.fc2.bias", "-1", "do not match their checksum"},
         {"clamp.position.batch", NULL, "has no clamp.position.batch"},
         {"clamp.parameter.fc2.bias.has_gradient", "1", "Missing: clamp.gradient.fc2.bias"},
         {"clamp.first_moment.fc2.bias", "inf", "clamp.first_moment.fc2.bias is inf"},
@@ -440,7 +444,8 @@ TEST(a_failed_load_changes_nothing)
         CHECK_ERROR(CLAMP_ERROR_FILE, cases[i][2]);
         CHECK(same_files(before, save(&job, "after")));
     }
-    CHECK(load(&job, damaged(good, "clamp.from.a.later.release", "1")));
+    CHECK(load(&job,
+               damaged(damaged(good, "clamp.checksum", NULL), "clamp.from.a.later.release", "1")));
 
     struct manual other = manual_new(NULL);
     clamp_checkpoint_load(ctx, good, &other.parts);
@@ -465,7 +470,7 @@ TEST(a_save_after_an_error_does_nothing)
     CHECK_ERROR(CLAMP_ERROR_ORDER, "from the loss callback");
     CHECK(same_files(path, write_file(temp_path("old"), old.data, old.size)));
 
-    /* The error spoilt the batches in hand, so a later save leaves them out. */
+    /* The error spoilt the accumulated batches, so a later save leaves them out. */
     clamp_weights *file = clamp_weights_open(ctx, save(&job, "cleared"));
     CHECK(file && strcmp(clamp_weights_metadata(file, "clamp.in_hand.batches"), "0") == 0);
     CHECK_VALUES(clamp_weights_tensor(file, "seen"), 0, 0);

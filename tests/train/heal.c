@@ -8,7 +8,7 @@ struct job {
     clamp_layer *norm;
     clamp_trainer *trainer;
     struct heard heard;
-    clamp_tensor *x; /* the batch in hand */
+    clamp_tensor *x; /* the current batch */
     double gain;     /* on the loss */
     bool takes_root; /* of zero, whose gradient is NaN at any scale */
     int calls, calls_until_error;
@@ -83,12 +83,13 @@ TEST(replays_leave_the_bits_of_a_run_that_began_at_the_right_scale)
     for (clamp_overflow_mode mode = CLAMP_REPLAY; mode <= CLAMP_HEAL; mode++) {
         struct job rescued, lucky;
         START(&rescued, .on_overflow = mode, FROM_SCALE(0x1p24));
-        const clamp_train_stats *stats = train(&rescued, "...");
-        CHECK(stats->applied == 3 && stats->skipped == 0 && stats->replayed > 1);
-        CHECK(stats->scale == ldexp(1, 24 - (int)stats->replayed) && rescued.heard.routine == 1);
-        CHECK_EQ(rescued.calls, 3 + stats->replayed + (mode == CLAMP_HEAL));
-        START(&lucky, .on_overflow = CLAMP_SKIP, FROM_SCALE(stats->scale));
-        CHECK(train(&lucky, "...")->applied == 3 && same_state(&rescued, &lucky));
+        const clamp_train_stats *stats = train(&rescued, ".");
+        CHECK(stats->applied == 1 && stats->skipped == 0 && stats->replayed > 1);
+        CHECK(stats->scale == 0x1p23 && rescued.heard.routine == 1);
+        CHECK_EQ(rescued.calls, 1 + stats->replayed + (mode == CLAMP_HEAL));
+        START(&lucky, .on_overflow = CLAMP_SKIP,
+              FROM_SCALE(clamp_trainer_diagnosis(rescued.trainer)->next_scale));
+        CHECK(train(&lucky, ".")->applied == 1 && same_state(&rescued, &lucky));
     }
 }
 
@@ -152,8 +153,7 @@ TEST(replays_are_bounded)
             struct job job;
             START(&job, .on_overflow = mode, .max_replays = most, FROM_SCALE(0x1p24));
             const clamp_train_stats *stats = train(&job, "G");
-            CHECK(stats->skipped == 1 && stats->replayed == most &&
-                  stats->scale == ldexp(1, 23 - most));
+            CHECK(stats->skipped == 1 && stats->replayed == most && stats->scale == 0x1p23);
             if (mode == CLAMP_HEAL)
                 CHECK_HEARD(&job.heard, CLAMP_CAUSE_SCALE_TOO_HIGH, "", "ran out of replays",
                             "max_replays");
@@ -184,8 +184,10 @@ TEST(earlier_batches_of_a_step_follow_the_scale_down)
     struct job rescued, lucky;
     START(&rescued, .accumulate = 3);
     const clamp_train_stats *stats = train(&rescued, ".G.");
-    CHECK(stats->applied == 1 && stats->skipped == 0 && stats->scale < 16384);
-    START(&lucky, .accumulate = 3, .on_overflow = CLAMP_SKIP, FROM_SCALE(stats->scale));
+    CHECK(stats->applied == 1 && stats->skipped == 0 && stats->scale == 32768);
+    const double used = clamp_trainer_diagnosis(rescued.trainer)->next_scale;
+    CHECK(used < 16384);
+    START(&lucky, .accumulate = 3, .on_overflow = CLAMP_SKIP, FROM_SCALE(used));
     CHECK_EQ(train(&lucky, ".G.")->loss, stats->loss);
     check_close_gradients(&rescued, &lucky, 1e-6);
 }

@@ -10,7 +10,7 @@ struct performer {
     clamp_layer *key;
     clamp_tensor *rows;                  /* [8, 16], never trained */
     clamp_tensor *sane, *large, *target; /* [4, 12, 16] */
-    clamp_tensor *x;                     /* the batch in hand: `sane` or `large` */
+    clamp_tensor *x;                     /* the current batch: `sane` or `large` */
 };
 
 static inline struct performer performer_new(clamp_context *ctx)

@@ -162,7 +162,7 @@ static const struct op attention_op = {
     .inputs = {{"query", IN_FLOAT, GRAD_OF(KEY)},
                {"key", IN_FLOAT, GRAD_OF(QUERY)},
                {"value", IN_FLOAT},
-               {"mask", IN_FLOAT | IN_U8 | IN_OPTIONAL | IN_AS_IS}},
+               {"mask", IN_FLOAT | IN_U8 | IN_OPTIONAL | IN_AS_IS | IN_MASK}},
     .forward = attention_forward,
     .backward = attention_backward,
 };

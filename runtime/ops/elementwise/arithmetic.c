@@ -9,32 +9,43 @@
 #define FOR_B GRAD_OF(1)
 #define FOR_BOTH (FOR_A | FOR_B)
 
-/* Which gradients read each operand, and whether they read the result. */
-#define READS_X .inputs = {{"input", IN_FLOAT, FOR_A}, {"constant"}, {"constant"}}
+/* Which gradients read each operand, whether they read the result, and what diagnosis needs. */
+#define READS_X_IN(domain)                                                                         \
+    .inputs = {{"input", IN_FLOAT, FOR_A, domain}, {"constant"}, {"constant"}}
+#define READS_X READS_X_IN(DOMAIN_ALL)
 #define READS_Y .inputs = {{"input", IN_FLOAT}}, .reads_output = true
 #define READS(a, b) .inputs = {{"a", IN_FLOAT, a}, {"b", IN_FLOAT, b}}
+#define SUM READS(NEVER, NEVER), .zeros = ZEROS_FROM_ALL_INPUTS
+#define PRODUCT(a, a_domain, b, b_domain)                                                          \
+    .inputs = {{"a", IN_FLOAT, a, a_domain}, {"b", IN_FLOAT, b, b_domain}},                        \
+    .zeros = ZEROS_FROM_FACTOR
+#define NEVER_ZERO READS_X, .zeros = ZEROS_FROM_UNDERFLOW
 #define SELECTS(a, b)                                                                              \
-    .inputs = {{a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD, ANY_GRAD}}
+    .inputs = {                                                                                    \
+        {a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
 
 /* clang-format off */
 #define TABLE(ROW) \
-    ROW(add,        OP_PLAIN,      READS(NEVER, NEVER),       "a + b", "g", "g") \
-    ROW(sub,        OP_PLAIN,      READS(NEVER, NEVER),       "a - b", "g", "-g") \
-    ROW(mul,        OP_PLAIN,      READS(FOR_B, FOR_A),       "a * b", "g * b", "g * a") \
-    ROW(div,        OP_PLAIN,      READS(FOR_B, FOR_BOTH),    "a / b", "g / b", "-g * (a / b / b)") \
-    ROW(pow,        OP_WIDE_RANGE, READS(FOR_BOTH, FOR_BOTH), "power(a, b)", \
-        "b == 0.0f ? 0.0f : g * b * power(a, b - 1.0f)", \
+    ROW(add,        OP_PLAIN,      SUM, "a + b", "g", "g") \
+    ROW(sub,        OP_PLAIN,      SUM, "a - b", "g", "-g") \
+    ROW(mul,        OP_PLAIN,      PRODUCT(FOR_B, DOMAIN_ALL, FOR_A, DOMAIN_ALL), \
+        "a * b", "g * b", "g * a") \
+    ROW(div,        OP_PLAIN,      PRODUCT(FOR_B, DOMAIN_ALL, FOR_BOTH, DOMAIN_DIVISOR), \
+        "a / b", "g / b", "-g * (a / b / b)") \
+    ROW(pow,        OP_WIDE_RANGE, PRODUCT(FOR_BOTH, DOMAIN_BASE, FOR_BOTH, DOMAIN_ALL), \
+        "power(a, b)", "b == 0.0f ? 0.0f : g * b * power(a, b - 1.0f)", \
         "a == 0.0f && b >= 0.0f ? 0.0f : g * power(a, b) * log(a)") \
     ROW(minimum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MIN_KEEPING_NAN(a, b)", \
         "a > b ? 0.0f : a == b ? 0.5f * g : g", "b > a ? 0.0f : a == b ? 0.5f * g : g") \
     ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
     ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
-    ROW(exp,        OP_WIDE_RANGE, READS_X, "vec_exp(a)", "g * vec_exp(a)") \
-    ROW(log,        OP_WIDE_RANGE, READS_X, "log(a)", "g / a") \
+    ROW(exp,        OP_WIDE_RANGE, NEVER_ZERO, "vec_exp(a)", "g * vec_exp(a)") \
+    ROW(log,        OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "log(a)", "g / a") \
     ROW(log1p,      OP_WIDE_RANGE, READS_X, "log1p(a)", "g / (1.0f + a)") \
-    ROW(sqrt,       OP_PLAIN,      READS_X, "sqrt(a)", "0.5f * g / sqrt(a)") \
-    ROW(rsqrt,      OP_WIDE_RANGE, READS_X, "1.0f / sqrt(a)", "-0.5f * g / sqrt(a) / a") \
+    ROW(sqrt,       OP_PLAIN,      READS_X_IN(DOMAIN_NOT_NEGATIVE), "sqrt(a)", "0.5f * g / sqrt(a)") \
+    ROW(rsqrt,      OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "1.0f / sqrt(a)", \
+        "-0.5f * g / sqrt(a) / a") \
     ROW(clip,       OP_PLAIN,      READS_X, "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
     ROW(relu,       OP_PLAIN,      READS_Y, "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
     ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
@@ -42,10 +53,11 @@
         "g * (normal_cdf(a) + a * normal_pdf(a))") \
     ROW(gelu_tanh,  OP_PLAIN,      READS_X, "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
     ROW(silu,       OP_PLAIN,      READS_X, "a * sigmoid(a)", "g * silu_slope(a)") \
-    ROW(sigmoid,    OP_PLAIN,      READS_X, "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
+    ROW(sigmoid,    OP_PLAIN,      NEVER_ZERO, "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
     ROW(tanh,       OP_PLAIN,      READS_X, "vec_tanh(a)", \
         "4.0f * g * sigmoid(2.0f * a) * sigmoid(-2.0f * a)") \
-    ROW(softplus,   OP_WIDE_RANGE, READS_X, "a > 20.0f ? a : log1p(vec_exp(a))", "g * sigmoid(a)") \
+    ROW(softplus,   OP_WIDE_RANGE, NEVER_ZERO, "a > 20.0f ? a : log1p(vec_exp(a))", \
+        "g * sigmoid(a)") \
     ROW(where,      OP_PLAIN,      SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
         "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g") \
     ROW(masked_fill, OP_PLAIN,     SELECTS("value", "input"), "c != 0.0f ? a : b", \

@@ -53,12 +53,16 @@ static clamp_tensor *new_per_line(clamp_context *ctx, const struct plan *plan)
     return tensor_new(ctx, CLAMP_F32, plan->per_line);
 }
 
-/* The running statistic that the kernel is to read or update, or NULL. */
-static clamp_tensor *running_statistic(const struct op_call *call, int i)
+/* The running statistics that the kernel is to read or update. */
+static struct running_update running_statistics(const struct op_call *call, const struct plan *plan)
 {
     const struct channel_attrs *attrs = call->attrs;
-    clamp_tensor *statistic = i < call->input_count ? call->in[i] : NULL;
-    return statistic && (!attrs->input_stats || op_may_update(call, statistic)) ? statistic : NULL;
+    if (call->input_count <= RUNNING_VAR)
+        return (struct running_update){0};
+    clamp_tensor *mean = call->in[RUNNING_MEAN], *variance = call->in[RUNNING_VAR];
+    return attrs->input_stats
+               ? op_running_update(call, mean, variance, attrs->momentum, plan->set_size)
+               : (struct running_update){mean, variance};
 }
 
 static void find_statistics(struct op_call *call, const struct plan *plan, const clamp_tensor *x)
@@ -75,15 +79,13 @@ static void find_statistics(struct op_call *call, const struct plan *plan, const
 
     call->saved[MEANS] = new_per_line(ctx, plan);
     call->saved[INVERSE_STDDEVS] = new_per_line(ctx, plan);
-    const clamp_tensor *running_mean = running_statistic(call, RUNNING_MEAN);
-    const clamp_tensor *running_var = running_statistic(call, RUNNING_VAR);
-    double unbias = plan->set_size > 1 ? plan->set_size / (plan->set_size - 1) : 1;
+    const struct running_update running = running_statistics(call, plan);
     LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_merge"), grid_groups(plan->sets.count),
            arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_STDDEVS]),
-           arg_tensor(means), arg_tensor(stddevs), arg_tensor(running_mean),
-           arg_int(running_mean ? running_mean->strides[0] : 0), arg_tensor(running_var),
-           arg_int(running_var ? running_var->strides[0] : 0), ARG_STRUCT(plan->sets),
-           arg_float(attrs->eps), arg_float(attrs->momentum), arg_float(unbias));
+           arg_tensor(means), arg_tensor(stddevs), arg_tensor(running.mean),
+           arg_int(running.mean ? running.mean->strides[0] : 0), arg_tensor(running.variance),
+           arg_int(running.variance ? running.variance->strides[0] : 0), ARG_STRUCT(plan->sets),
+           arg_float(attrs->eps), arg_float(running.momentum), arg_float(running.unbias));
 }
 
 static void normalise_channels(struct op_call *call)

@@ -33,17 +33,18 @@ static void softmax_backward(struct op_call *call)
     grad_add(call, 0, out);
 }
 
-#define SOFTMAX_OP(op_name)                                                                        \
+#define SOFTMAX_OP(op_name, op_zeros)                                                              \
     static const struct op op_name##_op = {                                                        \
         .name = #op_name,                                                                          \
         .policy = OP_WIDE_RANGE,                                                                   \
         .inputs = {{"input", IN_FLOAT, ANY_GRAD}},                                                 \
+        .zeros = op_zeros,                                                                         \
         .forward = softmax_forward,                                                                \
         .backward = softmax_backward,                                                              \
     }
 
-SOFTMAX_OP(softmax);
-SOFTMAX_OP(log_softmax);
+SOFTMAX_OP(softmax, ZEROS_FROM_UNDERFLOW);
+SOFTMAX_OP(log_softmax, ZEROS_FROM_ANY_INPUT);
 
 clamp_tensor *clamp_softmax(clamp_tensor *x, int axis)
 {

@@ -170,7 +170,7 @@ static void embedding_forward(struct op_call *call)
 static const struct op gather_op = {
     .name = "gather",
     .policy = OP_VIEW,
-    .inputs = {{"input", IN_ANY}, {"indices", IN_I32, ANY_GRAD}},
+    .inputs = {{"input", IN_ANY}, {"indices", IN_I32 | IN_LABELS, ANY_GRAD}},
     .forward = gather_forward,
     .backward = gather_backward,
 };
@@ -178,7 +178,7 @@ static const struct op gather_op = {
 static const struct op index_select_op = {
     .name = "index_select",
     .policy = OP_VIEW,
-    .inputs = {{"input", IN_ANY}, {"indices", IN_I32, ANY_GRAD}},
+    .inputs = {{"input", IN_ANY}, {"indices", IN_I32 | IN_LABELS, ANY_GRAD}},
     .forward = index_select_forward,
     .backward = select_backward,
 };
@@ -186,7 +186,7 @@ static const struct op index_select_op = {
 static const struct op embedding_op = {
     .name = "embedding",
     .policy = OP_PLAIN,
-    .inputs = {{"weight", IN_FLOAT}, {"indices", IN_I32 | IN_U8, ANY_GRAD}},
+    .inputs = {{"weight", IN_FLOAT}, {"indices", IN_I32 | IN_U8 | IN_LABELS, ANY_GRAD}},
     .forward = embedding_forward,
     .backward = select_backward,
 };

@@ -4,6 +4,8 @@
 
 #include <clamp/ops/shape.h>
 
+#include <limits.h>
+
 static bool find_axis(const struct op_call *call, int *axis)
 {
     int rank = call->in[0]->shape.rank;
@@ -83,21 +85,57 @@ static bool check_sizes(const clamp_tensor *x, clamp_dims sizes, int given_axis)
                 (long long)tensor_dim(x, axis), axis, SHAPE_TEXT(x->shape));
 }
 
+struct split_attrs {
+    int axis;
+    const int64_t *sizes; /* for forward only */
+};
+
+static void split_forward(struct op_call *call)
+{
+    const struct split_attrs *attrs = call->attrs;
+    int64_t start = 0;
+    for (int i = 0; i < call->result_count; start += attrs->sizes[i++])
+        call->results[i] = tensor_slice(call->in[0], attrs->axis, start, attrs->sizes[i], 1);
+}
+
+static void split_backward(struct op_call *call)
+{
+    if (!grad_wanted(call, 0))
+        return;
+    int axis = ((const struct split_attrs *)call->attrs)->axis;
+    bool accumulate;
+    clamp_tensor *total = grad_total(call, 0, &accumulate);
+    int64_t start = 0;
+    for (int i = 0; i < call->result_count; start += call->results[i++]->shape.dims[axis]) {
+        clamp_tensor *part =
+            tensor_slice(total, axis, start, call->results[i]->shape.dims[axis], 1);
+        if (call->grads[i])
+            (accumulate ? tensor_accumulate : tensor_copy)(part, call->grads[i]);
+        else if (!accumulate)
+            tensor_fill(part, 0);
+    }
+}
+
+static const struct op split_op = {
+    .name = "split",
+    .policy = OP_VIEW,
+    .inputs = {{"input", IN_ANY}},
+    .forward = split_forward,
+    .backward = split_backward,
+};
+
 bool clamp_split(clamp_tensor *x, clamp_dims sizes, int axis, clamp_tensor **parts)
 {
     clamp_context *ctx = clamp_tensor_context(x);
-    if (!parts || !sizes.values || sizes.count < 1)
+    struct split_attrs attrs = {.sizes = sizes.values};
+    if (!parts || !sizes.values || sizes.count < 1 || sizes.count > INT_MAX)
         fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_split needs sizes, and room for a part for each");
-    else if (tensor_check(ctx, x, "clamp_split: the tensor"))
-        check_sizes(x, sizes, axis);
-
-    int64_t start = 0;
-    for (int64_t i = 0; parts && i < sizes.count; i++) {
-        int64_t stop = sizes.values && clamp_ok(ctx) ? start + sizes.values[i] : start;
-        parts[i] = clamp_slice(x, axis, start, stop, 1);
-        start = stop;
-    }
+    else if (tensor_check(ctx, x, "clamp_split: the tensor") && check_sizes(x, sizes, axis))
+        axis_resolve(ctx, axis, x->shape.rank, &attrs.axis);
+    DISPATCH(&split_op, INPUTS(x), ATTRS(attrs), .results = parts,
+             .result_count =
+                 parts && sizes.count > 0 && sizes.count <= INT_MAX ? (int)sizes.count : 0);
     return clamp_ok(ctx);
 }
 
-const struct op *const join_ops[] = {&concat_op, NULL};
+const struct op *const join_ops[] = {&concat_op, &split_op, NULL};

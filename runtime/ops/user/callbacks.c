@@ -55,19 +55,16 @@ static void fill_in(clamp_op_call *shown, const struct op_call *call)
 static void run_callback(clamp_op_fn *callback, struct user_call *running)
 {
     clamp_context *ctx = running->call->ctx;
-    struct autograd *state = autograd_state(ctx);
-    const struct modes modes = state->modes;
-    const struct observer observer = state->observer;
-    state->observer = (struct observer){0};
-    state->modes.no_grad_depth++;
-    state->modes.in_user_op = true;
-    state->modes.regions[state->modes.depth] = (struct region){true, CLAMP_F32, CLAMP_O0};
+    struct pass_frame frame;
+    struct pass *pass = pass_push(ctx, &frame);
+    pass->observer = NULL;
+    pass->unrecorded = pass->in_user_op = true;
+    pass->modes.regions[pass->modes.depth] = (struct region){true, CLAMP_F32, CLAMP_O0};
     ctx->scopes.path = running->call->site;
     fill_in(&running->shown, running->call);
     if (clamp_ok(ctx))
         callback(&running->shown);
-    state->modes = modes;
-    state->observer = observer;
+    pass_pop(ctx, &frame);
 }
 
 /* Ends the callback's scope, and moves its results to the op's. One that the program can still

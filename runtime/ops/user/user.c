@@ -57,15 +57,15 @@ bool user_op_draft(clamp_context *ctx, const char *function, const char *name, c
     if ((size_t)kind >= COUNT_OF(classes))
         return fail(ctx, CLAMP_ERROR_ARGUMENT, "%s: %d is not a clamp_op_kind", function,
                     (int)kind);
-    *draft = (clamp_op){.base.op = {name_string(ctx, name_intern(ctx, name)), classes[kind]},
-                        .ctx = ctx};
+    *draft = (clamp_op){
+        .base.op = {name_string(ctx, name_intern(ctx, name)), classes[kind], .is_users = true},
+        .ctx = ctx};
     return clamp_ok(ctx);
 }
 
 clamp_op *user_op_finish(clamp_op *draft, const char *file, char *prelude)
 {
     clamp_context *ctx = draft->ctx;
-    draft->base.op.is_users = true;
     if (prelude && clamp_ok(ctx)) {
         draft->base.prelude = prelude_copy(ctx, prelude);
         program_build(ctx,

@@ -21,8 +21,11 @@ enum { CHECKPOINT_VERSION = 1 };
 
 /* Likewise for metadata: followed by a name or a number, a dot, and the field. */
 #define PARAMETER_FIELDS RESERVED_PREFIX "parameter."
-#define SITE_FIELDS RESERVED_PREFIX "site."
 #define POSITION_FIELDS RESERVED_PREFIX "position."
+
+/* In place of RESERVED_PREFIX: the value that a field had in the set-up, where that differs. */
+#define SETUP_FIELDS RESERVED_PREFIX "setup."
+#define PARAMETER_SETUP_FIELDS SETUP_FIELDS "parameter."
 
 enum optimizer_kind { KIND_SGD, KIND_MOMENTUM, KIND_NESTEROV, KIND_ADAM, KIND_ADAMW };
 
@@ -30,12 +33,11 @@ enum optimizer_kind { KIND_SGD, KIND_MOMENTUM, KIND_NESTEROV, KIND_ADAM, KIND_AD
 struct snapshot {
     int version;
     struct random_state random;
-    int site_count;
 
     int optimizer; /* enum optimizer_kind */
     struct optim_state optim;
     struct verdict verdict;
-    double lr;
+    double lr, initial_lr;
     struct update_rule rule;
     struct lr_schedule schedule;
     int has_average;
@@ -56,14 +58,10 @@ struct parameter_snapshot {
     int steps;
     int has_gradient;
     struct parameter_settings settings;
+    int frozen;
 };
 
-struct site_snapshot {
-    const char *pattern;
-    clamp_rule rule;
-};
-
-/* ---- checkpoint.c ---- */
+/* ---- save.c ---- */
 
 /* What is being saved or loaded. */
 struct run {
@@ -84,19 +82,21 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
               const clamp_checkpoint_opts *given);
 void run_close(struct run *run);
 
-/* clamp_checkpoint_save and _load on this rank alone. The second is in checkpoint_load.c. */
+/* clamp_checkpoint_save and _load on this rank alone. The second is in load.c. */
 bool checkpoint_write(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts);
 bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts);
 
-/* ---- checkpoint_tables.c ---- */
+/* ---- tables.c ---- */
 
-enum field_type { FIELD_INT, FIELD_INT64, FIELD_UINT64, FIELD_FLOAT, FIELD_DOUBLE, FIELD_STRING };
+enum field_type { FIELD_INT, FIELD_INT64, FIELD_UINT64, FIELD_FLOAT, FIELD_DOUBLE };
 
 enum field_role {
-    ROLE_STATE,      /* comes from the file */
-    ROLE_LATE_STATE, /* likewise, but older files lack it, and then it is zero */
-    ROLE_TUNABLE,    /* stays the program's, unless it asks for the file's */
-    ROLE_SETTING,    /* stays the program's */
+    ROLE_STATE,        /* comes from the file */
+    ROLE_LATE_STATE,   /* likewise, but older files lack it, and then it is zero */
+    ROLE_SETTING,      /* stays the program's */
+    ROLE_LATE_SETTING, /* likewise, but older files lack it */
+    ROLE_TUNABLE, /* the file's if the program's is as in its set-up, or with restore_settings */
+    ROLE_LATE_TUNABLE, /* older files lack it, and restore_settings does not cover it */
 };
 
 struct field {
@@ -110,26 +110,43 @@ struct field {
 
 /* Each ends with a NULL key. The first three describe a struct snapshot. */
 extern const struct field version_fields[], run_fields[], trainer_fields[];
-extern const struct field parameter_fields[], site_fields[], position_fields[];
+extern const struct field parameter_fields[], position_fields[];
 extern const char *const optimizer_words[];
 
-/* ---- checkpoint_fields.c: a key is `prefix` + `name` + the field's, with a dot between the last
+/* ---- fields.c: a key is `prefix` + `name` + the field's, with a dot between the last
  * two if there are both. ---- */
 
 void fields_write(struct bundle *bundle, const char *prefix, const char *name,
                   const struct field *fields, const void *from);
 
-/* Fails on a field that is missing or out of range. Strings live with the file. */
+/* Only the fields in which `setup` differs from `now`. */
+void fields_write_setup(struct bundle *bundle, const char *prefix, const char *name,
+                        const struct field *fields, const void *setup, const void *now);
+
+/* Fails on a field that is missing or out of range. */
 bool fields_read(clamp_weights *file, const char *prefix, const char *name,
                  const struct field *fields, void *to);
+
+/* Likewise, but leaves those that are missing as they are. */
+bool fields_read_setup(clamp_weights *file, const char *prefix, const char *name,
+                       const struct field *fields, void *to);
 
 struct merge {
     bool takes_tunables;
     struct listing kept, taken; /* the settings that differ */
 };
 
-/* Puts the program's settings into what was read from the file. */
+/* Puts the program's settings, where they are to stay, into `read` and `setup`: the file's run as
+ * it was saved and as it began. */
 void fields_merge(struct merge *merge, const char *name, const struct field *fields, void *read,
-                  const void *program);
+                  void *setup, const void *program);
+
+/* ---- rules.c ---- */
+
+void checkpoint_add_rules(struct bundle *bundle, struct setup *setup); /* which may be NULL */
+
+/* The rules that the context is to have; free them even if this fails. Those that the run began
+ * with are added to `setup`. */
+struct rules checkpoint_merge_rules(clamp_weights *file, struct merge *merge, struct rules *setup);
 
 #endif

@@ -12,7 +12,7 @@
 static const size_t sizes[] = {
     [FIELD_INT] = sizeof(int),         [FIELD_INT64] = sizeof(int64_t),
     [FIELD_UINT64] = sizeof(uint64_t), [FIELD_FLOAT] = sizeof(float),
-    [FIELD_DOUBLE] = sizeof(double),   [FIELD_STRING] = sizeof(char *),
+    [FIELD_DOUBLE] = sizeof(double),
 };
 
 static struct text key_of(const char *prefix, const char *name, const struct field *field)
@@ -55,19 +55,30 @@ static struct text format(const struct field *field, const void *owner)
     return text;
 }
 
+static bool field_equal(const struct field *field, const void *a, const void *b)
+{
+    return memcmp((const char *)a + field->offset, (const char *)b + field->offset,
+                  sizes[field->type]) == 0;
+}
+
+static void field_copy(const struct field *field, void *to, const void *from)
+{
+    memcpy((char *)to + field->offset, (const char *)from + field->offset, sizes[field->type]);
+}
+
+void fields_write_setup(struct bundle *bundle, const char *prefix, const char *name,
+                        const struct field *fields, const void *setup, const void *now)
+{
+    for (const struct field *field = fields; field->key; field++)
+        if (!now || !field_equal(field, setup, now))
+            bundle_add_metadata(bundle, key_of(prefix, name, field).chars,
+                                format(field, setup).chars);
+}
+
 void fields_write(struct bundle *bundle, const char *prefix, const char *name,
                   const struct field *fields, const void *from)
 {
-    for (const struct field *field = fields; field->key; field++) {
-        struct text key = key_of(prefix, name, field);
-        if (field->type == FIELD_STRING) {
-            const void *string = (const char *)from + field->offset;
-            bundle_add_metadata(bundle, key.chars, *(const char *const *)string);
-        } else {
-            struct text value = format(field, from);
-            bundle_add_metadata(bundle, key.chars, value.chars);
-        }
-    }
+    fields_write_setup(bundle, prefix, name, fields, from, NULL);
 }
 
 static bool parse_word(const struct field *field, const char *text, int *value)
@@ -110,23 +121,22 @@ static bool parse(const struct field *field, const char *text, void *owner)
     void *value = (char *)owner + field->offset;
     if (field->words)
         return parse_word(field, text, value);
-    if (field->type == FIELD_STRING) {
-        *(const char **)value = text;
-        return *text;
-    }
     locale_t previous = c_locale_enter();
     bool valid = parse_number(field, text, value);
     c_locale_leave(previous);
     return valid;
 }
 
-bool fields_read(clamp_weights *file, const char *prefix, const char *name,
-                 const struct field *fields, void *to)
+static bool read_fields(clamp_weights *file, const char *prefix, const char *name,
+                        const struct field *fields, void *to, bool all_optional)
 {
     const struct source *source = &file->source;
     for (const struct field *field = fields; field->key; field++) {
         struct text key = key_of(prefix, name, field);
         const char *text = clamp_weights_metadata(file, key.chars);
+        if (!text &&
+            (all_optional || field->role == ROLE_LATE_SETTING || field->role == ROLE_LATE_TUNABLE))
+            continue;
         if (!text && field->role != ROLE_LATE_STATE)
             return refuse(source, "has no %.300s, so nothing was loaded", key.chars);
         if (!parse(field, text ? text : "0", to))
@@ -136,13 +146,24 @@ bool fields_read(clamp_weights *file, const char *prefix, const char *name,
     return clamp_ok(source->ctx);
 }
 
+bool fields_read(clamp_weights *file, const char *prefix, const char *name,
+                 const struct field *fields, void *to)
+{
+    return read_fields(file, prefix, name, fields, to, false);
+}
+
+bool fields_read_setup(clamp_weights *file, const char *prefix, const char *name,
+                       const struct field *fields, void *to)
+{
+    return read_fields(file, prefix, name, fields, to, true);
+}
+
 void fields_merge(struct merge *merge, const char *name, const struct field *fields, void *read,
-                  const void *program)
+                  void *setup, const void *program)
 {
     for (const struct field *field = fields; field->key; field++) {
-        void *in_file = (char *)read + field->offset;
-        const void *in_program = (const char *)program + field->offset;
-        if (field->role < ROLE_TUNABLE || memcmp(in_file, in_program, sizes[field->type]) == 0)
+        if (field->role < ROLE_SETTING || field_equal(field, read, program) ||
+            (field->role >= ROLE_TUNABLE && field_equal(field, setup, program)))
             continue;
         bool takes = field->role == ROLE_TUNABLE && merge->takes_tunables;
         struct text key = key_of("", name, field);
@@ -150,7 +171,9 @@ void fields_merge(struct merge *merge, const char *name, const struct field *fie
         struct text goes = format(field, takes ? program : read);
         listing_add(takes ? &merge->taken : &merge->kept, "%.200s = %s (not %s)", key.chars,
                     stays.chars, goes.chars);
-        if (!takes)
-            memcpy(in_file, in_program, sizes[field->type]);
+        if (!takes) {
+            field_copy(field, read, program);
+            field_copy(field, setup, program);
+        }
     }
 }

@@ -12,11 +12,11 @@ struct load {
     struct staging staging;
     struct merge merge;
 
-    struct snapshot next;
+    struct snapshot next, setup; /* the latter is how the file's run began */
     struct parameter_snapshot *parameters;
     clamp_position *positions;
-    struct site_snapshot *sites;
-    size_t site_capacity;
+    struct rules rules;
+    struct setup *next_setup;
     clamp_tensor **averages; /* for each slab, or NULL; new ones belong to the current scope */
     double gradient_factor;  /* from the file's loss scale to the run's */
 };
@@ -65,7 +65,8 @@ static bool read_run_fields(struct load *load)
     }
     if (next->accumulated_weight == 0) /* a file with no shares */
         next->accumulated_weight = next->accumulated_batches;
-    return true;
+    load->setup = *next;
+    return fields_read_setup(file, SETUP_FIELDS, "", run_fields, &load->setup);
 }
 
 static bool read_parameter_fields(struct load *load)
@@ -76,7 +77,8 @@ static bool read_parameter_fields(struct load *load)
     if (!load->parameters)
         return false;
     for (size_t i = 0; i < entries->count; i++) {
-        if (!fields_read(load->staging.file, PARAMETER_FIELDS, entry_name(&entries->items[i]),
+        load->parameters[i] = run->parameters[i];
+        if (!fields_read(load->staging.file, PARAMETER_FIELDS, entries->items[i].name,
                          parameter_fields, &load->parameters[i]))
             return false;
         /* Only a trainer counts and averages the batches that it accumulates. */
@@ -97,29 +99,6 @@ static bool read_positions(struct load *load)
         fields_read(load->staging.file, POSITION_FIELDS, opts->positions[i].name, position_fields,
                     &load->positions[i]);
     return clamp_ok(load->run.ctx);
-}
-
-/* Also takes the memory that policy_change will need. */
-static bool read_site_rules(struct load *load)
-{
-    clamp_context *ctx = load->run.ctx;
-    struct autograd *state = autograd_state(ctx);
-    size_t count = (size_t)load->next.site_count;
-    for (size_t i = 0; i < count; i++) {
-        struct text number = {0};
-        text_add(&number, "%zu", i);
-        if (!RESERVE(ctx, load->sites, load->site_capacity, i + 1) ||
-            !fields_read(load->staging.file, SITE_FIELDS, number.chars, site_fields,
-                         &load->sites[i]))
-            return false;
-        int name = name_intern(ctx, load->sites[i].pattern);
-        for (size_t own = 0; own < state->change_count; own++) {
-            const struct rule_change *change = &state->changes[own];
-            if (change->for_sites && change->name == name && change->rule != load->sites[i].rule)
-                listing_add(&load->merge.taken, "the rule of %.200s", load->sites[i].pattern);
-        }
-    }
-    return RESERVE(ctx, state->changes, state->change_capacity, state->change_count + count + 1);
 }
 
 static bool is_dynamic(const struct scaler_rules *rules)
@@ -150,28 +129,79 @@ static void adapt_scaler(struct load *load)
     load->gradient_factor = (double)next->scaler.scale / saved_scale;
 }
 
-static void merge_settings(struct load *load)
+/* A schedule is taken whole or not at all. */
+static void merge_schedule(struct load *load)
+{
+    const struct lr_schedule *own = &load->run.now.schedule;
+    if (memcmp(&load->setup.schedule, own, sizeof *own) != 0)
+        load->setup.schedule = load->next.schedule;
+}
+
+/* A program that sets the rate as it runs may have set the first one too. So the rate that its
+ * optimizer was made with counts as the same set-up. */
+static void merge_lr(struct load *load, struct snapshot *program)
+{
+    struct snapshot *next = &load->next;
+    if (program->lr == next->initial_lr && program->lr > 0) {
+        if (next->lr == load->setup.lr && next->lr != program->lr)
+            listing_add(&load->merge.taken, "optim.lr = %g (not %g)", next->lr, program->lr);
+        program->lr = next->lr;
+    } else if (next->initial_lr == 0 || !load->merge.takes_tunables) {
+        next->initial_lr = program->initial_lr;
+    }
+}
+
+static void merge_run_settings(struct load *load)
+{
+    struct snapshot program = load->run.now, *next = &load->next, *setup = &load->setup;
+    if (!next->has_average)
+        next->rule.ema_weight = setup->rule.ema_weight = program.rule.ema_weight;
+    merge_schedule(load);
+    merge_lr(load, &program);
+    uint64_t seed = program.random.seed;
+    if (seed != 0 && seed != next->random.seed && seed != setup->random.seed)
+        listing_add(&load->merge.taken, "random.seed = %llu (not %llu)",
+                    (unsigned long long)next->random.seed, (unsigned long long)seed);
+    fields_merge(&load->merge, "", run_fields, next, setup, &program);
+    if (load->run.trainer && next->has_trainer)
+        fields_merge(&load->merge, "", trainer_fields, next, setup, &program);
+}
+
+static bool merge_settings(struct load *load)
 {
     const struct run *run = &load->run;
+    struct setup *next_setup = load->next_setup = setup_new(run->optim);
+    if (!next_setup)
+        return false;
     adapt_scaler(load);
-    if (!load->next.has_average)
-        load->next.rule.ema_weight = run->now.rule.ema_weight;
-    fields_merge(&load->merge, "", run_fields, &load->next, &run->now);
-    if (run->trainer && load->next.has_trainer)
-        fields_merge(&load->merge, "", trainer_fields, &load->next, &run->now);
-    for (size_t i = 0; i < run->model->parameters.count; i++)
-        fields_merge(&load->merge, entry_name(&run->model->parameters.items[i]), parameter_fields,
-                     &load->parameters[i], &run->parameters[i]);
+    merge_run_settings(load);
+    const struct snapshot *began = &load->setup;
+    *next_setup = (struct setup){began->random.seed, began->lr, began->rule.ema_weight,
+                                 began->has_average, began->schedule};
+    for (size_t i = 0; i < run->model->parameters.count; i++) {
+        const char *name = run->model->parameters.items[i].name;
+        struct parameter_snapshot setup = load->parameters[i];
+        if (fields_read_setup(load->staging.file, PARAMETER_SETUP_FIELDS, name, parameter_fields,
+                              &setup))
+            fields_merge(&load->merge, name, parameter_fields, &load->parameters[i], &setup,
+                         &run->parameters[i]);
+        next_setup->parameters[i] = (struct parameter_setup){setup.settings, setup.frozen};
+    }
+    load->rules = checkpoint_merge_rules(load->staging.file, &load->merge, &next_setup->rules);
+    return clamp_ok(run->ctx);
 }
 
 static bool prepare_averages(struct load *load)
 {
     const struct run *run = &load->run;
-    bool adds = load->next.has_average && !run->now.has_average && run->opts.restore_settings;
-    if (load->next.has_average != run->now.has_average && !adds)
+    bool adds = load->next.has_average && !run->now.has_average &&
+                (run->opts.restore_settings || !load->setup.has_average);
+    if (load->next.has_average != run->now.has_average && !adds) {
         listing_add(&load->merge.kept, "%s",
                     run->now.has_average ? "a moving average, which starts from the file's weights"
                                          : "no moving average");
+        load->next_setup->has_average = run->now.has_average;
+    }
     load->averages = host_alloc(run->ctx, run->model->slab_count, sizeof(clamp_tensor *));
     for (size_t i = 0; i < run->model->slab_count && load->averages; i++) {
         load->averages[i] = run->optim->slabs[i].ema;
@@ -187,7 +217,7 @@ static struct staged *want_part(struct load *load, const char *prefix, const str
 {
     if (!flat)
         return NULL;
-    return staging_want(&load->staging, prefix, entry_name(entry), entry_view(entry, flat), values);
+    return staging_want(&load->staging, prefix, entry->name, entry_view(entry, flat), values);
 }
 
 static bool want_state_tensors(struct load *load)
@@ -209,7 +239,7 @@ static bool want_state_tensors(struct load *load)
     }
     /* After the buffers themselves, whose assignment writes here too. */
     for (size_t i = 0; i < model->buffers.count; i++)
-        want_part(load, COMMITTED, &model->buffers.items[i], model->committed, FP32_ANY);
+        want_part(load, COMMITTED, &model->buffers.items[i], model->rollback, FP32_ANY);
     return staging_check(&load->staging);
 }
 
@@ -218,11 +248,10 @@ static bool prepare(struct load *load)
     load->next = load->run.now;
     if (!read_version(load) ||
         !staging_want_model(&load->staging, load->run.model, CLAMP_LOAD_OPTS(.refuse_extra = 1)) ||
-        !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load) ||
-        !read_site_rules(load))
+        !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load))
         return false;
-    merge_settings(load);
-    return prepare_averages(load) && want_state_tensors(load) && staging_read(&load->staging);
+    return merge_settings(load) && prepare_averages(load) && want_state_tensors(load) &&
+           staging_read(&load->staging);
 }
 
 static void commit_optimizer(struct load *load)
@@ -235,6 +264,7 @@ static void commit_optimizer(struct load *load)
         struct node *leaf = model_leaf(run->model, i);
         run->parameter_states[i] = (struct parameter_state){.steps = parameter->steps};
         optim->settings[i] = parameter->settings;
+        leaf->frozen = parameter->frozen;
         if (parameter->has_gradient && !leaf->frozen) {
             leaf_reset(leaf, GRAD_PENDING);
             leaf->scale = run->scaler->id;
@@ -243,9 +273,14 @@ static void commit_optimizer(struct load *load)
     for (size_t i = 0; i < run->model->slab_count; i++)
         if (!optim->slabs[i].ema)
             optim->slabs[i].ema = object_ref(load->averages[i]);
+    optim->average_began = optim->slabs[0].ema != NULL;
     optim->settings_changed = true;
     optim->last_scale = UNSCALED;
     optim->lr = load->next.lr;
+    optim->initial_lr = load->next.initial_lr;
+    setup_free(optim->setup);
+    optim->setup = load->next_setup;
+    load->next_setup = NULL;
     optim->rule = load->next.rule;
     optim->schedule = load->next.schedule;
     tensor_upload(optim->parameter_states, run->parameter_states);
@@ -275,8 +310,7 @@ static void commit(struct load *load)
         run->trainer->accumulated_weight = load->next.accumulated_weight;
     }
     run->ctx->random = load->next.random;
-    for (int i = 0; i < load->next.site_count; i++)
-        policy_change(run->ctx, load->sites[i].pattern, true, load->sites[i].rule);
+    rules_replace(&autograd_state(run->ctx)->rules, &load->rules);
     for (int i = 0; i < run->opts.position_count; i++)
         run->opts.positions[i].value = load->positions[i].value;
 }
@@ -308,7 +342,8 @@ bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoin
     }
     free(load.parameters);
     free(load.positions);
-    free(load.sites);
+    rules_free(&load.rules);
+    setup_free(load.next_setup);
     free(load.averages);
     staging_close(&load.staging);
     run_close(&load.run);

@@ -50,6 +50,12 @@ static enum optimizer_kind kind_of(const struct update_rule *rule)
                                            : KIND_SGD;
 }
 
+/* One that was never set is stored like the default. */
+static struct lr_schedule stored_schedule(struct lr_schedule schedule)
+{
+    return schedule.step_size ? schedule : (struct lr_schedule){.step_size = 1, .gamma = 0.1f};
+}
+
 static void take_snapshot(struct run *run)
 {
     const clamp_optim *optim = run->optim;
@@ -60,8 +66,9 @@ static void take_snapshot(struct run *run)
         .random = run->ctx->random,
         .optimizer = (int)kind_of(&optim->rule),
         .lr = optim->lr,
+        .initial_lr = optim->initial_lr,
         .rule = optim->rule,
-        .schedule = optim->schedule,
+        .schedule = stored_schedule(optim->schedule),
         .has_average = optim->slabs[0].ema != NULL,
         .scaler_rules = scaler->rules,
         .updates = (int64_t)scaler->reports_started,
@@ -70,8 +77,6 @@ static void take_snapshot(struct run *run)
         .bad_losses_in_row = scaler->bad_losses_in_row,
         .has_trainer = run->trainer != NULL,
     };
-    if (now->schedule.step_size == 0) /* none was ever set */
-        now->schedule = (struct lr_schedule){.step_size = 1, .gamma = 0.1f};
     if (run->trainer) {
         now->trainer = run->trainer->opts;
         now->stats = run->trainer->stats;
@@ -94,12 +99,13 @@ static void take_parameter_snapshots(struct run *run)
     if (!run->parameter_states || !run->parameters ||
         !tensor_download(run->optim->parameter_states, run->parameter_states))
         return;
-    /* A trainer with no batch in hand is about to discard what gradients there are. */
+    /* A trainer with no accumulated batch is about to discard what gradients there are. */
     bool gradients_count = !run->trainer || run->trainer->accumulated_batches > 0;
     for (size_t i = 0; i < entries->count; i++) {
         bool pending = model_leaf(run->model, i)->state == GRAD_PENDING;
-        run->parameters[i] = (struct parameter_snapshot){
-            run->parameter_states[i].steps, gradients_count && pending, run->optim->settings[i]};
+        run->parameters[i] =
+            (struct parameter_snapshot){run->parameter_states[i].steps, gradients_count && pending,
+                                        run->optim->settings[i], model_leaf(run->model, i)->frozen};
     }
 }
 
@@ -140,7 +146,7 @@ static bool check_between_batches(const struct run *run)
                         "clamp_checkpoint_save: the gradient of %s does not carry the scale that "
                         "would be saved. Name its scaler in the options, or discard it with "
                         "clamp_optim_zero_grad",
-                        entry_name(entry));
+                        entry->name);
     }
     return true;
 }
@@ -149,7 +155,7 @@ static void add_part(struct bundle *bundle, const char *prefix, const struct ent
                      const clamp_tensor *flat)
 {
     if (flat)
-        bundle_add(bundle, prefix, entry_name(entry), entry_view(entry, flat), CLAMP_F32);
+        bundle_add(bundle, prefix, entry->name, entry_view(entry, flat), CLAMP_F32);
 }
 
 static void add_tensors(struct bundle *bundle, const struct run *run)
@@ -166,34 +172,33 @@ static void add_tensors(struct bundle *bundle, const struct run *run)
             add_part(bundle, GRADIENT, entry, model->slabs[entry->slab].grads);
     }
     for (size_t i = 0; i < model->buffers.count; i++)
-        add_part(bundle, COMMITTED, &model->buffers.items[i], model->committed);
+        add_part(bundle, COMMITTED, &model->buffers.items[i], model->rollback);
 }
 
-/* Returns how many there are. */
-static int add_site_rules(struct bundle *bundle)
+static void add_setup(struct bundle *bundle, const struct run *run, const struct setup *setup)
 {
-    const struct autograd *state = autograd_state(bundle->ctx);
-    int count = 0;
-    for (size_t i = 0; i < state->change_count; i++) {
-        const struct rule_change *change = &state->changes[i];
-        if (!change->for_sites)
-            continue;
-        struct text number = {0};
-        text_add(&number, "%d", count++);
-        fields_write(bundle, SITE_FIELDS, number.chars, site_fields,
-                     &(struct site_snapshot){name_string(bundle->ctx, change->name), change->rule});
+    struct snapshot at_first = run->now;
+    at_first.random.seed = setup->seed;
+    at_first.lr = setup->lr;
+    at_first.rule.ema_weight = setup->ema_weight;
+    at_first.has_average = setup->has_average;
+    at_first.schedule = stored_schedule(setup->schedule);
+    fields_write_setup(bundle, SETUP_FIELDS, "", run_fields, &at_first, &run->now);
+    for (size_t i = 0; i < run->model->parameters.count; i++) {
+        struct parameter_snapshot parameter = run->parameters[i];
+        parameter.settings = setup->parameters[i].settings;
+        parameter.frozen = setup->parameters[i].frozen;
+        fields_write_setup(bundle, PARAMETER_SETUP_FIELDS, run->model->parameters.items[i].name,
+                           parameter_fields, &parameter, &run->parameters[i]);
     }
-    if (count > MAX_STORED_RULES)
-        fail(bundle->ctx, CLAMP_ERROR_ARGUMENT,
-             "%s: there are %d site rules, past a file's limit of %d. " FEWER_RULES,
-             bundle->function, count, MAX_STORED_RULES);
-    return count;
 }
 
-static void add_fields(struct bundle *bundle, struct run *run)
+static void add_fields(struct bundle *bundle, const struct run *run)
 {
     fields_write(bundle, RESERVED_PREFIX, "", version_fields, &run->now);
-    run->now.site_count = add_site_rules(bundle);
+    checkpoint_add_rules(bundle, run->optim->setup);
+    if (run->optim->setup)
+        add_setup(bundle, run, run->optim->setup);
     fields_write(bundle, RESERVED_PREFIX, "", run_fields, &run->now);
     if (run->trainer)
         fields_write(bundle, RESERVED_PREFIX, "", trainer_fields, &run->now);
@@ -201,16 +206,17 @@ static void add_fields(struct bundle *bundle, struct run *run)
         fields_write(bundle, POSITION_FIELDS, run->opts.positions[i].name, position_fields,
                      &run->opts.positions[i]);
     for (size_t i = 0; i < run->model->parameters.count; i++)
-        fields_write(bundle, PARAMETER_FIELDS, entry_name(&run->model->parameters.items[i]),
+        fields_write(bundle, PARAMETER_FIELDS, run->model->parameters.items[i].name,
                      parameter_fields, &run->parameters[i]);
 }
 
 bool checkpoint_write(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
 {
-    struct bundle bundle = {.ctx = ctx, .function = "clamp_checkpoint_save"};
+    struct bundle bundle = {.ctx = ctx, .function = "clamp_checkpoint_save", .checksums = true};
     struct run run;
     if (run_open(&run, ctx, bundle.function, opts) && check_between_batches(&run)) {
         struct scope_mark mark = scope_mark(ctx);
+        average_follow_weights(run.optim);
         add_fields(&bundle, &run);
         add_tensors(&bundle, &run);
         bundle_finish(&bundle, path);

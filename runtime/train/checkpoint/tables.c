@@ -1,4 +1,4 @@
-/* The fields of a checkpoint. A row that is added must be ROLE_LATE_STATE, so that older files
+/* The fields of a checkpoint. A row that is added must have a late role, so that older files
  * still load. Ranges keep a damaged file from dividing by zero or overflowing a count. */
 #include "train/checkpoint/checkpoint.h"
 
@@ -8,8 +8,7 @@
 /* clang-format off */
 #define TYPE_OF(value)                                                                             \
     _Generic(value, int: FIELD_INT, unsigned: FIELD_INT, int64_t: FIELD_INT64,                     \
-             uint64_t: FIELD_UINT64, float: FIELD_FLOAT, double: FIELD_DOUBLE,                     \
-             const char *: FIELD_STRING)
+             uint64_t: FIELD_UINT64, float: FIELD_FLOAT, double: FIELD_DOUBLE)
 #define MEMBER(type, member) offsetof(type, member), TYPE_OF(((type *)NULL)->member)
 #define RUN(member) MEMBER(struct snapshot, member)
 #define PARAMETER(member) MEMBER(struct parameter_snapshot, member)
@@ -33,7 +32,6 @@ const struct field version_fields[] = {
 const struct field run_fields[] = {
     {"random.seed",              RUN(random.seed),           ROLE_STATE,   ANY},
     {"random.draws",             RUN(random.draws),          ROLE_STATE,   ANY},
-    {"sites",                    RUN(site_count),            ROLE_STATE,   0, MAX_STORED_RULES},
     {"has_trainer",              RUN(has_trainer),           ROLE_STATE,   FLAG},
     {"has_ema",                  RUN(has_average),           ROLE_STATE,   FLAG},
 
@@ -42,6 +40,7 @@ const struct field run_fields[] = {
     {"optim.last_lr",            RUN(optim.lr),              ROLE_STATE,   ANY},
     {"optim.last_grad_norm",     RUN(verdict.norm),          ROLE_STATE,   ANY},
     {"optim.lr",                 RUN(lr),                    ROLE_TUNABLE, RATE},
+    {"optim.initial_lr",         RUN(initial_lr),            ROLE_LATE_STATE, RATE},
     {"optim.ema_rate",           RUN(rule.ema_weight),       ROLE_TUNABLE, FRACTION},
     {"optim.beta1",              RUN(rule.beta1),            ROLE_SETTING, ANY},
     {"optim.beta2",              RUN(rule.beta2),            ROLE_SETTING, ANY},
@@ -94,11 +93,12 @@ const struct field trainer_fields[] = {
     CAUSE(fails_in_fp32, FAILS_IN_FP32),
     CAUSE(bad_parameter, BAD_PARAMETER),
     {"trainer.loss",             RUN(stats.loss),            ROLE_STATE,   ANY},
-    {"in_hand.batches",          RUN(accumulated_batches),       ROLE_STATE,   COUNT},
+    {"in_hand.batches",          RUN(accumulated_batches),   ROLE_STATE,   COUNT},
     {"in_hand.share",            RUN(share_unit),            ROLE_LATE_STATE, 0, DBL_MAX},
     {"in_hand.weight",           RUN(accumulated_weight),    ROLE_LATE_STATE, 0, DBL_MAX},
     {"trainer.precision",        RUN(trainer.precision),     ROLE_SETTING, WORDS("fp32", "fp16", "bf16")},
     {"trainer.level",            RUN(trainer.level),         ROLE_SETTING, WORDS("O0", "O1", "O2", "O3")},
+    {"trainer.on_overflow",      RUN(trainer.on_overflow),   ROLE_LATE_SETTING, WORDS("skip", "replay", "heal")},
     {"trainer.accumulate",       RUN(trainer.accumulate),    ROLE_SETTING, 1, INT_MAX},
     {"trainer.clip_norm",        RUN(trainer.clip_norm),     ROLE_SETTING, ANY},
     {"trainer.clip_value",       RUN(trainer.clip_value),    ROLE_SETTING, ANY},
@@ -110,12 +110,7 @@ const struct field parameter_fields[] = {
     {"has_gradient", PARAMETER(has_gradient),          ROLE_STATE,   FLAG},
     {"lr_scale",     PARAMETER(settings.lr_scale),     ROLE_TUNABLE, RATE},
     {"weight_decay", PARAMETER(settings.weight_decay), ROLE_TUNABLE, RATE},
-    {NULL},
-};
-
-const struct field site_fields[] = {
-    {"pattern", MEMBER(struct site_snapshot, pattern), ROLE_STATE, ANY},
-    {"rule",    MEMBER(struct site_snapshot, rule),    ROLE_STATE, WORDS("default", "low", "float", "widest")},
+    {"frozen",       PARAMETER(frozen),                ROLE_LATE_TUNABLE, FLAG},
     {NULL},
 };
 

@@ -1,47 +1,22 @@
 /* One run of a batch, of which each rank has a part. */
 #include "train/distributed/replica.h"
 
-#include <math.h>
-#include <string.h>
-
 struct part_result {
     double weighted_loss;
     uint64_t draws;
     float grad_norm;
     int bad_loss, overflow;
+    int rounds; /* of its running statistics */
 };
-
-/* Changes are averaged, not values, so that a buffer that stands still keeps its bits. */
-static void sum_changes(const clamp_trainer *trainer)
-{
-    const struct replica *replica = trainer->replica;
-    const clamp_model *model = trainer->optim->model;
-    size_t count = count_statistics(model);
-    if (count > 0)
-        tensor_download(model->statistics, replica->changes);
-    for (size_t i = 0; i < count; i++) {
-        float before = replica->statistics[i], now = replica->changes[i];
-        replica->changes[i] = now == before ? 0 : (float)(replica->weight * ((double)now - before));
-    }
-    ranks_sum(trainer->opts.ranks, replica->changes, count, CLAMP_F32);
-}
-
-static void keep_changes(const clamp_trainer *trainer)
-{
-    const struct replica *replica = trainer->replica;
-    const clamp_model *model = trainer->optim->model;
-    for (size_t i = 0; i < count_statistics(model); i++)
-        if (replica->changes[i] != 0)
-            replica->statistics[i] += replica->changes[i];
-    if (model->statistics)
-        tensor_upload(model->statistics, replica->statistics);
-}
 
 /* Enqueues forward, backward and this rank's own check. The caller gets a reference to the loss. */
 static clamp_tensor *start_part(clamp_trainer *trainer, const struct batch *batch,
-                                const struct backward_watch *watch)
+                                const struct backward_watch *watch, struct batch_moments *moments)
 {
+    struct pass_frame frame;
+    pass_push(trainer->ctx, &frame)->moments = moments;
     clamp_tensor *loss = trainer_run_batch(trainer, batch, trainer->replica->weight, watch);
+    pass_pop(trainer->ctx, &frame);
     if (trainer->opts.on_overflow != CLAMP_SKIP) {
         trainer_prepare_optim(trainer, trainer->accumulated_weight + 1);
         optim_check(trainer->optim, trainer->scaler, "clamp_trainer_step");
@@ -51,7 +26,7 @@ static clamp_tensor *start_part(clamp_trainer *trainer, const struct batch *batc
 }
 
 /* Adds all parts to the status of the step's earlier batches. */
-static struct step_status add_parts(clamp_trainer *trainer, struct step_status status)
+static struct step_status add_parts(clamp_trainer *trainer, struct step_status status, int *rounds)
 {
     const clamp_ranks *ranks = trainer->opts.ranks;
     struct replica *replica = trainer->replica;
@@ -61,6 +36,7 @@ static struct step_status add_parts(clamp_trainer *trainer, struct step_status s
         struct part_result part;
         ranks_read_payload(ranks, rank, &part, sizeof part);
         loss += part.weighted_loss;
+        *rounds = (int)max64(*rounds, part.rounds);
         status.bad_loss |= part.bad_loss;
         status.overflow |= part.overflow;
         if (part.draws > trainer->ctx->random.draws)
@@ -84,32 +60,38 @@ bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
     if (trainer->accumulated_batches > 0)
         tensor_download(trainer->scaler->state, &before);
     if (batch->model->statistics)
-        tensor_download(batch->model->statistics, replica->statistics);
+        tensor_download(batch->model->statistics, replica->statistics.values);
     if (!ranks_barrier(ranks))
         return false;
 
     bool is_last = trainer->accumulated_batches + 1 >= trainer->opts.accumulate;
     const struct backward_watch watch = buckets_begin(&replica->buckets, trainer->opts.wire);
+    struct batch_moments moments = {.statistics = batch->model->statistics};
     clamp_tensor *loss =
-        replica->weight > 0 ? start_part(trainer, batch, is_last ? &watch : NULL) : NULL;
+        replica->weight > 0 ? start_part(trainer, batch, is_last ? &watch : NULL, &moments) : NULL;
     if (is_last)
         buckets_finish(&replica->buckets);
-    sum_changes(trainer);
+    statistics_read(&replica->statistics, batch->model, &moments);
+    batch_moments_free(&moments);
 
     tensor_download(trainer->scaler->state, after);
     const struct part_result own = {loss ? replica->weight * clamp_tensor_item(loss) : 0,
-                                    trainer->ctx->random.draws, after->status.grad_norm,
-                                    after->status.bad_loss, after->status.overflow};
+                                    trainer->ctx->random.draws,
+                                    after->status.grad_norm,
+                                    after->status.bad_loss,
+                                    after->status.overflow,
+                                    replica->statistics.rounds};
     object_unref(loss);
     replica->at_fault = own.bad_loss || own.overflow;
     if (!ranks_allgather(ranks, &own, sizeof own))
         return false;
 
     before.status.replayed_from = after->status.replayed_from;
-    after->status = add_parts(trainer, before.status);
+    int rounds = 0;
+    after->status = add_parts(trainer, before.status, &rounds);
     tensor_upload(trainer->scaler->state, after);
     if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->status) == STEP_APPLIED) {
-        keep_changes(trainer);
+        statistics_combine(&replica->statistics, batch->model, ranks, replica->weight, rounds);
         if (is_last)
             buckets_keep(&replica->buckets, trainer->scaler->id);
     }

@@ -34,7 +34,7 @@ struct buckets {
 bool buckets_open(struct buckets *buckets, clamp_ranks *ranks, clamp_model *model, int64_t bytes);
 void buckets_close(struct buckets *buckets);
 
-/* After a meeting. A backward that is given the watch starts on the sums, and buckets_finish must
+/* After a barrier. A backward that is given the watch starts on the sums, and buckets_finish must
  * follow whatever happens. */
 struct backward_watch buckets_begin(struct buckets *buckets, clamp_dtype wire);
 void buckets_finish(struct buckets *buckets);

@@ -44,7 +44,7 @@ void ranks_broadcast(clamp_ranks *ranks, void *data, size_t bytes, int from)
 static void receive_error(clamp_ranks *ranks, int from)
 {
     struct text message = {0};
-    text_add(&message, "%s", ranks->ctx->message.chars);
+    text_add(&message, "%s", ranks->ctx ? ranks->ctx->message.chars : clamp_error_message(NULL));
     ranks_broadcast(ranks, message.chars, sizeof message.chars, from);
     if (ranks->call != CALL_LEAVE)
         fail(ranks->ctx, (clamp_status)ranks->headers[from].status, "rank %d: %.4000s", from,
@@ -223,7 +223,7 @@ bool clamp_ranks_sum(clamp_ranks *ranks, double *values, int count)
     if (!ranks)
         return true;
     const struct autograd *state = autograd_state(ranks->ctx);
-    if (state && state->trained)
+    if (state && state->pass.trained)
         return fail(ranks->ctx, CLAMP_ERROR_ORDER,
                     "clamp_ranks_sum cannot be called from the loss callback");
     if (count < 0 || (count > 0 && !values))

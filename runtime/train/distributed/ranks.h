@@ -1,11 +1,11 @@
-/* Meetings of the ranks, and the rules that keep them from hanging.
+/* Collectives, and the rules that keep them from hanging.
  *
- * In a meeting each rank shows the others a header of one fixed size, with its error if it has one,
- * so any meeting can pair with any other. A collective call opens with one and closes with one. The
- * first that fails, fails on every rank, and no rank talks again until its next call.
+ * An allgather exchanges one header of a fixed size per rank, with that rank's error if it has one,
+ * so any allgather can pair with any other. A collective call opens and closes with one. The first
+ * that fails does so on every rank, and no rank communicates again until its next call.
  *
- * Sums and broadcasts cannot pair with anything else. So they come only after a meeting that went
- * well, and from there to the next meeting a rank makes all of them, whatever errors it has had. */
+ * Sums and broadcasts must pair exactly. So they come only after an allgather that succeeded, and
+ * until the next one a rank makes all of them, whatever errors it has had. */
 #ifndef TRAIN_DISTRIBUTED_RANKS_H
 #define TRAIN_DISTRIBUTED_RANKS_H
 
@@ -36,25 +36,25 @@ struct clamp_ranks {
     struct handle handle;
     clamp_context *ctx;
     clamp_collective hook;
-    enum ranks_call call; /* in hand */
+    enum ranks_call call; /* that is running */
     bool failed;          /* this call, on every rank */
     bool ended;           /* for good: a rank has left, or the transport is broken */
     uint64_t bytes_summed;
-    struct header headers[]; /* of the last meeting, by rank */
+    struct header headers[]; /* of the last allgather, by rank */
 };
 
-/* The first meeting of a call, and each later one. `own` has at most PAYLOAD_BYTES, and may be
+/* The first allgather of a call, and each later one. `own` has at most PAYLOAD_BYTES, and may be
  * NULL. They are true on every rank or on none. */
 bool ranks_open_call(clamp_ranks *ranks, enum ranks_call call, const void *own, size_t size);
 bool ranks_allgather(clamp_ranks *ranks, const void *own, size_t size);
 
-/* A meeting with nothing to say. Without ranks it is true. */
+/* Without ranks it is true. */
 bool ranks_barrier(clamp_ranks *ranks);
 
-/* Copies what a rank brought to the last meeting. */
+/* Copies a rank's payload from the last allgather. */
 void ranks_read_payload(const clamp_ranks *ranks, int rank, void *to, size_t size);
 
-/* A meeting that gives whether `holds` is true everywhere. `ranks` may be NULL. */
+/* An allgather that gives whether `holds` is true everywhere. `ranks` may be NULL. */
 bool ranks_all(clamp_ranks *ranks, bool holds);
 
 void ranks_sum(clamp_ranks *ranks, float *values, size_t count, clamp_dtype wire);
@@ -70,7 +70,7 @@ struct serializer {
     size_t size, capacity, read;
 };
 
-/* Starts with a meeting. `contents` is not called after an error. */
+/* Starts with an allgather. `contents` is not called after an error. */
 bool broadcast_serialized(clamp_ranks *ranks, int from,
                           void (*contents)(struct serializer *serializer, void *user), void *user);
 

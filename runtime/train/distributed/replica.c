@@ -12,7 +12,7 @@ struct handshake {
     double share;
     int64_t needs_state, interrupted;
 };
-_Static_assert(sizeof(struct handshake) <= PAYLOAD_BYTES, "it must fit a note");
+_Static_assert(sizeof(struct handshake) <= PAYLOAD_BYTES, "it must fit a header");
 
 static void mix_word(uint64_t *digest, uint64_t word)
 {
@@ -32,7 +32,7 @@ static void describe_entries(struct handshake *own, const struct entry_list *ent
 {
     for (size_t i = 0; i < entries->count; i++) {
         const clamp_tensor *tensor = entries->items[i].tensor;
-        const char *name = entry_name(&entries->items[i]);
+        const char *name = entries->items[i].name;
         mix(&own->model, name, strlen(name));
         mix(&own->model, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
         mix_word(&own->model, entries->items[i].slab);
@@ -69,14 +69,15 @@ static uint64_t digest_settings(const clamp_trainer *trainer)
 
 static uint64_t digest_progress(const clamp_trainer *trainer)
 {
-    const struct autograd *state = autograd_state(trainer->ctx);
+    struct rules *rules = &autograd_state(trainer->ctx)->rules;
+    const struct rule *rule;
     uint64_t digest = 0;
     MIX(&digest, trainer->stats.steps);
     MIX(&digest, trainer->accumulated_batches);
-    for (size_t i = 0; state && i < state->change_count; i++) {
-        const char *name = name_string(trainer->ctx, state->changes[i].name);
+    for (size_t i = 0; (rule = rules_at(rules, i)); i++) {
+        const char *name = name_string(trainer->ctx, rule->name);
         mix(&digest, name, strlen(name));
-        MIX(&digest, state->changes[i].rule);
+        MIX(&digest, rule->rule);
     }
     return digest;
 }
@@ -173,13 +174,11 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
 static void make_replica(clamp_trainer *trainer)
 {
     clamp_model *model = trainer->optim->model;
-    size_t statistics = count_statistics(model);
     struct replica *replica = trainer->replica = host_alloc(trainer->ctx, 1, sizeof *replica);
     if (!replica)
         return;
     replica->needs_state = true;
-    replica->statistics = host_alloc(trainer->ctx, statistics, sizeof(float));
-    replica->changes = host_alloc(trainer->ctx, statistics, sizeof(float));
+    statistics_open(&replica->statistics, model);
     buckets_open(&replica->buckets, trainer->opts.ranks, model, trainer->opts.bucket_bytes);
 }
 
@@ -205,7 +204,6 @@ void replica_free(struct replica *replica)
     if (!replica)
         return;
     buckets_close(&replica->buckets);
-    free(replica->statistics);
-    free(replica->changes);
+    statistics_close(&replica->statistics);
     free(replica);
 }

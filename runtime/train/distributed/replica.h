@@ -5,25 +5,21 @@
 
 #include "diagnose/explain.h"
 #include "train/distributed/buckets.h"
+#include "train/distributed/statistics.h"
 #include "train/trainer.h"
 
 struct replica {
     struct buckets buckets;
-    float *statistics, *changes; /* as the batch found them, and what it added */
-    bool needs_state;            /* of rank 0 */
-    uint64_t common_seed;        /* rank 0's */
+    struct statistics statistics;
+    bool needs_state;     /* of rank 0 */
+    uint64_t common_seed; /* rank 0's */
 
-    /* The batch in hand. */
+    /* The current batch. */
     double total_share; /* of all ranks */
     double weight;      /* of this rank's loss; they add up to 1 */
     bool at_fault;      /* its own part was not finite in the last run */
     int first_at_fault; /* the lowest such rank in the last run that failed */
 };
-
-static inline size_t count_statistics(const clamp_model *model)
-{
-    return model->statistics ? (size_t)tensor_count(model->statistics) : 0;
-}
 
 /* ---- replica.c. Without ranks these do nothing. ---- */
 
@@ -38,23 +34,23 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
 /* Sets this rank's random numbers apart from those of rank 0, which has this state. */
 void replica_set_random(clamp_trainer *trainer, struct random_state common);
 
-/* ---- replica_batch.c ---- */
+/* ---- batch.c ---- */
 
 /* Runs this rank's part of a batch. `after` gets the scaler's state, with the status of the whole
- * batch. If the batch is kept the running statistics are averaged, and if it is also its step's
+ * batch. If the batch is kept the running statistics are pooled, and if it is also its step's
  * last the gradients are summed. False after an error. */
 bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
                        struct scaler_state *after);
 
-/* Gives every rank the sum of the gradients in hand. */
+/* Gives every rank the sum of the accumulated gradients. */
 bool replica_sum_gradients(clamp_trainer *trainer, clamp_dtype wire);
 
-/* ---- replica_state.c ---- */
+/* ---- state.c ---- */
 
-/* Gives every rank the state of rank 0, which alone keeps its gradients in hand. */
+/* Gives every rank the state of rank 0, which alone keeps its accumulated gradients. */
 bool replica_take_state(clamp_trainer *trainer);
 
-/* ---- replica_diagnosis.c ---- */
+/* ---- diagnosis.c ---- */
 
 /* Gives the others the diagnosis of rank `from`. Every rank gets a reference; NULL on failure. */
 struct diagnosis *diagnosis_send(clamp_ranks *ranks, int from, struct diagnosis *own);

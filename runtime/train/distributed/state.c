@@ -8,20 +8,22 @@ enum { CHUNK_BYTES = 4 << 20 };
 
 static void transfer_policy(struct serializer *serializer)
 {
-    struct autograd *state = autograd_state(serializer->ctx);
-    size_t count = state ? state->change_count : 0;
+    clamp_context *ctx = serializer->ctx;
+    struct rules *rules = &autograd_state(ctx)->rules;
+    size_t count = rules_count(rules);
     SERIALIZE_VALUE(serializer, count);
-    if (state && !serializer->writing)
-        state->change_count = 0;
-    for (size_t i = 0; state && i < count && clamp_ok(serializer->ctx); i++) {
-        struct rule_change change =
-            serializer->writing ? state->changes[i] : (struct rule_change){0};
-        const char *name = name_string(serializer->ctx, change.name);
+    if (!serializer->writing)
+        rules_free(rules);
+    for (size_t i = 0; i < count && clamp_ok(ctx); i++) {
+        struct rule rule = serializer->writing ? *rules_at(rules, i) : (struct rule){0};
+        const char *name = name_string(ctx, rule.name);
         serialize_name(serializer, &name);
-        SERIALIZE_VALUE(serializer, change.for_sites);
-        SERIALIZE_VALUE(serializer, change.rule);
+        SERIALIZE_VALUE(serializer, rule.for_sites);
+        SERIALIZE_VALUE(serializer, rule.rule);
+        SERIALIZE_VALUE(serializer, rule.healed);
+        rule.name = name_intern(ctx, name);
         if (!serializer->writing)
-            policy_change(serializer->ctx, name, change.for_sites, change.rule);
+            rules_set(ctx, rules, rule);
     }
 }
 
@@ -31,11 +33,14 @@ static void transfer_optimizer(struct serializer *serializer, clamp_optim *optim
     const clamp_model *model = optim->model;
     bool has_average = optim->slabs[0].ema;
     SERIALIZE_VALUE(serializer, has_average);
+    SERIALIZE_VALUE(serializer, optim->average_began);
     SERIALIZE_VALUE(serializer, optim->lr);
     SERIALIZE_VALUE(serializer, optim->rule);
     SERIALIZE_VALUE(serializer, optim->schedule);
     serialize_bytes(serializer, optim->settings, model->parameters.count * sizeof *optim->settings);
     optim->settings_changed = true;
+    for (size_t i = 0; i < model->parameters.count; i++)
+        SERIALIZE_VALUE(serializer, model_leaf(model, i)->frozen);
     if (has_average && !optim->slabs[0].ema) {
         const struct update_rule rule = optim->rule;
         clamp_optim_set_ema(optim, 0.5); /* only for its memory */
@@ -83,14 +88,14 @@ static void copy_tensors(const clamp_trainer *trainer, void *chunk)
 {
     const clamp_optim *optim = trainer->optim;
     const clamp_model *model = optim->model;
-    const clamp_tensor *const singles[] = {model->statistics,       model->committed,
+    const clamp_tensor *const singles[] = {model->statistics,       model->rollback,
                                            optim->parameter_states, optim->state,
                                            optim->verdict,          trainer->scaler->state};
     for (size_t i = 0; i < COUNT_OF(singles); i++)
         copy_tensor(trainer->opts.ranks, chunk, singles[i]);
     for (size_t slab = 0; slab < model->slab_count; slab++) {
         const struct optim_slab *own = &optim->slabs[slab];
-        const clamp_tensor *const flats[] = {model->slabs[slab].weights, model->slabs[slab].low,
+        const clamp_tensor *const flats[] = {model->slabs[slab].weights, model->slabs[slab].compute,
                                              own->first, own->second, own->ema};
         for (size_t i = 0; i < COUNT_OF(flats); i++)
             copy_tensor(trainer->opts.ranks, chunk, flats[i]);
@@ -102,6 +107,7 @@ bool replica_take_state(clamp_trainer *trainer)
     clamp_ranks *ranks = trainer->opts.ranks;
     void *chunk = host_alloc(trainer->ctx, CHUNK_BYTES, 1);
     scaler_catch_up(trainer->scaler);
+    average_follow_weights(trainer->optim);
     if (broadcast_serialized(ranks, 0, transfer_numbers, trainer)) {
         copy_tensors(trainer, chunk);
         if (ranks->hook.rank != 0)

@@ -83,6 +83,7 @@ static void name_differences(const struct job *job, const char *path)
 bool run_resume(struct job *job, clamp_trainer *trainer, const char *path)
 {
     struct positions saved = positions_of(job);
+    clamp_seed(job->ctx, 0); /* the file's replaces it, and name_differences names the flag */
     if (!clamp_checkpoint_load(job->ctx, path,
                                CLAMP_CHECKPOINT_OPTS(.trainer = trainer, .positions = saved.at,
                                                      .position_count = BATCH)))
