@@ -1,9 +1,10 @@
 """Fails unless one folder from `describe` keeps every promise of another.
 
-usage: compare.py RECORD CURRENT
+usage: compare.py RECORD CURRENT CHANGELOG
 
 What may be appended is cut off the current types, and abidiff must then find no change at all.
 A suppression for appended fields would also hide any other change to the same struct.
+A default may change if the changelog names it, as in `CLAMP_SGD_DEFAULTS.lr`.
 """
 
 import re
@@ -101,21 +102,25 @@ def defaults(text: str, of_fields: list[str]) -> dict[str, str]:
     return {field: value for field, value in given if field in of_fields}
 
 
-def macro_breaks(record: Path, current: Path) -> Iterator[str]:
+def macro_breaks(record: Path, current: Path, changelog: str) -> Iterator[str]:
     structs = named(ElementTree.parse(record / "libclamp.abi").getroot(), "class-decl")
     now = read_macros(current)
     for name, text in read_macros(record).items():
         same = text == now.get(name)
         struct = re.match(r"\.size = sizeof\((\w+)\)", text)
         if struct and name in now:
-            recorded = fields(structs[struct[1]])
+            recorded = [
+                field
+                for field in fields(structs[struct[1]])
+                if f"`{name}.{field}`" not in changelog
+            ]
             same = defaults(text, recorded) == defaults(now[name], recorded)
         if not same:
             yield f"{name} was\n  {text}\nand is now\n  {now.get(name, 'gone')}"
 
 
-def main(record: Path, current: Path) -> None:
-    breaks = list(macro_breaks(record, current))
+def main(record: Path, current: Path, changelog: Path) -> None:
+    breaks = list(macro_breaks(record, current, changelog.read_text()))
     for abi in sorted(record.glob("*.abi")):
         breaks += binary_breaks(abi, current / abi.name)
     if breaks:
@@ -123,4 +128,4 @@ def main(record: Path, current: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]))
