@@ -16,6 +16,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written 
 enum {
     MAX_SLOTS = 1000, /* temporary files of one target */
     SWEPT_SLOTS = 16, /* are always looked at, as a writer that finishes leaves a gap */
+    MAX_LINKS = 40,
     MAX_TRANSFER = 1 << 30,
 };
 
@@ -101,6 +102,21 @@ static void create_temporary(struct sink *sink)
         fail_with_errno(sink);
 }
 
+/* Where a file that does not exist yet is to be: `path` may be a link that was made for it. */
+static char *follow_dangling_links(clamp_context *ctx, const char *path)
+{
+    struct text target = {0};
+    text_add(&target, "%s", path);
+    char link[PATH_MAX];
+    ssize_t length;
+    for (int hops = 0; hops < MAX_LINKS && (length = readlink(target.chars, link, sizeof link)) > 0;
+         hops++) {
+        target.length = link[0] == '/' ? 0 : folder_length(target.chars);
+        text_add(&target, "%.*s", (int)length, link);
+    }
+    return host_string(ctx, target.chars);
+}
+
 void sink_open(struct sink *sink, clamp_context *ctx, const char *function, const char *path)
 {
     *sink = (struct sink){.ctx = ctx, .path = path, .file = -1};
@@ -115,7 +131,7 @@ void sink_open(struct sink *sink, clamp_context *ctx, const char *function, cons
              S_ISDIR(old.st_mode) ? "directory" : "pipe or device");
         return;
     }
-    sink->target = exists ? realpath(path, NULL) : host_string(ctx, path);
+    sink->target = exists ? realpath(path, NULL) : follow_dangling_links(ctx, path);
     if (!sink->target || (exists && access(path, W_OK) != 0)) {
         fail_with_errno(sink);
         return;

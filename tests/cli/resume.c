@@ -54,7 +54,7 @@ TEST(a_resume_names_what_changes_the_batches)
     CHECK_EXIT(AGAIN("--batch", "4"), 0, "with --batch 3", "with --batch 4");
     CHECK_EXIT(AGAIN("--no-shuffle"), 0, "without --no-shuffle");
     CHECK_EXIT(AGAIN("--text", other), 0, "other data of the same size");
-    CHECK_EXIT(AGAIN("--on-overflow", "skip"), 0, "another --on-overflow");
+    CHECK_EXIT(AGAIN("--on-overflow", "skip"), 0, "on_overflow = skip (not heal)");
 }
 
 TEST(a_checkpoint_that_holds_only_the_place_in_the_data_resumes)
@@ -65,7 +65,7 @@ TEST(a_checkpoint_that_holds_only_the_place_in_the_data_resumes)
     char *header = calloc(1, 1 << 16);
     size_t size = fread(header, 1, (1 << 16) - 1, file);
     const char *keys[] = {"position.batch", "position.shuffle\"", "position.data_", "position.gpt.",
-                          "position.on_"};
+                          "checksum"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         for (char *key; (key = strstr(header + 8, keys[i]));)
             *key = 'x';

@@ -1,6 +1,8 @@
 #include "support/files.h"
 #include "support/network.h"
 
+#include <unistd.h>
+
 #define PREFIXED FORMAT_FIXTURE("prefixed.safetensors")
 
 static const char *file_of(const char *name, const clamp_tensor *tensor)
@@ -176,4 +178,11 @@ TEST(a_flipped_bit_in_saved_weights_is_refused)
     CHECK(!clamp_model_load(model, write_file(path, file.data, file.size), NULL));
     CHECK_ERROR(CLAMP_ERROR_FILE, "the values of w do not match their checksum");
     CHECK_VALUES(w, 0, 1);
+}
+
+TEST(a_link_that_was_made_for_the_file_is_followed)
+{
+    CHECK(symlink("elsewhere", temp_path("link")) == 0);
+    CHECK(clamp_model_save(model_of(VECTOR(CLAMP_F32, 1)), temp_path("link"), NULL));
+    CHECK(same_files(temp_path("link"), temp_path("elsewhere")));
 }

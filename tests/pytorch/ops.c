@@ -166,7 +166,7 @@ FIXTURE_TEST(shapes)
     CASE("slice-from_end", clamp_slice(X0, 0, -3, CLAMP_END, 1));
     CASE("slice-past_ends", clamp_slice(X0, 0, -9, 9, 3));
     CASE("slice-empty", clamp_slice(X0, 0, 3, 1, 1));
-    CASE("slice-split", parts_in_reverse(X0));
+    CASE("split", parts_in_reverse(X0));
     CASE("concat", clamp_concat(trial.in, 3, -2));
     CASE("concat-repeats", clamp_concat(LIST(X0, X0), 2, 0));
     CASE("gather", clamp_gather(X0, 1, X1));

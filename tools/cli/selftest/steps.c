@@ -199,6 +199,11 @@ static void train(struct job *job, clamp_dtype precision, clamp_level level,
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
     expect_near("the count of applied steps", (double)stats->applied, STEPS, 0);
     expect_near("whether a batch was replayed", stats->replayed > 0, precision == CLAMP_F16, 0);
+
+    const clamp_audit *audit = clamp_audit_run(
+        job->model, job_loss, job, CLAMP_AUDIT_OPTS(.precision = precision, .level = level));
+    expect_near("the cosine of its gradients with fp32's", audit ? audit->total->cosine : NAN, 1,
+                selftest_share(precision));
 }
 
 static void check_training(clamp_context *ctx)

@@ -6,17 +6,7 @@
 #include <string.h>
 
 /* A load needs those before BATCH. The rest are only compared, and a file may lack them. */
-enum {
-    EPOCH,
-    EXAMPLE,
-    EXAMPLES,
-    SHUFFLE_SEED,
-    BATCH,
-    SHUFFLE,
-    DATA_CHECKSUM,
-    ON_OVERFLOW,
-    POSITION_COUNT
-};
+enum { EPOCH, EXAMPLE, EXAMPLES, SHUFFLE_SEED, BATCH, SHUFFLE, DATA_CHECKSUM, POSITION_COUNT };
 
 struct positions {
     clamp_position at[POSITION_COUNT];
@@ -32,7 +22,6 @@ static struct positions positions_of(const struct job *job)
         [BATCH] = {"batch", job->sampler.batch},
         [SHUFFLE] = {"shuffle", job->sampler.shuffle},
         [DATA_CHECKSUM] = {"data_crc32", job->train.checksum},
-        [ON_OVERFLOW] = {"on_overflow", job->flags->on_overflow},
     }};
 }
 
@@ -69,8 +58,6 @@ static void name_differences(const struct job *job, const char *path)
         say("%s was trained %s --no-shuffle, and goes on %s it: this epoch may repeat some "
             "examples and miss others",
             path, saved[SHUFFLE] ? "without" : "with", saved[SHUFFLE] ? "with" : "without");
-    if (saved[ON_OVERFLOW] != now.at[ON_OVERFLOW].value)
-        say("%s was trained with another --on-overflow, and goes on with this command's", path);
     if (saved[EXAMPLES] != now.at[EXAMPLES].value)
         say("%s was trained on %lld examples, and this data has %lld: starting at its beginning",
             path, (long long)saved[EXAMPLES], (long long)now.at[EXAMPLES].value);
