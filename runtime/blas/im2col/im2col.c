@@ -23,19 +23,34 @@ static bool only_copies(const struct window *window, const clamp_tensor *image,
     return copies;
 }
 
+struct plan {
+    struct windows windows;
+    struct grid grid;
+    bool in_strips;
+};
+
+static struct plan plan_of(const struct window *window, const clamp_tensor *image,
+                           const clamp_tensor *positions, enum window_direction direction)
+{
+    struct plan plan = {0};
+    plan.grid = window_grid(window, image, positions, direction, &plan.windows);
+    plan.in_strips = window_suits_strips(window, image, positions);
+    if (plan.in_strips)
+        plan.grid = divide_into_strips(&plan.windows);
+    return plan;
+}
+
 void im2col(const struct window *window, const clamp_tensor *image, struct columns columns)
 {
     if (only_copies(window, image, columns.positions)) {
         tensor_copy(columns.positions, image);
         return;
     }
-    struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.positions, TO_POSITIONS, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.positions);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "im2col_strips")
-                                        : KERNEL("conv/im2col.cl", "im2col");
-    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride));
+    struct plan plan = plan_of(window, image, columns.positions, TO_POSITIONS);
+    struct kernel_id kernel = plan.in_strips ? KERNEL("conv/im2col_strips.cl", "im2col_strips")
+                                             : KERNEL("conv/im2col.cl", "im2col");
+    LAUNCH(image->ctx, kernel, plan.grid, ARG_STRUCT(plan.windows), arg_tensor(image),
+           arg_tensor(columns.positions), arg_int(columns.tap_stride));
 }
 
 void col2im(const struct window *window, clamp_tensor *image, struct columns columns,
@@ -45,12 +60,9 @@ void col2im(const struct window *window, clamp_tensor *image, struct columns col
         (accumulate ? tensor_accumulate : tensor_copy)(image, columns.positions);
         return;
     }
-    struct windows windows = {0};
-    struct grid grid = window_grid(window, image, columns.positions, TO_IMAGE, &windows);
-    bool in_strips = window_suits_strips(window, image, columns.positions);
-    struct kernel_id kernel = in_strips ? KERNEL("conv/im2col_strips.cl", "col2im_strips")
-                                        : KERNEL("conv/im2col.cl", "col2im");
-    LAUNCH(image->ctx, kernel, in_strips ? divide_into_strips(&windows) : grid, ARG_STRUCT(windows),
-           arg_tensor(image), arg_tensor(columns.positions), arg_int(columns.tap_stride),
-           arg_int(accumulate));
+    struct plan plan = plan_of(window, image, columns.positions, TO_IMAGE);
+    struct kernel_id kernel = plan.in_strips ? KERNEL("conv/im2col_strips.cl", "col2im_strips")
+                                             : KERNEL("conv/im2col.cl", "col2im");
+    LAUNCH(image->ctx, kernel, plan.grid, ARG_STRUCT(plan.windows), arg_tensor(image),
+           arg_tensor(columns.positions), arg_int(columns.tap_stride), arg_int(accumulate));
 }
