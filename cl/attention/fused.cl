@@ -32,10 +32,10 @@ OUT_OF_LINE void widen(global float *to, int rows, int pitch, global uchar *data
 }
 
 /* The reverse, for at most `rows` rows. */
-OUT_OF_LINE void narrow(const global float *from, int rows, int pitch, global uchar *data,
-                        int dtype, const struct matrices *layout, int head, int first, float alpha)
+OUT_OF_LINE void narrow(const global float *from, int rows, int pitch, TENSOR_PARTS,
+                        const struct matrices *layout, int head, int first, float alpha)
 {
-    const tensor to = open_tensor(data, matrix_offset(layout, head), dtype);
+    const tensor all = FROM_PARTS, to = advance(all, matrix_offset(layout, head));
     const int step = layout->column_stride;
     for (int r = 0; r < min(rows, layout->rows - first); r++)
         FOR_VECTORS (i, n, 0, layout->columns)
@@ -46,7 +46,7 @@ OUT_OF_LINE void narrow(const global float *from, int rows, int pitch, global uc
 #define WIDEN(to, rows, pitch, name, first, alpha)                                                 \
     widen(to, rows, pitch, name.data, name.dtype, &h.name, head, first, alpha)
 #define NARROW(from, rows, pitch, name, first, alpha)                                              \
-    narrow(from, rows, pitch, name.data, name.dtype, &h.name, head, first, alpha)
+    narrow(from, rows, pitch, PARTS(name), &h.name, head, first, alpha)
 
 /* to[columns][pitch] = the transpose of from[rows][columns]. */
 OUT_OF_LINE void transpose(global float *to, int pitch, const global float *from, int rows,

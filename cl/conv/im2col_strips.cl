@@ -69,8 +69,7 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                     load_strip(strip + touched.first, from.data, from.dtype, &w.image, source, step,
                                count, x + dx);
                     zero_untouched(strip, touched, rows);
-                    store_strip(strip, to.data, to.dtype, row + x, w.positions.stride[2], rows,
-                                INT_MAX);
+                    store_strip(strip, PARTS(to), row + x, w.positions.stride[2], rows, INT_MAX);
                 }
             }
         }
@@ -105,7 +104,7 @@ kernel void col2im_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                     for (int r = 0; r < rows; r++)
                         sums[r] = IOTA < next - x ? terms[r] : terms[r] + sums[r];
                 }
-                store_strip(sums, to.data, to.dtype, row + x, w.image.stride[2], rows, INT_MAX);
+                store_strip(sums, PARTS(to), row + x, w.image.stride[2], rows, INT_MAX);
             }
         }
     }

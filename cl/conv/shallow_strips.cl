@@ -82,7 +82,7 @@ kernel void conv_shallow_forward(struct windows w, TENSOR(out), TENSOR(image), i
                 }
             }
             for (int k = 0; k < pair; k++)
-                store_strip(results[k], output_of(out, &w, &mine, output + k).data, out.dtype,
+                store_strip(results[k], PARTS(output_of(out, &w, &mine, output + k)),
                             mine.first_place + x, w.positions.stride[2], mine.rows, INT_MAX);
         }
     }

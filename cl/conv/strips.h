@@ -80,18 +80,19 @@ OUT_OF_LINE void load_strip(vec *strip, global uchar *data, int dtype, const str
 }
 
 /* Stores whole vectors, `step` apart, but nothing from `end` on. */
-OUT_OF_LINE void store_strip(const vec *strip, global uchar *data, int dtype, long at, long step,
-                             int count, int end)
+OUT_OF_LINE void store_strip(const vec *strip, TENSOR_PARTS, long at, long step, int count, int end)
 {
-    const tensor t = {data, dtype};
+    const tensor t = FROM_PARTS;
     int r = 0;
     if (dtype == F32)
         for (; r < count && at + WIDTH <= end; r++, at += step)
             STORE_VECTOR(float, WIDTH, ELEMENTS(t, float) + at, strip[r]);
-    for (; r < count && at + WIDTH <= end; r++, at += step)
+    for (; r < count && at + WIDTH <= end; r++, at += step) {
+        note_overflow(t, strip[r], WIDTH);
         STORE_VECTOR(ushort, WIDTH, ELEMENTS(t, ushort) + at, narrow16(strip[r], dtype));
+    }
     for (; r < count && at < end; r++, at += step)
-        scatter(data, dtype, at, 1, end - at, (const float *)&strip[r]);
+        scatter(PARTS(advance(t, at)), 1, end - at, (const float *)&strip[r]);
 }
 
 INLINE tensor channel_of(tensor t, const struct windows *w, const struct side *side, int channel)

@@ -144,13 +144,18 @@ INLINE bool is_16_bit(int dtype)
 typedef struct {
     global uchar *data;
     int dtype;
+    int site;
+    global int *flag; /* null, or where a store notes that a finite value became infinite */
 } tensor;
 
 /* TENSOR(x) declares the parameters that arg_tensor() fills; OPEN(x) makes `x` from them. */
 #define TENSOR CLAMP_TENSOR
-#define OPEN(name) const tensor name = open_tensor(name##_buffer, name##_view.x, name##_view.y)
+#define OPEN(name)                                                                                 \
+    const tensor name = {clamp_element_at(name##_buffer, name##_view.y, name##_view.x),            \
+                         name##_view.y, name##_view.z, CLAMP_FLAG_OF_(name)}
 #define ELEMENTS(t, type) ((global type *)(t).data)
 
+/* For reading, or for fp32: its stores raise no flag. */
 INLINE tensor open_tensor(global uchar *buffer, int offset, int dtype)
 {
     tensor t = {clamp_element_at(buffer, dtype, offset), dtype};
@@ -160,7 +165,8 @@ INLINE tensor open_tensor(global uchar *buffer, int offset, int dtype)
 /* The tensor from element `offset` on. */
 INLINE tensor advance(tensor t, int offset)
 {
-    return open_tensor(t.data, offset, t.dtype);
+    t.data = clamp_element_at(t.data, t.dtype, offset);
+    return t;
 }
 
 /* Repeats a statement for each float type, with `type` a constant, and runs the one for `dtype`. A
@@ -181,7 +187,8 @@ INLINE tensor advance(tensor t, int offset)
 
 INLINE tensor as_type(tensor t, int dtype)
 {
-    return open_tensor(t.data, 0, dtype);
+    t.dtype = dtype;
+    return t;
 }
 
 INLINE bool present(tensor t)
@@ -210,10 +217,11 @@ INLINE vec16 narrow16(vec v, int dtype)
     return WIDE(convert_ushort)(v != v ? (u >> 16) | 0x40u : rounded);
 }
 
-/* What storing v in a float type and loading it again would give. */
-INLINE vec round_to(vec v, int dtype)
+/* For a kernel that rounds the first n elements of v with narrow16 itself, to store them in t. */
+INLINE void note_overflow(tensor t, vec v, int n)
 {
-    return is_16_bit(dtype) ? widen16(narrow16(v, dtype), dtype) : v;
+    if (any(CLAMP_OVERFLOWS_(as_uvec(v), t.dtype) & (IOTA < n)))
+        clamp_raise_flag(t.flag, t.site);
 }
 
 INLINE float load1(tensor t, int i)
@@ -223,7 +231,7 @@ INLINE float load1(tensor t, int i)
 
 INLINE void store1(tensor t, int i, float x)
 {
-    clamp_store(t.data, t.dtype, i, x);
+    clamp_store(t.data, t.dtype, i, x, t.flag, t.site);
 }
 
 /* Asks a CPU to bring element i into its cache. That is harmless at any address. */
@@ -244,12 +252,20 @@ OUT_OF_LINE void gather(global uchar *data, int dtype, int i, int step, int n, f
         values[k] = load1(t, i + k * step);
 }
 
-OUT_OF_LINE void scatter(global uchar *data, int dtype, int i, int step, int n, const float *values)
+/* A tensor that a function out of line is to store to goes in parts, which stay in registers. */
+#define PARTS(t) (t).data, (t).dtype, (t).site, (t).flag
+#define TENSOR_PARTS global uchar *data, int dtype, int site, global int *flag
+#define FROM_PARTS                                                                                 \
+    {                                                                                              \
+        data, dtype, site, flag                                                                    \
+    }
+
+OUT_OF_LINE void scatter(TENSOR_PARTS, int step, int n, const float *values)
 {
-    const tensor t = {data, dtype};
+    const tensor t = FROM_PARTS;
 #pragma unroll 1
     for (int k = 0; k < n; k++)
-        store1(t, i + k * step, values[k]);
+        store1(t, k * step, values[k]);
 }
 
 /* n elements from index i, `step` apart. The rest of the vector is zero, unless step is 0.
@@ -280,10 +296,11 @@ INLINE void store_strided(tensor t, int i, int step, int n, vec v)
     if (step == 1 && n == WIDTH && t.dtype == F32) {
         STORE_VECTOR(float, WIDTH, ELEMENTS(at, float), v);
     } else if (step == 1 && n == WIDTH && is_16_bit(t.dtype)) {
+        note_overflow(t, v, WIDTH);
         STORE_VECTOR(ushort, WIDTH, ELEMENTS(at, ushort), narrow16(v, t.dtype));
     } else {
         vec values = v;
-        scatter(at.data, t.dtype, 0, step, n, (const float *)&values);
+        scatter(PARTS(at), step, n, (const float *)&values);
     }
 }
 

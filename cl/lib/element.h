@@ -10,8 +10,13 @@
 #define CLAMP_NUMBER_(type, name, bytes, is_float, low, high) type,
 enum { CLAMP_DTYPES(CLAMP_NUMBER_) CLAMP_ABSENT = -1 }; /* clamp_dtype */
 
-/* The parameters that arg_tensor() fills: a buffer, and the first element's index and the type. */
-#define CLAMP_TENSOR(name) global uchar *name##_buffer, int2 name##_view
+/* The parameters that arg_tensor() fills: a buffer; the first element's index, the type, the
+ * running site and the index of its overflow flag; and the flags, which are null unless they are
+ * watched. */
+#define CLAMP_TENSOR(name)                                                                         \
+    global uchar *name##_buffer, int4 name##_view, global int *clamp_flags_##name
+#define CLAMP_FLAG_OF_(name)                                                                       \
+    (clamp_flags_##name ? clamp_flags_##name + name##_view.w : clamp_flags_##name)
 
 /* Like the other questions to the table, it compiles to a comparison for each row that fits. */
 CLAMP_INLINE bool clamp_has_size(int dtype, int size)
@@ -46,10 +51,27 @@ CLAMP_INLINE float clamp_load(global uchar *data, int dtype, int i)
     }
 }
 
+/* Whether the float with these bits is finite, and rounds to infinity in a 16-bit type. For scalars
+ * and vectors. */
+#define CLAMP_FIRST_OVERFLOW_(dtype) ((dtype) == CLAMP_F16 ? 0x477ff000u : 0x7f7f8000u)
+#define CLAMP_OVERFLOWS_(bits, dtype)                                                              \
+    (((bits)&0x7fffffffu) - CLAMP_FIRST_OVERFLOW_(dtype) <                                         \
+     0x7f800000u - CLAMP_FIRST_OVERFLOW_(dtype))
+
+/* The flag keeps the first site to raise it. */
+CLAMP_INLINE void clamp_raise_flag(global int *flag, int site)
+{
+    if (flag)
+        atomic_cmpxchg(flag, 0, site);
+}
+
 /* Integers are truncated towards zero and saturate; NaN gives 0. */
-CLAMP_INLINE void clamp_store(global uchar *data, int dtype, int i, float x)
+CLAMP_INLINE void clamp_store(global uchar *data, int dtype, int i, float x, global int *flag,
+                              int site)
 {
     const uint u = as_uint(x);
+    if (CLAMP_OVERFLOWS_(u, dtype))
+        clamp_raise_flag(flag, site);
     if (dtype == CLAMP_F32)
         ((global float *)data)[i] = x;
     else if (dtype == CLAMP_F16)

@@ -10,10 +10,11 @@
 #undef LOCAL_SIZE
 #undef SPAN
 
-#define CLAMP_PASS(t) t##_buffer, t##_view
+#define CLAMP_PASS(t) t##_buffer, t##_view, clamp_flags_##t
 #define CLAMP_DTYPE(t) (t##_view.y)
 #define CLAMP_PRESENT(t) (t##_view.y != CLAMP_ABSENT)
 #define CLAMP_ELEMENTS(t, type)                                                                    \
     ((global type *)clamp_element_at(t##_buffer, t##_view.y, t##_view.x))
 #define CLAMP_LOAD(t, i) clamp_load(t##_buffer, t##_view.y, t##_view.x + (i))
-#define CLAMP_STORE(t, i, value) clamp_store(t##_buffer, t##_view.y, t##_view.x + (i), value)
+#define CLAMP_STORE(t, i, value)                                                                   \
+    clamp_store(t##_buffer, t##_view.y, t##_view.x + (i), value, CLAMP_FLAG_OF_(t), t##_view.z)

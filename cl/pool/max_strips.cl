@@ -18,7 +18,7 @@ INLINE int plane_size(const struct side *side)
     const int end = planes.end * plane_size(&side)
 
 #define STORE_STRIP(strip, t, side, x)                                                             \
-    store_strip(strip, t.data, t.dtype, row_at(&side, plane *plane_size(&side), z, top) + (x),     \
+    store_strip(strip, PARTS(t), row_at(&side, plane *plane_size(&side), z, top) + (x),            \
                 side.size[3], rows, end)
 
 kernel void pool_forward_strips(struct windows w, TENSOR(image), TENSOR(out), TENSOR(argmax))

@@ -5,11 +5,17 @@
 
 enum step_outcome { STEP_APPLIED, STEP_OVERFLOW, STEP_BAD_LOSS };
 
+/* The first site of each pass that rounded a finite value to infinity, as a name id; or 0. */
+struct overflow_flags {
+    int forward, backward;
+};
+
 /* What happened between two updates of a scaler. */
 struct step_status {
     int overflow, bad_loss;
     int losses;
     float loss_sum, grad_norm, lr;
+    struct overflow_flags flags;
     float replayed_from; /* last. The scale before replays lowered it for this step, or 0 */
 };
 

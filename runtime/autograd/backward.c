@@ -206,6 +206,7 @@ static void run_node(struct node *node, bool retain_graph)
     const char *outer_activity = ctx->activity;
     ctx->activity = name_string(ctx, call->site);
     struct scope_mark mark = scope_mark(ctx);
+    const struct overflow_watch outer_watch = watch_overflows(ctx, call->site, true);
     if (node->grad)
         set_total(node, tensor_as(node->grad, node->grad_dtype));
     call->grad = node->grad;
@@ -213,6 +214,7 @@ static void run_node(struct node *node, bool retain_graph)
         pass_to_call(node);
     else if (clamp_ok(ctx))
         call->op->backward(call);
+    ctx->device->watch = outer_watch;
     const struct observer *observer = autograd_state(ctx)->pass.observer;
     if (observer && observer->backward && clamp_ok(ctx))
         observer->backward(observer->user, node);

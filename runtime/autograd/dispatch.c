@@ -86,6 +86,17 @@ static bool should_record(const struct autograd *state, const struct op_request 
     return false;
 }
 
+static void compute(const struct op_request *request, struct op_call *call)
+{
+    clamp_context *ctx = call->ctx;
+    const struct overflow_watch outer = watch_overflows(ctx, call->site, false);
+    for (int i = 0; i < call->input_count; i++)
+        call->in[i] = cast_input(call, i, request->inputs[i]);
+    if (clamp_ok(ctx))
+        call->op->forward(call);
+    ctx->device->watch = outer;
+}
+
 static void run(struct autograd *state, const struct op_request *request, struct op_call *call)
 {
     clamp_context *ctx = call->ctx;
@@ -97,12 +108,10 @@ static void run(struct autograd *state, const struct op_request *request, struct
 
     call->dtype = policy_choose(ctx, state, request, call->site);
     call->recorded = should_record(state, request);
-    for (int i = 0; i < call->input_count; i++)
-        call->in[i] = cast_input(call, i, request->inputs[i]);
+    compute(request, call);
     if (!clamp_ok(ctx))
         return;
 
-    call->op->forward(call);
     for (int i = 0; i < call->input_count && clamp_ok(ctx); i++)
         if (call->out == request->inputs[i])
             call->out = tensor_alias(call->out); /* the result needs a node of its own */

@@ -47,3 +47,16 @@ void pass_pop(clamp_context *ctx, const struct pass_frame *frame)
         sites_end_rerun(&state->sites, frame->sites);
     }
 }
+
+struct overflow_watch watch_overflows(clamp_context *ctx, int site, bool backward)
+{
+    const struct pass *pass = &autograd_state(ctx)->pass;
+    const struct overflow_watch outer = ctx->device->watch;
+    const clamp_tensor *flags = pass->overflow_flags;
+    if (!pass->in_user_op)
+        ctx->device->watch =
+            flags ? (struct overflow_watch){flags->storage->buffer,
+                                            (int)tensor_start(flags) + backward, site}
+                  : (struct overflow_watch){0};
+    return outer;
+}

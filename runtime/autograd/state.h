@@ -44,10 +44,11 @@ struct pass {
     const bool *pinned; /* by name id: more sites that run in fp32 */
     size_t pinned_capacity;
 
-    const struct observer *observer; /* may be NULL, as may the next three */
-    struct journal *journal;         /* if the pass may have to be undone */
-    struct batch_moments *moments;   /* if its running statistics are to be pooled over ranks */
-    struct site_counts *site_log;    /* if it will be recomputed */
+    const struct observer *observer;    /* may be NULL, as may the next four */
+    const clamp_tensor *overflow_flags; /* a struct overflow_flags, if overflows are watched */
+    struct journal *journal;            /* if the pass may have to be undone */
+    struct batch_moments *moments;      /* if its running statistics are to be pooled over ranks */
+    struct site_counts *site_log;       /* if it will be recomputed */
 };
 
 struct autograd {
@@ -79,6 +80,10 @@ struct pass *pass_push(clamp_context *ctx, struct pass_frame *frame);
 struct pass *pass_push_rerun(clamp_context *ctx, struct pass_frame *frame,
                              struct random_state random, const struct site_counts *sites);
 void pass_pop(clamp_context *ctx, const struct pass_frame *frame);
+
+/* Has the kernels that follow report overflows as this site's. Gives what to set
+ * ctx->device->watch back to. */
+struct overflow_watch watch_overflows(clamp_context *ctx, int site, bool backward);
 
 static inline struct region current_region(const struct autograd *state)
 {

@@ -26,6 +26,13 @@ enum capability {
     CAP_TENSOR_CORES = 1 << 2, /* NVIDIA's, of compute capability 8.0 or more */
 };
 
+/* While there is a buffer, a kernel that rounds a finite value to infinity writes `site` to the int
+ * at index `flag` of it, unless that is set already. */
+struct overflow_watch {
+    const struct buffer *buffer;
+    int flag, site;
+};
+
 struct device {
     clamp_device_list *list; /* owns `info` */
     const clamp_device_info *info;
@@ -38,6 +45,8 @@ struct device {
     int native_float_width;
     bool exact_division;
     bool program_cache;
+
+    struct overflow_watch watch;
 
     struct pool *pool;
     struct programs *programs;

@@ -28,6 +28,18 @@ static bool set_next(clamp_context *ctx, const struct kernel *kernel, cl_uint *i
     return device_check(ctx, status, "set a kernel's argument");
 }
 
+static bool bind_tensor(clamp_context *ctx, const struct kernel *kernel, cl_uint *index,
+                        const struct arg *arg)
+{
+    const struct overflow_watch *watch = &ctx->device->watch;
+    cl_mem mem = arg->buffer ? arg->buffer->mem : NULL;
+    cl_mem flags = watch->buffer && arg->can_overflow ? watch->buffer->mem : NULL;
+    const cl_int view[4] = {arg->pair[0], arg->pair[1], watch->site, watch->flag};
+    return set_next(ctx, kernel, index, &mem, sizeof(cl_mem)) &&
+           set_next(ctx, kernel, index, view, sizeof view) &&
+           set_next(ctx, kernel, index, &flags, sizeof(cl_mem));
+}
+
 static bool bind(clamp_context *ctx, const struct kernel *kernel, cl_uint *index,
                  const struct arg *arg)
 {
@@ -46,6 +58,8 @@ static bool bind(clamp_context *ctx, const struct kernel *kernel, cl_uint *index
     case ARG_BUFFER_AND_PAIR:
         return set_next(ctx, kernel, index, &mem, sizeof(cl_mem)) &&
                set_next(ctx, kernel, index, arg->pair, sizeof arg->pair);
+    case ARG_TENSOR:
+        return bind_tensor(ctx, kernel, index, arg);
     case ARG_INVALID:
         break;
     }

@@ -12,6 +12,7 @@ struct arg {
         ARG_BYTES,
         ARG_BUFFER,
         ARG_BUFFER_AND_PAIR, /* two kernel parameters: a pointer and an int2 */
+        ARG_TENSOR,          /* three: see CLAMP_TENSOR */
         ARG_INVALID,         /* `bytes` is a message that says why */
     } kind;
     int64_t integer;
@@ -20,6 +21,7 @@ struct arg {
     size_t size;
     const struct buffer *buffer; /* NULL passes a null pointer */
     cl_int pair[2];
+    bool can_overflow; /* a tensor of 16-bit floats */
 };
 
 /* An `int` parameter. The launch fails if the value does not fit. */

@@ -51,7 +51,7 @@ static bool check_args(clamp_context *ctx, const struct kernel *kernel, const st
             return fail(ctx, CLAMP_ERROR_ARGUMENT,
                         "kernel %s takes `%s %s` as argument %zu, but was given %s", kernel->name,
                         parameter.type, parameter.name, used, given);
-        index += args[used].kind == ARG_BUFFER_AND_PAIR ? 2 : 1;
+        index += args[used].kind == ARG_TENSOR ? 3 : 1;
     }
     return (used == count && index == kernel->arg_count) ||
            fail(ctx, CLAMP_ERROR_ARGUMENT, "kernel %s takes %s than the %zu arguments it was given",

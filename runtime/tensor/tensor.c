@@ -183,13 +183,14 @@ clamp_tensor *tensor_within(const clamp_tensor *flat, int64_t start, struct shap
 struct arg arg_tensor(const clamp_tensor *tensor)
 {
     if (!tensor)
-        return (struct arg){.kind = ARG_BUFFER_AND_PAIR, .pair = {0, -1}};
+        return (struct arg){.kind = ARG_TENSOR, .pair = {0, -1}};
     if (!tensor->storage)
         return (struct arg){.kind = ARG_INVALID, .bytes = "the tensor's values were not saved"};
     return (struct arg){
-        .kind = ARG_BUFFER_AND_PAIR,
+        .kind = ARG_TENSOR,
         .buffer = tensor->storage->buffer,
         .pair = {(cl_int)tensor_start(tensor), (cl_int)tensor->dtype},
+        .can_overflow = dtype_is_16_bit(tensor->dtype),
     };
 }
 
