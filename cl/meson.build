@@ -13,6 +13,8 @@ kernel_files = [
   'conv/strips.h',
   'conv/types.h',
   'conv/window.h',
+  'conv/winograd_strips.cl',
+  'conv/winograd_types.h',
   'elementwise/compare.cl',
   'elementwise/dropout.cl',
   'elementwise/elementwise.cl',

@@ -108,6 +108,7 @@ runtime_sources = files(
   'ops/conv/shallow.c',
   'ops/conv/unfold.c',
   'ops/conv/window.c',
+  'ops/conv/winograd.c',
   'ops/dropout.c',
   'ops/elementwise/arithmetic.c',
   'ops/elementwise/convert.c',

@@ -148,19 +148,24 @@ static enum readiness prepare(clamp_context *ctx, int id)
     return !clamp_ok(ctx) ? UNTESTED : usable ? form : UNUSABLE;
 }
 
+bool backend_prepare(clamp_context *ctx, enum backend_id id)
+{
+    struct backends *backends = open_backends(ctx);
+    if (!backends)
+        return false;
+    if (backends->readiness[id] == UNTESTED)
+        backends->readiness[id] = prepare(ctx, id);
+    return backends->readiness[id] == READY || backends->readiness[id] == EMULATED;
+}
+
 /* The back end's id; -1 on failure. */
 static int choose(clamp_context *ctx, const struct gemm *gemm)
 {
     struct backends *backends = open_backends(ctx);
-    for (int id = BACKEND_COUNT - 1; id >= 0 && backends && clamp_ok(ctx); id--) {
-        enum readiness *readiness = &backends->readiness[id];
-        if (*readiness == UNUSABLE || !gemm_backends[id]->supports(gemm))
-            continue;
-        if (*readiness == UNTESTED)
-            *readiness = prepare(ctx, id);
-        if (*readiness == READY || *readiness == EMULATED)
+    for (int id = BACKEND_COUNT - 1; id >= 0 && backends && clamp_ok(ctx); id--)
+        if (backends->readiness[id] != UNUSABLE && gemm_backends[id]->supports(gemm) &&
+            backend_prepare(ctx, id))
             return id;
-    }
     return -1;
 }
 

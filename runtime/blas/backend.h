@@ -62,6 +62,9 @@ extern const struct gemm_backend *const gemm_backends[BACKEND_COUNT];
 /* NULL on failure. It may compile and test kernels. */
 gemm_fn *backend_choose(const struct gemm *gemm);
 
+/* Makes one back end ready, as choosing it would. False if it cannot be used. */
+bool backend_prepare(clamp_context *ctx, enum backend_id id);
+
 /* ---- What a context keeps ---- */
 
 struct tuning {

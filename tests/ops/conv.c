@@ -1,5 +1,7 @@
 #include "support/harness.h"
 
+#include "device/device.h"
+
 #define D CLAMP_DIMS
 #define OPTS CLAMP_CONV_OPTS
 
@@ -50,6 +52,80 @@ LARGE_TEST(a_nan_reaches_only_its_own_windows)
     clamp_backward_with(y, CLAMP_BACKWARD_OPTS(.grad = clamp_full(ctx, CLAMP_F32, D(2, 4, 11), 1)));
     CHECK_VALUES(clamp_sum(y, D(0, 2), false), 0, 22, 22, 22, INFINITY);
     CHECK_VALUES(clamp_grad(w), 0, INFINITY, INFINITY);
+}
+
+/* ---- Winograd's method, against the products of the same values in fp32 ---- */
+
+enum { RESULT, INPUT_GRAD, WEIGHT_GRAD, PASSES };
+
+static void run_passes(clamp_tensor *const *in, clamp_dtype dtype, clamp_tensor **results)
+{
+    clamp_tensor *x = clamp_set_requires_grad(clamp_cast(in[0], CLAMP_F32), true);
+    clamp_tensor *w = clamp_set_requires_grad(clamp_cast(in[1], CLAMP_F32), true);
+    results[RESULT] =
+        clamp_conv2d(clamp_cast(x, dtype), clamp_cast(w, dtype), NULL, OPTS(.padding = D(1)));
+    clamp_backward_with(results[RESULT], CLAMP_BACKWARD_OPTS(.grad = clamp_cast(in[2], dtype)));
+    results[INPUT_GRAD] = clamp_grad(x);
+    results[WEIGHT_GRAD] = clamp_grad(w);
+}
+
+static double largest(clamp_tensor *x)
+{
+    return clamp_tensor_item(clamp_max(clamp_abs(x), CLAMP_ALL_AXES, false));
+}
+
+static void check_against_fp32(int64_t images, int64_t inputs, int64_t outputs, int64_t height,
+                               int64_t width)
+{
+    clamp_scope_begin(ctx, NULL);
+    clamp_tensor *in[] = {clamp_uniform(ctx, CLAMP_F16, D(images, inputs, height, width), -1, 1),
+                          clamp_uniform(ctx, CLAMP_F16, D(outputs, inputs, 3, 3), -1, 1),
+                          clamp_uniform(ctx, CLAMP_F16, D(images, outputs, height, width), -1, 1)};
+    clamp_tensor *rounded[PASSES], *full[PASSES];
+    run_passes(in, CLAMP_F16, rounded);
+    run_passes(in, CLAMP_F32, full);
+    for (int pass = 0; pass < PASSES; pass++) {
+        double error = largest(clamp_sub(rounded[pass], full[pass])) / largest(full[pass]);
+        CHECKF(error <= 0x1p-11 + 4e-6, "pass %d of %lld x %lld channels is off by %g", pass,
+               (long long)inputs, (long long)outputs, error);
+    }
+    clamp_scope_end(ctx, NULL);
+}
+
+LARGE_TEST(winograd_in_parts_matches_fp32)
+{
+    if (!ctx->device->shape.for_cpu)
+        return;
+    check_against_fp32(1, 33, 70, 7, 1301);   /* tiles stream, and parts end within a row */
+    check_against_fp32(9, 530, 135, 7, 7);    /* filters stream */
+    check_against_fp32(1, 2100, 150, 48, 48); /* neither operand can be kept whole */
+
+    /* CLBlast's other kernel reads a in the other order. */
+    const char *tuning = clamp_tuning_get(ctx), *other;
+    const char *gemmk = strstr(tuning, "GEMMK=0") ? "GEMMK=1" : "GEMMK=0";
+    for (int i = 0; (other = clamp_tuning_candidate(ctx, i)) && !strstr(other, gemmk); i++)
+        continue;
+    CHECK(other && clamp_tuning_set(ctx, other));
+    check_against_fp32(20, 21, 140, 14, 14);
+    CHECK(clamp_tuning_set(ctx, tuning));
+}
+
+/* Winograd's method may spread it over a tile of 4 x 4, but no further, and never loses it. */
+LARGE_TEST(a_nan_stays_within_its_tiles)
+{
+    clamp_tensor *x = clamp_full(ctx, CLAMP_F16, D(16, 16, 16), 1);
+    clamp_tensor_assign(clamp_select(clamp_select(clamp_select(x, 0, 3), 0, 5), 0, 14),
+                        clamp_full(ctx, CLAMP_F16, CLAMP_SCALAR, NAN));
+    clamp_tensor *w = clamp_full(ctx, CLAMP_F16, D(16, 16, 3, 3), 1);
+    double *y = values_of(clamp_conv2d(x, w, NULL, OPTS(.padding = D(1))));
+    for (int i = 0; i < 16 * 16 * 16; i++) {
+        int row = i / 16 % 16, column = i % 16;
+        if (abs(row - 5) <= 1 && abs(column - 14) <= 1)
+            CHECK(isnan(y[i]));
+        else if (row / 4 != 1 || column / 4 != 3)
+            CHECK_EQ(y[i], 16 * (row % 15 ? 3 : 2) * (column % 15 ? 3 : 2));
+    }
+    free(y);
 }
 
 TEST(bad_shapes_are_named)

@@ -1,5 +1,6 @@
 /* Operands in the layout that CLBlast's kernel reads without a copy: tight batches of padded fp32
- * matrices. b and out are row-major, and so is a with GEMMK 1. */
+ * matrices. b and out are row-major, and so is a with GEMMK 1. A caller from outside this
+ * folder starts with backend_prepare. */
 #ifndef BLAS_CLBLAST_PACKED_H
 #define BLAS_CLBLAST_PACKED_H
 

@@ -17,7 +17,7 @@ static struct window window_of(const struct op_call *call)
 }
 
 static const struct method *const methods[] = {&conv_depthwise.method, &conv_shallow.method,
-                                               &conv_by_gemm.method};
+                                               &conv_winograd.method, &conv_by_gemm.method};
 
 /* Takes `args` with its tensors in the user's shapes. */
 static void run_pass(const struct op_call *call, struct conv_args args)

@@ -25,7 +25,7 @@ struct conv_method {
     void (*run[CONV_PASS_COUNT])(const struct conv_args *args);
 };
 
-extern const struct conv_method conv_depthwise, conv_shallow, conv_by_gemm;
+extern const struct conv_method conv_depthwise, conv_shallow, conv_winograd, conv_by_gemm;
 
 /* For direct kernels: sums the first axis of `parts` into the weight's gradient. */
 void conv_add_weight_parts(const struct conv_args *args, clamp_tensor *parts);

@@ -90,6 +90,10 @@ static struct array unfold_reference(const struct array *in, const void *args)
 #define UNFOLD(name, input, ...)                                                                   \
     CASE(name, run_unfold, unfold_reference, &(struct geometry){2, __VA_ARGS__}, {input})
 
+/* On a CPU, 16-bit 3 x 3 convolutions with enough channels and tiles take Winograd's method. */
+#define WINOGRAD(dtype, opts, ...)                                                                 \
+    CASE("conv2d Winograd", run_conv, conv_reference, opts, {__VA_ARGS__}, .dtypes = ONLY(dtype))
+
 static void small(struct visitor visitor)
 {
     CONV("conv2d", OPTS(.padding = D(1)), VAR(2, 9, 3, 5), VAR(8, 9, 3, 3), VAR(8));
@@ -98,6 +102,7 @@ static void small(struct visitor visitor)
     CONV("conv2d depthwise", OPTS(.stride = D(2, 1), .padding = D(1), .groups = 9), VAR(2, 9, 4, 9),
          VAR(9, 1, 3, 3), VAR(9));
     CONV("conv2d shallow", OPTS(.padding = D(1)), VAR(1, 2, 4, 11), VAR(3, 2, 3, 3), VAR(3));
+    WINOGRAD(CLAMP_BF16, OPTS(.padding = D(1)), VAR(1, 16, 16, 15), VAR(16, 16, 3, 3), VAR(16));
     UNFOLD("unfold", VAR(2, 3, 5, 6), D(2, 3), D(2, 1), D(1), D(1, 2));
     UNFOLD("unfold strips", VAR(1, 2, 5, 10), D(2, 3));
     UNFOLD("unfold no batch", VAR(9, 4, 4), D(2));
@@ -123,6 +128,12 @@ static void strips(struct visitor visitor)
          VAR(2, 1, 3, 2, 3));
     CASE("conv2d accumulating strips", run_conv_twice, conv_reference, OPTS(.padding = D(1)),
          {VAR(1, 2, 4, 11), VAR(2, 2, 3, 3)}, .inner_roundings = 1);
+}
+
+static void winograd(struct visitor visitor)
+{
+    WINOGRAD(CLAMP_F16, OPTS(.padding = D(0, 2)), VAR(3, 17, 9, 13), VAR(19, 17, 3, 3), VAR(19));
+    WINOGRAD(CLAMP_F16, OPTS(.padding = D(2, 0)), VAR(33, 16, 2, 6), VAR(16, 16, 3, 3));
 }
 
 static void tiles_and_slices(struct visitor visitor)
@@ -170,6 +181,7 @@ static void large(struct visitor visitor)
     CONV("conv1d no inputs", OPTS(.groups = 1), VAR(2, 0, 5), VAR(3, 0, 2), VAR(3));
     CONV("conv1d nothing to add", OPTS(.groups = 1), VAR(2, 0, 5), VAR(3, 0, 2));
     strips(visitor);
+    winograd(visitor);
     tiles_and_slices(visitor);
 }
 
@@ -180,6 +192,7 @@ static void selftest(struct visitor visitor)
     CONV("conv2d strided", OPTS(.stride = D(2), .padding = D(1)), x, VAR(4, 4, 3, 3), VAR(4));
     CONV("conv2d grouped", OPTS(.padding = D(1), .groups = 2), x, VAR(4, 2, 3, 3), VAR(4));
     CONV("conv2d depthwise", OPTS(.padding = D(1), .groups = 4), x, VAR(4, 1, 3, 3), VAR(4));
+    WINOGRAD(CLAMP_F16, OPTS(.padding = D(1)), VAR(2, 17, 11, 11), VAR(18, 17, 3, 3), VAR(18));
 }
 
 static void bench(struct visitor visitor)
