@@ -1,10 +1,19 @@
-/* Attention for CPUs: a work-item takes whole heads, so scores never leave its cache, and a causal
- * head does only half the products. ROWS, from the host, is how many rows of sums fit the
- * registers. */
+/* Attention for CPUs, a tile of keys at a time (FlashAttention, Dao et al., 2022). Scores never
+ * leave the cache and are not saved, and a causal head does only half the products. ROWS, from the
+ * host, is how many rows of sums fit the registers.
+ *
+ * Forward keeps each query's running maximum and sum of exponentials, and rescales its result when
+ * the maximum grows. Backward makes the weights w again from those two. With dropout factors d, the
+ * result o and its gradient g:
+ *
+ *   dv = (w * d)^T @ g
+ *   ds = w * (d * (g @ v^T) - sum(g * o))
+ *   dq = ds @ k * scale, and dk = ds^T @ q * scale */
 #include "attention/rows.h"
 #include "lib/transpose.h"
 
-#define UNROLLED_ROWS(r) _Pragma("unroll") for (int r = 0; r < ROWS; r++)
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define VECTOR_AT(floats) (*(global vec *)(floats))
 
 /* Scratch matrices are fp32, and aligned to a vector. */
 INLINE global float *take(global float **scratch, int count)
@@ -66,8 +75,8 @@ OUT_OF_LINE void transpose(global float *to, int pitch, const global float *from
     }
 }
 
-/* c [m][n] = a [m][k] @ b [k][n], plus what it held if accumulating. m and n are rounded up to
- * whole tiles. */
+/* c [m][n] = a [m][k] @ b [k][n], plus what it held if accumulating. That is added last, so a long
+ * sum is one of short ones. m and n are rounded up to whole tiles. */
 OUT_OF_LINE void multiply(global float *c, long ldc, const global float *a, long a_row_stride,
                           long a_column_stride, const global float *b, long ldb, int m, int n,
                           int k, bool accumulate)
@@ -76,117 +85,234 @@ OUT_OF_LINE void multiply(global float *c, long ldc, const global float *a, long
         for (int top = 0; top < m; top += ROWS) {
             global float *tile = c + top * ldc + left;
             const global float *a_column = a + top * a_row_stride, *b_row = b + left;
-            vec sums[ROWS];
-            UNROLLED_ROWS (r)
-                sums[r] = accumulate ? *(global vec *)(tile + r * ldc) : (vec)0.0f;
+            vec sums[ROWS] = {0.0f};
             for (int i = 0; i < k; i++, a_column += a_column_stride, b_row += ldb)
-                UNROLLED_ROWS (r)
+                UNROLLED (r, ROWS)
                     sums[r] += a_column[r * a_row_stride] * *(const global vec *)b_row;
-            UNROLLED_ROWS (r)
-                *(global vec *)(tile + r * ldc) = sums[r];
+            if (accumulate)
+                UNROLLED (r, ROWS)
+                    sums[r] += VECTOR_AT(tile + r * ldc);
+            UNROLLED (r, ROWS)
+                VECTOR_AT(tile + r * ldc) = sums[r];
         }
     }
 }
 
-/* `weights` may be absent. */
-kernel void attention_heads(TENSOR(out), TENSOR(weights), TENSOR(query), TENSOR(key), TENSOR(value),
-                            TENSOR(mask), global float *scratch, struct heads h)
+INLINE void scale_row(global float *row, int length, float factor)
+{
+    for (int i = 0; i < length; i += WIDTH)
+        VECTOR_AT(row + i) *= factor;
+}
+
+INLINE void fill_zeros(global float *values, int count)
+{
+    for (int i = 0; i < count; i += WIDTH)
+        VECTOR_AT(values + i) = 0.0f;
+}
+
+/* How many keys of the tile that starts at `key` a query sees. It may be negative. */
+INLINE int seen_in_tile(const struct heads *h, int query, int key)
+{
+    return min(visible_keys(&h->rows, query) - key, h->tile);
+}
+
+/* Applies the mask and causality to one query's `count` scores, from `key` on, and hides the rest
+ * of the last vector. Gives their maximum. */
+OUT_OF_LINE float mask_scores(global float *scores, int count, global uchar *data, int dtype,
+                              const struct heads *h, int head, int query, int key)
+{
+    const tensor mask = {data, dtype};
+    const int step = h->mask.column_stride, seen = seen_in_tile(h, query, key);
+    const int start =
+        present(mask) ? matrix_offset(&h->mask, head) + query * h->mask.row_stride + key * step : 0;
+    vec maxima = -INFINITY;
+    for (int i = 0; i < count; i += WIDTH) {
+        vec s = VECTOR_AT(scores + i);
+        if (present(mask))
+            s = with_mask(s, mask, start + i * step, step, min(count - i, WIDTH));
+        s = first_n(s, seen - i, -INFINITY);
+        maxima = s > maxima ? s : maxima; /* a NaN shows in the exponentials */
+        VECTOR_AT(scores + i) = s;
+    }
+    return vec_max(maxima);
+}
+
+/* What is taken from the scores before exp. A query that has seen nothing must not make a NaN. */
+INLINE float shift_for(float maximum)
+{
+    return maximum == -INFINITY ? 0.0f : maximum;
+}
+
+/* A job is QUERY_SPAN queries of one head. If backward is to follow, `full_out` gets the result in
+ * fp32, and `softmaxes` each query's shift and the inverse of its sum. */
+kernel void attention_heads(TENSOR(out), TENSOR(full_out), TENSOR(softmaxes), TENSOR(query),
+                            TENSOR(key), TENSOR(value), TENSOR(mask), global float *scratch,
+                            struct heads h)
 {
     OPEN(out);
-    OPEN(weights);
+    OPEN(full_out);
+    OPEN(softmaxes);
     OPEN(query);
     OPEN(key);
     OPEN(value);
     OPEN(mask);
     scratch += (size_t)global_id() * h.scratch_size;
-    global float *k = take(&scratch, h.keys * h.size),
-                 *k_transposed = take(&scratch, h.size * h.pitch);
-    global float *v = take(&scratch, h.keys * h.value_size);
-    global float *q = take(&scratch, HEAD_BLOCK * h.size),
-                 *s = take(&scratch, HEAD_BLOCK * h.pitch);
-    global float *o = take(&scratch, HEAD_BLOCK * h.value_size);
+    global float *k = take(&scratch, h.tile * h.size), *v = take(&scratch, h.tile * h.value_size);
+    global float *k_transposed = take(&scratch, h.size * h.pitch);
+    global float *q = take(&scratch, h.span * h.size), *o = take(&scratch, h.span * h.value_size);
+    global float *s = take(&scratch, HEAD_BLOCK * h.pitch);
 
-    for (int head = global_id(); head < h.count; head += get_global_size(0)) {
-        WIDEN(k, h.keys, h.size, key, 0, 1.0f);
-        transpose(k_transposed, h.pitch, k, h.keys, h.size);
-        WIDEN(v, h.keys, h.value_size, value, 0, 1.0f);
-        for (int first = 0; first < h.rows.queries; first += HEAD_BLOCK) {
-            const int rows = min(HEAD_BLOCK, h.rows.queries - first);
-            const int seen = visible_keys(&h.rows, first + rows - 1);
-            WIDEN(q, HEAD_BLOCK, h.size, query, first, h.scale);
-            multiply(s, h.pitch, q, h.size, 1, k_transposed, h.pitch, rows, seen, h.key.columns,
-                     false);
-            for (int r = 0; r < rows; r++) {
-                const int row = head * h.rows.queries + first + r;
-                const tensor scores = as_tensor(s + r * h.pitch);
-                softmax_row(0, advance(weights, row * h.rows.keys), scores, scores, mask, &h.mask,
-                            &h.rows, row);
+    for (int job = global_id(); job < h.count * h.parts; job += get_global_size(0)) {
+        /* Causal spans grow longer, and the longest should start first. */
+        const int head = job % h.count, first = (h.parts - 1 - job / h.count) * h.span;
+        const int queries = min(h.span, h.rows.queries - first);
+        const int first_row = head * h.rows.queries + first;
+        float maxima[QUERY_SPAN], sums[QUERY_SPAN];
+        for (int r = 0; r < queries; r++)
+            maxima[r] = -INFINITY, sums[r] = 0.0f;
+        WIDEN(q, h.span, h.size, query, first, h.scale);
+        fill_zeros(o, h.span * h.value_size);
+
+        for (int left = 0; left < visible_keys(&h.rows, first + queries - 1); left += h.tile) {
+            WIDEN(k, h.tile, h.size, key, left, 1.0f);
+            transpose(k_transposed, h.pitch, k, h.tile, h.size);
+            WIDEN(v, h.tile, h.value_size, value, left, 1.0f);
+            for (int top = 0; top < queries; top += HEAD_BLOCK) {
+                const int rows = min(HEAD_BLOCK, queries - top);
+                const int seen = seen_in_tile(&h, first + top + rows - 1, left);
+                if (seen <= 0)
+                    continue;
+                multiply(s, h.pitch, q + top * h.size, h.size, 1, k_transposed, h.pitch, rows, seen,
+                         h.key.columns, false);
+                for (int r = top; r < top + rows; r++) {
+                    global float *scores = s + (r - top) * h.pitch;
+                    const float maximum =
+                        mask_scores(scores, seen, mask.data, mask.dtype, &h, head, first + r, left);
+                    if (maximum > maxima[r] && left > 0) {
+                        const float shrink = vec_exp((vec)(maxima[r] - maximum)).s0;
+                        scale_row(o + r * h.value_size, h.value_size, shrink);
+                        sums[r] *= shrink;
+                    }
+                    maxima[r] = maximum > maxima[r] ? maximum : maxima[r];
+                    const float shift = shift_for(maxima[r]);
+                    vec exps = 0.0f;
+                    for (int i = 0; i < seen; i += WIDTH) {
+                        const vec e = vec_exp(VECTOR_AT(scores + i) - shift);
+                        exps += e;
+                        VECTOR_AT(scores + i) = after_dropout(e, &h.rows, first_row + r, left + i);
+                    }
+                    sums[r] += vec_sum(exps);
+                }
+                multiply(o + top * h.value_size, h.value_size, s, h.pitch, 1, v, h.value_size, rows,
+                         h.value_size, seen, true);
             }
-            multiply(o, h.value_size, s, h.pitch, 1, v, h.value_size, rows, h.value_size, seen,
-                     false);
-            NARROW(o, rows, h.value_size, out, first, 1.0f);
         }
+
+        for (int r = 0; r < queries; r++) {
+            const float inverse = sums[r] == 0.0f ? 0.0f : 1.0f / sums[r];
+            scale_row(o + r * h.value_size, h.value_size, inverse);
+            if (present(softmaxes))
+                ELEMENTS(softmaxes, float2)
+            [first_row + r] = (float2)(shift_for(maxima[r]), inverse);
+        }
+        NARROW(o, queries, h.value_size, out, first, 1.0f);
+        if (present(full_out))
+            NARROW(o, queries, h.value_size, full_out, first, 1.0f);
     }
 }
 
-/* `out` is the result's gradient. The others may be absent, and so may the inputs that only they
- * need. */
-kernel void attention_heads_backward(TENSOR(query_grad), TENSOR(key_grad), TENSOR(value_grad),
-                                     TENSOR(out), TENSOR(weights), TENSOR(query), TENSOR(key),
-                                     TENSOR(value), global float *scratch, struct heads h)
+INLINE float dot_rows(global float *a, global float *b, int length)
 {
-    OPEN(query_grad);
+    vec products = 0.0f;
+    for (int i = 0; i < length; i += WIDTH)
+        products += VECTOR_AT(a + i) * VECTOR_AT(b + i);
+    return vec_sum(products);
+}
+
+/* A job is every `parts`-th tile of one head's keys, so it alone writes their gradients. It adds
+ * its share of the query's gradient to `query_sums`, [parts][heads][padded queries][padded size].
+ * `score_grads` is [heads][queries][keys]. Both start as zeros, and any of the four may be absent.
+ * `out` is the result's gradient. */
+kernel void attention_heads_backward(TENSOR(query_sums), TENSOR(key_grad), TENSOR(value_grad),
+                                     TENSOR(score_grads), TENSOR(out), TENSOR(full_out),
+                                     const global float2 *softmaxes, TENSOR(query), TENSOR(key),
+                                     TENSOR(value), TENSOR(mask), global float *scratch,
+                                     struct heads h)
+{
+    OPEN(query_sums);
     OPEN(key_grad);
     OPEN(value_grad);
+    OPEN(score_grads);
     OPEN(out);
-    OPEN(weights);
+    OPEN(full_out);
     OPEN(query);
     OPEN(key);
     OPEN(value);
+    OPEN(mask);
     scratch += (size_t)global_id() * h.scratch_size;
-    global float *k = take(&scratch, h.keys * h.size), *dk = take(&scratch, h.keys * h.size);
-    global float *dv = take(&scratch, h.keys * h.value_size);
+    global float *k = take(&scratch, h.tile * h.size), *dk = take(&scratch, h.tile * h.size);
+    global float *dv = take(&scratch, h.tile * h.value_size);
+    global float *k_transposed = take(&scratch, h.size * h.pitch);
     global float *v_transposed = take(&scratch, h.value_size * h.pitch);
-    global float *q = take(&scratch, HEAD_BLOCK * h.size),
-                 *ds = take(&scratch, HEAD_BLOCK * h.pitch);
+    global float *q = take(&scratch, HEAD_BLOCK * h.size);
     global float *g = take(&scratch, HEAD_BLOCK * h.value_size);
+    global float *o = take(&scratch, HEAD_BLOCK * h.value_size);
     global float *w = take(&scratch, HEAD_BLOCK * h.pitch);
+    global float *ds = take(&scratch, HEAD_BLOCK * h.pitch);
 
-    for (int head = global_id(); head < h.count; head += get_global_size(0)) {
-        WIDEN(dv, h.keys, h.value_size, value, 0, 1.0f);
-        transpose(v_transposed, h.pitch, dv, h.keys, h.value_size);
-        if (present(query_grad))
-            WIDEN(k, h.keys, h.size, key, 0, 1.0f);
-        for (int i = 0; i < h.keys * (h.size + h.value_size); i += WIDTH)
-            *(global vec *)(dk + i) = 0.0f; /* and dv */
+    for (int job = global_id(); job < h.count * h.parts; job += get_global_size(0)) {
+        const int head = job % h.count;
+        for (int left = job / h.count * h.tile; left < h.rows.keys; left += h.parts * h.tile) {
+            WIDEN(k, h.tile, h.size, key, left, 1.0f);
+            transpose(k_transposed, h.pitch, k, h.tile, h.size);
+            scale_row(k, h.tile * h.size, h.scale);
+            WIDEN(dv, h.tile, h.value_size, value, left, 1.0f);
+            transpose(v_transposed, h.pitch, dv, h.tile, h.value_size);
+            fill_zeros(dk, h.tile * (h.size + h.value_size)); /* and dv */
 
-        for (int first = 0; first < h.rows.queries; first += HEAD_BLOCK) {
-            const int rows = min(HEAD_BLOCK, h.rows.queries - first);
-            const int seen = visible_keys(&h.rows, first + rows - 1);
-            WIDEN(g, HEAD_BLOCK, h.value_size, out, first, 1.0f);
-            multiply(ds, h.pitch, g, h.value_size, 1, v_transposed, h.pitch, rows, seen,
-                     h.value.columns, false);
-            for (int r = 0; r < rows; r++) {
-                const int row = head * h.rows.queries + first + r;
-                const tensor grads = as_tensor(ds + r * h.pitch);
-                softmax_row_backward(0, grads, as_tensor(w + r * h.pitch), grads,
-                                     advance(weights, row * h.rows.keys), &h.rows, row);
+            for (int top = 0; top < h.rows.queries; top += HEAD_BLOCK) {
+                const int rows = min(HEAD_BLOCK, h.rows.queries - top);
+                const int seen = seen_in_tile(&h, top + rows - 1, left);
+                if (seen <= 0)
+                    continue;
+                WIDEN(q, HEAD_BLOCK, h.size, query, top, h.scale);
+                WIDEN(g, HEAD_BLOCK, h.value_size, out, top, 1.0f);
+                WIDEN(o, rows, h.value_size, full_out, top, 1.0f);
+                multiply(w, h.pitch, q, h.size, 1, k_transposed, h.pitch, rows, seen, h.key.columns,
+                         false);
+                multiply(ds, h.pitch, g, h.value_size, 1, v_transposed, h.pitch, rows, seen,
+                         h.value.columns, false);
+                for (int r = 0; r < rows; r++) {
+                    const int row = head * h.rows.queries + top + r;
+                    const float2 softmax = softmaxes[row];
+                    const float common =
+                        dot_rows(g + r * h.value_size, o + r * h.value_size, h.value_size);
+                    global float *weights = w + r * h.pitch, *grads = ds + r * h.pitch;
+                    mask_scores(weights, seen, mask.data, mask.dtype, &h, head, top + r, left);
+                    for (int i = 0; i < seen; i += WIDTH) {
+                        const vec weight = vec_exp(VECTOR_AT(weights + i) - softmax.x) * softmax.y;
+                        const vec kept = after_dropout(1.0f, &h.rows, row, left + i);
+                        VECTOR_AT(weights + i) = weight * kept;
+                        VECTOR_AT(grads + i) = weight * (kept * VECTOR_AT(grads + i) - common);
+                    }
+                    if (present(score_grads))
+                        FOR_VECTORS (i, n, 0, seen)
+                            store(as_type(score_grads, F32), row * h.rows.keys + left + i, n,
+                                  VECTOR_AT(grads + i));
+                }
+                if (present(value_grad))
+                    multiply(dv, h.value_size, w, 1, h.pitch, g, h.value_size, seen, h.value_size,
+                             rows, true);
+                if (present(key_grad))
+                    multiply(dk, h.size, ds, 1, h.pitch, q, h.size, seen, h.size, rows, true);
+                if (present(query_sums))
+                    multiply(ELEMENTS(query_sums, float) + (job * h.queries + top) * h.size, h.size,
+                             ds, h.pitch, 1, k, h.size, rows, h.size, seen, true);
             }
+            if (present(key_grad))
+                NARROW(dk, h.tile, h.size, key_grad, left, 1.0f);
             if (present(value_grad))
-                multiply(dv, h.value_size, w, 1, h.pitch, g, h.value_size, seen, h.value_size, rows,
-                         true);
-            if (present(key_grad)) {
-                WIDEN(q, rows, h.size, query, first, h.scale);
-                multiply(dk, h.size, ds, 1, h.pitch, q, h.size, seen, h.size, rows, true);
-            }
-            if (present(query_grad)) {
-                multiply(q, h.size, ds, h.pitch, 1, k, h.size, rows, h.size, seen, false);
-                NARROW(q, rows, h.size, query_grad, first, h.scale);
-            }
+                NARROW(dv, h.tile, h.value_size, value_grad, left, 1.0f);
         }
-        if (present(key_grad))
-            NARROW(dk, h.keys, h.size, key_grad, 0, 1.0f);
-        if (present(value_grad))
-            NARROW(dv, h.keys, h.value_size, value_grad, 0, 1.0f);
     }
 }

@@ -37,6 +37,12 @@ INLINE vec after_dropout(vec v, const struct score_rows *rows, int row, int i)
     return v * dropout_factors(rows->dropout, rows->first + row * rows->keys + i);
 }
 
+INLINE vec with_mask(vec scores, tensor mask, int at, int step, int n)
+{
+    const vec m = load_strided(mask, at, step, n);
+    return is_float(mask.dtype) ? scores + m : m != 0.0f ? scores : (vec)(-INFINITY);
+}
+
 /* `mask` is the whole mask, not one row. The scores are overwritten. `dropped` may alias them, and
  * it or `weights` may be absent. */
 INLINE void softmax_row(local float *memory, tensor weights, tensor dropped, tensor scores,
@@ -51,10 +57,8 @@ INLINE void softmax_row(local float *memory, tensor weights, tensor dropped, ten
     vec maxima = -INFINITY;
     FOR_GROUP_VECTORS (i, n, 0, end) {
         vec s = load(scores, i, n);
-        if (present(mask)) {
-            const vec m = load_strided(mask, mask_start + i * step, step, n);
-            s = is_float(mask.dtype) ? s + m : m != 0.0f ? s : (vec)(-INFINITY);
-        }
+        if (present(mask))
+            s = with_mask(s, mask, mask_start + i * step, step, n);
         s = first_n(s, visible - i, -INFINITY);
         maxima = MAX_KEEPING_NAN(maxima, s);
         store(scores, i, n, s);

@@ -12,19 +12,21 @@ struct score_rows {
     struct dropout_mask dropout;
 };
 
-/* The fused kernels take this many queries at a time. */
+/* The fused kernels make scores for HEAD_BLOCK queries and at most KEY_TILE keys at a time. Forward
+ * uses each tile of keys for up to QUERY_SPAN queries. */
 #define HEAD_BLOCK 32
+#define KEY_TILE 128
+#define QUERY_SPAN 256
 
 struct heads {
-    int count;
+    int count, parts; /* a job is one part of one head */
     float scale;
     struct score_rows rows;
-    struct matrices query, key, value, mask, out;
-    struct matrices query_grad, key_grad, value_grad;
+    struct matrices query, key, value, mask, out, full_out, key_grad, value_grad;
 
     /* A work-item's scratch memory has `scratch_size` floats. Its matrices are padded to these
-     * sizes, which are multiples of a vector's; `pitch` is for rows of keys. */
-    int scratch_size, keys, pitch, size, value_size;
+     * sizes, which are multiples of a vector's; `pitch` is for rows of a tile's keys. */
+    int scratch_size, queries, span, tile, pitch, size, value_size;
 };
 
 #endif

@@ -126,6 +126,44 @@ LARGE_TEST(nan_and_infinity_spoil_their_row)
     CHECK_VALUES(clamp_attention(query, ones, ones, NULL), 0, NAN, NAN, 1);
 }
 
+/* The first tiles of keys are all masked, and the maximum grows in each later one. */
+LARGE_TEST(keys_that_come_late_outweigh_the_rest)
+{
+    double positions[600];
+    for (int i = 0; i < 600; i++)
+        positions[i] = i;
+    clamp_tensor *position = tensor_of(CLAMP_F32, CLAMP_DIMS(600, 1), positions);
+    clamp_tensor *mask = clamp_compare_scalar(clamp_transpose(position, 0, 1), CLAMP_GE, 300);
+    clamp_tensor *query = VALUES(CLAMP_F32, CLAMP_DIMS(3, 1), 200, -200, 0);
+    CHECK_VALUES(clamp_attention(query, position, position, CLAMP_ATTENTION_OPTS(.mask = mask)),
+                 1e-3, 599, 300, 449.5);
+}
+
+static double peak_bytes_for(int64_t length)
+{
+    clamp_context *other = clamp_open(NULL);
+    clamp_tensor *x = clamp_set_requires_grad(
+        clamp_uniform(other, CLAMP_F16, CLAMP_DIMS(length, 16), -1, 1), true);
+    clamp_tensor *out = clamp_attention(x, x, x, CLAMP_ATTENTION_OPTS(.causal = 1));
+    CHECK(clamp_backward_with(out, CLAMP_BACKWARD_OPTS(.grad = out)) && clamp_sync(other));
+    double bytes = (double)clamp_context_counters(other)->peak_bytes;
+    clamp_close(&other);
+    return bytes;
+}
+
+LARGE_TEST(long_sequences_keep_their_digits_in_linear_memory)
+{
+    bool is_tiled = ctx->device->shape.for_cpu;
+    int64_t keys = is_tiled ? 3000000 : 4096;
+    clamp_tensor *query = clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(1, 1), 1);
+    clamp_tensor *value = VALUES(CLAMP_F16, CLAMP_DIMS(1, 2), 1, 0.7);
+    CHECK_VALUES(clamp_attention(query, clamp_expand(query, CLAMP_DIMS(keys, 1)),
+                                 clamp_expand(value, CLAMP_DIMS(keys, 2)), NULL),
+                 5e-4, 1, 0.7);
+    if (is_tiled)
+        CHECK(peak_bytes_for(6000) <= 11 * peak_bytes_for(600));
+}
+
 LARGE_TEST(heads_are_joined_without_a_copy)
 {
     clamp_tensor *packed = variable(CLAMP_F16, CLAMP_DIMS(2, 5, 9, 4));
@@ -158,6 +196,6 @@ TEST(bad_arguments_are_named)
     clamp_attention(x, x, x, CLAMP_ATTENTION_OPTS(.dropout = 2));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "dropout probability");
     clamp_tensor *endless = clamp_expand(VECTOR(CLAMP_F32, 1), CLAMP_DIMS(100000, 1));
-    clamp_attention(endless, endless, endless, NULL);
+    clamp_attention(endless, endless, endless, CLAMP_ATTENTION_OPTS(.dropout = 0.5));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "[100000, 100000]", "limit");
 }

@@ -94,9 +94,9 @@ static void check_against_fp32(int64_t images, int64_t inputs, int64_t outputs, 
 
 LARGE_TEST(winograd_in_parts_matches_fp32)
 {
+    check_against_fp32(1, 33, 70, 7, 1301); /* tiles stream, and parts end within a row */
     if (!ctx->device->shape.for_cpu)
         return;
-    check_against_fp32(1, 33, 70, 7, 1301);   /* tiles stream, and parts end within a row */
     check_against_fp32(9, 530, 135, 7, 7);    /* filters stream */
     check_against_fp32(1, 2100, 150, 48, 48); /* neither operand can be kept whole */
 

@@ -25,8 +25,12 @@ typedef struct clamp_attention_opts {
  * last two broadcast, and need not be there.
  *
  * Scores are fp32 in every precision. A query that may attend to nothing gives zeros and zero
- * gradients. Backward keeps the weights, [batch..., heads, queries, keys], in the result's type.
- * In fp16, weights below 6e-5 lose digits, which shows past about 100,000 keys: use bf16 there.
+ * gradients.
+ *
+ * On a CPU, if a key's and a value's sizes add up to at most 1024, memory is linear in the lengths.
+ * Only a mask that takes a gradient needs all the scores' gradients at once, during backward.
+ * Otherwise backward keeps the weights, [batch..., heads, queries, keys], in the result's type. In
+ * fp16, weights below 6e-5 then lose digits, which shows past about 100,000 keys: use bf16 there.
  *
  * Views cost nothing extra, and the result's axes lie in memory in the order of the query's: heads
  * that were split off with a reshape and a transpose are joined again without a copy. */

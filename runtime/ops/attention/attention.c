@@ -47,7 +47,7 @@ static bool find_scores_shape(const struct op_call *call, struct shape *scores)
     if (in[MASK] && !shape_broadcasts_to(in[MASK]->shape, *scores))
         return op_fail(call, "the mask must broadcast to the scores' shape, %s",
                        SHAPE_TEXT(*scores));
-    return shape_check(call->ctx, *scores);
+    return true;
 }
 
 static double scale_of(const struct op_call *call)
@@ -116,6 +116,8 @@ static void attention_forward(struct op_call *call)
         return;
 
     const struct attention_method *method = METHOD_FOR(call->ctx, methods, &args);
+    if ((!method->any_length || args.rows.dropout.p > 0) && !shape_check(call->ctx, args.scores))
+        return;
     method->forward(&args);
     call->method = &method->method;
     call->reads = method->reads;

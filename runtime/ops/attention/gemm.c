@@ -5,6 +5,10 @@
 #include "ops/reduce/reduce.h"
 #include "tensor/walk.h"
 
+/* The softmax's result, [batch..., queries, keys], spares backward a product and the exponentials.
+ */
+enum { WEIGHTS = SAVED };
+
 /* Calls `work` on slices that cover the batch, in order. Each has at most a tile of scores, unless
  * one head has more. */
 static void for_batch_slices(const struct attention_args *args,
@@ -73,7 +77,7 @@ static void forward_slice(const struct attention_args *args)
     GEMM(.out = t[OUT], .a = dropped ? dropped : weights, .b = t[VALUE]);
 }
 
-static void add_mask_gradient(clamp_tensor *total, clamp_tensor *score_grads)
+void attention_add_mask_gradient(clamp_tensor *total, clamp_tensor *score_grads)
 {
     axis_set axes = 0;
     for (int axis = 0; axis < total->shape.rank; axis++)
@@ -105,12 +109,13 @@ static void backward_slice(const struct attention_args *args)
         GEMM(.out = grads[VALUE], .a = transposed(dropped ? dropped : t[WEIGHTS]),
              .b = t[OUT_GRAD]);
     if (grads[MASK])
-        add_mask_gradient(grads[MASK], score_grads);
+        attention_add_mask_gradient(grads[MASK], score_grads);
 }
 
 static void forward(struct attention_args *args)
 {
-    attention_save_weights(args);
+    if (args->recorded)
+        args->tensors[WEIGHTS] = tensor_new(args->ctx, args->dtype, args->scores);
     for_batch_slices(args, forward_slice);
 }
 

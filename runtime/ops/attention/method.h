@@ -41,6 +41,9 @@ struct attention_method {
      * and the key for the query's. */
     unsigned reads;
 
+    /* Whether it takes more scores than a tensor can hold, if there is no mask or dropout. */
+    bool any_length;
+
     /* Writes OUT. What it puts at SAVED and after comes back there in backward. */
     void (*forward)(struct attention_args *args);
     void (*backward)(const struct attention_args *args);
@@ -48,14 +51,7 @@ struct attention_method {
 
 extern const struct attention_method attention_fused, attention_by_gemm;
 
-/* Both save the softmax's result, [batch..., queries, keys], which spares backward a product and
- * the exponentials. */
-enum { WEIGHTS = SAVED };
-
-static inline void attention_save_weights(struct attention_args *args)
-{
-    if (args->recorded)
-        args->tensors[WEIGHTS] = tensor_new(args->ctx, args->dtype, args->scores);
-}
+/* Sums the scores' gradients over the axes along which the mask broadcasts, into its gradient. */
+void attention_add_mask_gradient(clamp_tensor *total, clamp_tensor *score_grads);
 
 #endif

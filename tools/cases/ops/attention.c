@@ -61,8 +61,6 @@ static const struct attention_args PLAIN = {0}, CAUSAL = {.causal = true},
 
 #define ATTENTION(...) CASE(ATTENTION_CASE(__VA_ARGS__))
 
-/* A mask that takes a gradient goes through matmul. On a CPU, a fixed one takes the fused kernels.
- */
 static void small(struct visitor visitor)
 {
     ATTENTION("attention additive", CAUSAL, VAR(6, 3), VAR(5, 3), VAR(5, 2), VAR(5));
@@ -75,6 +73,7 @@ static void large(struct visitor visitor)
     ATTENTION("attention causal", CAUSAL, VAR(2, 37, 4), VAR(2, 37, 4), VAR(2, 37, 3));
     ATTENTION("attention few queries", CAUSAL, VAR(3, 4), VAR(35, 4), VAR(35, 3));
     ATTENTION("attention many keys", PLAIN, VAR(2, 4), VAR(1100, 4), VAR(1100, 3));
+    ATTENTION("attention spans and tiles", CAUSAL, VAR(261, 2), VAR(140, 2), VAR(140, 1));
     const struct attention_args scaled = {.scale = -0.3};
     ATTENTION("attention scaled", scaled, VAR(5, 4), VAR(6, 4), VAR(6, 3));
 
@@ -107,8 +106,10 @@ static void selftest(struct visitor visitor)
 {
     ATTENTION("attention causal", CAUSAL, VAR(2, 37, 20), VAR(2, 37, 20), VAR(2, 37, 20));
 
-    /* Too many keys for a CPU's fused kernels. */
-    ATTENTION("attention long", PLAIN, VAR(1, 20), VAR(7300, 20), VAR(7300, 20));
+    ATTENTION("attention long", PLAIN, VAR(1, 20), VAR(300, 20), VAR(300, 20));
+
+    /* Too wide for the fused kernels. */
+    ATTENTION("attention wide", PLAIN, VAR(2, 20), VAR(37, 20), VAR(37, 1010));
 }
 
 static void bench(struct visitor visitor)
