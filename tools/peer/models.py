@@ -1,4 +1,4 @@
-"""The models of `clamp train` in plain PyTorch, with the same parameter names and batches."""
+"""The models of `clamp` in plain PyTorch, with the same parameter names and batches."""
 
 import gzip
 from collections.abc import Callable, Iterator
@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-BATCH_SIZES = {"mlp": 256, "cnn": 128, "gpt": 8}
+BATCH_SIZES = {"mlp": 256, "cnn": 128, "gpt": 8, "resnet18": 16, "gpt2": 1}
 SEQUENCE_LENGTH = 128
+GPT2_VOCABULARY = 50257
 HEAD_SIZE = 64
 INITIAL_STD = 0.02
 
@@ -42,6 +43,42 @@ class Cnn(nn.Module):
         x = F.max_pool2d(F.relu(self.conv1(images)), 2)
         x = F.max_pool2d(F.relu(self.conv2(x)), 2)
         logits: Tensor = self.fc2(F.relu(self.fc1(x.flatten(1))))
+        return logits
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
+            self.downsample.append(nn.BatchNorm2d(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return y.add_(self.downsample(x)).relu_()
+
+
+class ResNet18(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(64)
+        self.layer1, self.layer2, self.layer3, self.layer4 = (
+            nn.Sequential(BasicBlock(inputs, width), BasicBlock(width, width))
+            for inputs, width in ((64, 64), (64, 128), (128, 256), (256, 512))
+        )
+        self.fc = nn.Linear(512, 1000)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = F.max_pool2d(self.bn1(self.conv1(images)).relu_(), 3, 2, 1)
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        logits: Tensor = self.fc(F.adaptive_avg_pool2d(x, 1).flatten(1))
         return logits
 
 
@@ -118,6 +155,12 @@ class Gpt(nn.Module):
 
 
 MODELS: dict[str, Callable[[], nn.Module]] = {"mlp": Mlp, "cnn": Cnn, "gpt": Gpt}
+
+# Those that only `clamp bench` has.
+LARGE_MODELS: dict[str, Callable[[], nn.Module]] = {
+    "resnet18": ResNet18,
+    "gpt2": lambda: Gpt(GPT2_VOCABULARY, positions=1024, width=768, layers=12),
+}
 
 
 def make_optimizer(model: nn.Module, fused: bool = False) -> torch.optim.AdamW:

@@ -1,5 +1,6 @@
 """The work of `clamp bench`, done by PyTorch and by NumPy's OpenBLAS."""
 
+import ctypes
 import os
 import time
 from collections.abc import Callable
@@ -15,9 +16,23 @@ import threadpoolctl
 import torch
 
 BATCH_SIZES = models.BATCH_SIZES
+SEQUENCE_LENGTH = models.SEQUENCE_LENGTH
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 Work = Callable[[], float]  # does it once, and returns the milliseconds that count
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large blocks back at once, and PyTorch's time then goes on page faults."""
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    libc = ctypes.CDLL(None)
+    if not (libc.mallopt(mmap_max, 0) and libc.mallopt(trim_threshold, -1)):
+        raise OSError("mallopt failed, so the comparison would not be fair")
+
+
+def forget_compiled() -> None:
+    """Past a few versions of one function, torch.compile falls back to eager in silence."""
+    torch.compiler.reset()
 
 
 def use_threads(count: int) -> str:
@@ -54,26 +69,43 @@ def timed(action: Callable[[], object]) -> Work:
     return work
 
 
-def step(name: str, precision: str) -> Work:
-    """Eager, with fused AdamW, and for 16 bits under autocast."""
-    model = models.MODELS[name]()
+def random_batch(name: str) -> models.Batch:
+    size = BATCH_SIZES[name]
+    if name in ("gpt", "gpt2"):
+        vocabulary = 256 if name == "gpt" else models.GPT2_VOCABULARY
+        inputs, targets = torch.randint(vocabulary, (2, size, SEQUENCE_LENGTH))
+        return inputs, targets
+    shape, classes = ((3, 224, 224), 1000) if name == "resnet18" else ((1, 28, 28), 10)
+    images = torch.rand(size, *shape).to(memory_format=torch.channels_last)
+    return images, torch.randint(classes, (size,))
+
+
+def step(name: str, precision: str, compiled: bool) -> Work:
+    """Channels last, with fused AdamW, and for 16 bits under autocast."""
+    model = (models.MODELS | models.LARGE_MODELS)[name]()
+    model = model.to(memory_format=torch.channels_last)
     optimizer = models.make_optimizer(model, fused=True)
     scaler = torch.amp.GradScaler("cpu", enabled=precision == "fp16")
-    size = BATCH_SIZES[name]
-    if name == "gpt":
-        inputs, targets = torch.randint(256, (2, size, models.SEQUENCE_LENGTH))
-    else:
-        inputs, targets = torch.rand(size, 1, 28, 28), torch.randint(10, (size,))
+    batch = random_batch(name)
+    loss_of = (
+        torch.compile(models.loss_of, dynamic=False) if compiled else models.loss_of
+    )
 
     def train() -> None:
         optimizer.zero_grad()
         with torch.autocast("cpu", DTYPES[precision], enabled=precision != "fp32"):
-            loss = models.loss_of(model, (inputs, targets))
+            loss = loss_of(model, batch)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
 
     return timed(train)
+
+
+def autocast_slowdown(precision: str) -> float:
+    """A small model's step under autocast, over that in fp32."""
+    low, full = (median_ms(step("mlp", p, False), 0) for p in (precision, "fp32"))
+    return low / full
 
 
 def product(peer: str, rows: int, columns: int, depth: int, layout: str) -> Work:
