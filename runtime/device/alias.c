@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The loader calls through the table that a handle starts with. Whatever takes a device must be an
  * alias too, so that the driver never sees the device's: contexts, programs and kernels. */
@@ -156,19 +157,18 @@ static cl_program CL_API_CALL program_from_source(cl_context context, cl_uint co
                 FORWARD(clCreateProgramWithSource, context, count, strings, lengths, status));
 }
 
+/* An alias's binary is its source: see get_program_info. */
 static cl_program CL_API_CALL program_from_binary(cl_context context, cl_uint count,
                                                   const cl_device_id *devices,
                                                   const size_t *lengths,
                                                   const unsigned char **binaries,
                                                   cl_int *binary_status, cl_int *status)
 {
-    (void)count;
-    cl_device_id device = real(devices[0]);
-    struct alias *alias = new_alias(status);
-    if (!alias)
-        return NULL;
-    return wrap(alias, FORWARD(clCreateProgramWithBinary, context, 1, &device, lengths, binaries,
-                               binary_status, status));
+    (void)count, (void)devices;
+    if (binary_status)
+        *binary_status = CL_SUCCESS;
+    size_t length = strnlen((const char *)binaries[0], lengths[0]);
+    return program_from_source(context, 1, (const char **)binaries, &length, status);
 }
 
 static cl_int CL_API_CALL build_program(cl_program program, cl_uint count,
@@ -180,10 +180,26 @@ static cl_int CL_API_CALL build_program(cl_program program, cl_uint count,
     return FORWARD(clBuildProgram, program, 1, &device, options, notify, user);
 }
 
+/* CLBlast asks for the binary of each program, for a cache in memory. PoCL would compile all twenty
+ * kernels to answer, which takes ten times as long as the one that runs. So the first device's
+ * binary is the source. The cache's key has our parameters, so only an alias gets it back. */
 static cl_int CL_API_CALL get_program_info(cl_program program, cl_program_info name, size_t size,
                                            void *value, size_t *size_out)
 {
-    return FORWARD(clGetProgramInfo, program, name, size, value, size_out);
+    if (!value || (name != CL_PROGRAM_BINARY_SIZES && name != CL_PROGRAM_BINARIES))
+        return FORWARD(clGetProgramInfo, program, name, size, value, size_out);
+    size_t length = 0;
+    cl_int status = FORWARD(clGetProgramInfo, program, CL_PROGRAM_SOURCE, 0, NULL, &length);
+    if (size_out)
+        *size_out = size;
+    if (name == CL_PROGRAM_BINARY_SIZES) {
+        memset(value, 0, size);
+        *(size_t *)value = length;
+    } else if (status == CL_SUCCESS) {
+        status =
+            FORWARD(clGetProgramInfo, program, CL_PROGRAM_SOURCE, length, *(char **)value, NULL);
+    }
+    return status;
 }
 
 static cl_int CL_API_CALL get_build_info(cl_program program, cl_device_id device,

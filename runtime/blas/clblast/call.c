@@ -60,15 +60,16 @@ static CLBlastStatusCode override(cl_device_id device, const char *kernel, size_
 }
 
 /* Small products take the tuned kernel too. The direct kernels are then never run, and are made as
- * small as can be, since they would take most of the time to compile. */
+ * small as can be, since they would take most of the time to compile. Their odd padding keeps
+ * our programs apart from the caller's in CLBlast's cache of binaries: see device/alias.c. */
 static CLBlastStatusCode disable_direct_kernels(cl_device_id device)
 {
     static const char *const threshold[] = {"XGEMM_MIN_INDIRECT_SIZE"};
     static const char *const names[] = {"KWID", "MDIMAD", "MDIMCD", "NDIMBD", "NDIMCD",
                                         "PADA", "PADB",   "VWMD",   "VWND",   "WGD"};
-    static const size_t ones[COUNT_OF(names)] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    static const size_t least[COUNT_OF(names)] = {1, 1, 1, 1, 1, 97, 89, 1, 1, 1};
     CLBlastStatusCode status = override(device, "GemmRoutine", 1, threshold, &(const size_t){0});
-    return status ? status : override(device, "XgemmDirect", COUNT_OF(names), names, ones);
+    return status ? status : override(device, "XgemmDirect", COUNT_OF(names), names, least);
 }
 
 static CLBlastStatusCode put_in_force(struct clblast *clblast, const int64_t *tuning)
@@ -101,7 +102,7 @@ static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
     return device_check(ctx, (cl_int)status, "run CLBlast's matmul");
 }
 
-/* The batched routine serves single products too: each routine takes PoCL some ten seconds to
+/* The batched routine serves single products too: each routine is a program to
  * compile. It is right only for tightly packed batches at offset 0, which is all it gets. */
 static CLBlastStatusCode enqueue(const struct gemm *gemm, cl_command_queue queue, cl_event *event)
 {
