@@ -25,6 +25,7 @@ runtime_sources = files(
   'blas/clblast/call.c',
   'blas/clblast/clblast.c',
   'blas/clblast/packed.c',
+  'blas/clblast/thin.c',
   'blas/clblast/tuning.c',
   'blas/epilogue.c',
   'blas/gemm.c',

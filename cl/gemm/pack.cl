@@ -68,20 +68,30 @@ INLINE void pack_straight(global float8 *packed, tensor source, const struct pac
 INLINE int transpose_plainly(global float8 *packed, int pitch, tensor source, int row_stride, int i,
                              int end)
 {
-    for (; i + PACK_TILE <= end; i += PACK_TILE) {
+    source = advance(source, i);
+    packed += i * pitch;
+    for (uint step = 0; i + PACK_TILE <= end; i += PACK_TILE, step++) {
 #pragma unroll
         for (int k = 0; k < PACK_TILE; k++)
-            prefetch_packed(packed, (long)(i + 2 * PACK_TILE + k) * pitch);
+            prefetch_packed(packed, (2L * PACK_TILE + k) * pitch);
+
+            /* The next band, a quarter of its rows at a time: a cache line lasts four steps. */
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            prefetch_element(source, (2L * PACK_TILE + step % 4 * 4 + k) * row_stride);
+#pragma unroll
         for (int half_band = 0; half_band < 2; half_band++) {
             float8 tile[PACK_TILE];
 #pragma unroll
             for (int k = 0; k < PACK_TILE; k++)
-                tile[k] = load(source, (half_band * PACK_TILE + k) * row_stride + i, PACK_TILE);
+                tile[k] = load(source, (half_band * PACK_TILE + k) * row_stride, PACK_TILE);
             transpose_8x8(tile);
 #pragma unroll
             for (int k = 0; k < PACK_TILE; k++)
-                packed[(i + k) * pitch + half_band] = tile[k];
+                packed[k * pitch + half_band] = tile[k];
         }
+        source = advance(source, PACK_TILE);
+        packed += PACK_TILE * pitch;
     }
     return i;
 }

@@ -4,9 +4,9 @@
 
 #include "blas/gemm.h"
 
-/* A row for each folder, which defines NAME_backend. A product goes to the last one that is
+/* A row for each NAME_backend. A product goes to the last one that is
  * available, supports it and has passed its test. The first must support every product. */
-#define GEMM_BACKENDS(ROW) ROW(clblast) ROW(x86) ROW(mma)
+#define GEMM_BACKENDS(ROW) ROW(clblast) ROW(thin) ROW(x86) ROW(mma)
 
 #define BACKEND_ID(name) BACKEND_##name,
 enum backend_id { GEMM_BACKENDS(BACKEND_ID) BACKEND_COUNT };

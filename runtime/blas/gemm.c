@@ -23,17 +23,23 @@ struct gemm_size gemm_size_of(const struct gemm *gemm)
     return (struct gemm_size){tensor_dim(out, -2), tensor_dim(out, -1), tensor_dim(a, -1)};
 }
 
-struct gemm gemm_with_row_major_out(struct gemm gemm)
+struct gemm gemm_transposed(struct gemm gemm)
 {
     const clamp_tensor *a = gemm.a, *bias = gemm.epilogue.bias;
-    int rank = gemm.out->shape.rank;
-    if (!clamp_ok(a->ctx) || gemm.out->strides[rank - 1] == 1 || gemm.out->strides[rank - 2] != 1)
-        return gemm;
     gemm.a = tensor_transpose(gemm.b, -1, -2);
     gemm.b = tensor_transpose(a, -1, -2);
     gemm.out = tensor_transpose(gemm.out, -1, -2);
     gemm.epilogue.bias = bias ? tensor_transpose(bias, -1, -2) : NULL;
     return gemm;
+}
+
+struct gemm gemm_with_row_major_out(struct gemm gemm)
+{
+    int rank = gemm.out->shape.rank;
+    if (!clamp_ok(gemm.a->ctx) || gemm.out->strides[rank - 1] == 1 ||
+        gemm.out->strides[rank - 2] != 1)
+        return gemm;
+    return gemm_transposed(gemm);
 }
 
 static clamp_tensor *expand_batches(const clamp_tensor *operand, struct shape shape)

@@ -55,7 +55,10 @@ static inline int64_t gemm_batches(const struct gemm *gemm)
     return shape_product(gemm->out->shape, 0, gemm->out->shape.rank - 2);
 }
 
-/* The same product, as out^T = b^T @ a^T if that lets the result be written along its rows. */
+/* The same product, as out^T = b^T @ a^T. */
+struct gemm gemm_transposed(struct gemm gemm);
+
+/* The same product, transposed if that lets the result be written along its rows. */
 struct gemm gemm_with_row_major_out(struct gemm gemm);
 
 /* A back end's way to run a product. */

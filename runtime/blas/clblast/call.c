@@ -18,27 +18,31 @@ static pthread_mutex_t clblast_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Goes up whenever we empty CLBlast's program cache. Guarded by the lock. */
 static uint64_t cache_generation = 1;
 
+/* CLBlast with one set of parameters. A context has two. */
+enum { TUNED, THIN, INSTANCES };
 struct clblast {
+    bool is_open;
     struct queue_alias *alias; /* if NULL, CLBlast keeps its own parameters */
     int64_t in_force[XGEMM_PARAMETER_COUNT];
     uint64_t built_in; /* the generation that holds the program for `in_force`, or 0 */
 };
 
 /* NULL on failure. */
-static struct clblast *clblast_open(clamp_context *ctx)
+static struct clblast *clblast_open(clamp_context *ctx, int which)
 {
     void **state = backend_state(ctx, BACKEND_clblast);
-    if (*state)
-        return *state;
-    struct clblast *clblast = host_alloc(ctx, 1, sizeof *clblast);
-    if (!clblast || !alias_open(ctx, &clblast->alias)) {
-        free(clblast);
+    if (!*state && !(*state = host_alloc(ctx, INSTANCES, sizeof(struct clblast))))
         return NULL;
-    }
+    struct clblast *clblast = (struct clblast *)*state + which;
+    if (clblast->is_open)
+        return clblast;
+    if (!alias_open(ctx, &clblast->alias))
+        return NULL;
     if (!clblast->alias)
         log_message(ctx, CLAMP_LOG_INFO,
                     "OpenCL has no ICD loader here, so CLBlast keeps its own kernel parameters");
-    return *state = clblast;
+    clblast->is_open = true;
+    return clblast;
 }
 
 void clblast_close(void *state)
@@ -48,7 +52,8 @@ void clblast_close(void *state)
     CLBlastClearCache(); /* its programs would keep our cl_context alive */
     cache_generation++;
     pthread_mutex_unlock(&clblast_lock);
-    alias_close(clblast->alias);
+    for (int i = 0; i < INSTANCES; i++)
+        alias_close(clblast[i].alias);
     free(clblast);
 }
 
@@ -104,7 +109,8 @@ static bool check_status(clamp_context *ctx, CLBlastStatusCode status)
 
 /* The batched routine serves single products too: each routine is a program to
  * compile. It is right only for tightly packed batches at offset 0, which is all it gets. */
-static CLBlastStatusCode enqueue(const struct gemm *gemm, cl_command_queue queue, cl_event *event)
+static CLBlastStatusCode enqueue(const struct gemm *gemm, const int64_t *tuning,
+                                 cl_command_queue queue, cl_event *event)
 {
     struct gemm_size size = gemm_size_of(gemm);
     size_t m = (size_t)size.m, n = (size_t)size.n, k = (size_t)size.k;
@@ -112,7 +118,7 @@ static CLBlastStatusCode enqueue(const struct gemm *gemm, cl_command_queue queue
     cl_mem a = gemm->a->storage->buffer->mem, b = gemm->b->storage->buffer->mem;
     cl_mem c = gemm->out->storage->buffer->mem;
     float alpha = (float)gemm->alpha, beta = gemm->epilogue.accumulate ? 1 : 0;
-    if (packed_a_is_row_major(gemm->out->ctx))
+    if (tuning[GEMMK])
         return CLBlastSgemmStridedBatched(CLBlastLayoutRowMajor, CLBlastTransposeNo,
                                           CLBlastTransposeNo, m, n, k, alpha, a, 0, k, m * k, b, 0,
                                           n, k * n, beta, c, 0, n, m * n, batches, &queue, event);
@@ -122,16 +128,17 @@ static CLBlastStatusCode enqueue(const struct gemm *gemm, cl_command_queue queue
 }
 
 /* The caller holds the lock. A full disk may fail a build with any status, or end the process. */
-static bool multiply(struct clblast *clblast, const struct gemm *gemm, cl_event *event)
+static bool multiply(struct clblast *clblast, const int64_t *tuning, const struct gemm *gemm,
+                     cl_event *event)
 {
     clamp_context *ctx = gemm->out->ctx;
-    CLBlastStatusCode status = put_in_force(clblast, clblast_values(ctx));
+    CLBlastStatusCode status = put_in_force(clblast, tuning);
     bool builds = clblast->built_in != cache_generation;
     if (!check_status(ctx, status) || (builds && !compiler_check_disk(ctx)))
         return false;
 
     cl_command_queue queue = clblast->alias ? alias_queue(clblast->alias) : ctx->device->queue;
-    RETRY_IF_FULL(ctx, status, enqueue(gemm, queue, launch_event(ctx, event)));
+    RETRY_IF_FULL(ctx, status, enqueue(gemm, tuning, queue, launch_event(ctx, event)));
     if (status == CLBlastSuccess)
         clblast->built_in = cache_generation;
     else if (builds && !compiler_check_disk(ctx))
@@ -139,16 +146,26 @@ static bool multiply(struct clblast *clblast, const struct gemm *gemm, cl_event 
     return check_status(ctx, status);
 }
 
-void packed_multiply(const struct gemm *gemm)
+static void call(int which, const int64_t *tuning, const struct gemm *gemm)
 {
     clamp_context *ctx = gemm->out->ctx;
-    struct clblast *clblast = clamp_ok(ctx) ? clblast_open(ctx) : NULL;
+    struct clblast *clblast = clamp_ok(ctx) ? clblast_open(ctx, which) : NULL;
     if (!clblast)
         return;
     cl_event event = NULL;
     pthread_mutex_lock(&clblast_lock);
-    bool enqueued = multiply(clblast, gemm, &event);
+    bool enqueued = multiply(clblast, tuning, gemm, &event);
     pthread_mutex_unlock(&clblast_lock);
     if (enqueued)
         launch_done(ctx, "CLBlast", event);
+}
+
+void packed_multiply(const struct gemm *gemm)
+{
+    call(TUNED, clblast_values(gemm->out->ctx), gemm);
+}
+
+void packed_multiply_thin(const struct gemm *gemm, const int64_t *parameters)
+{
+    call(THIN, parameters, gemm);
 }

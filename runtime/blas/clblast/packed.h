@@ -33,6 +33,9 @@ void packed_fill_both(clamp_tensor *first, const clamp_tensor *first_source, cla
 /* One call of CLBlast, on packed tensors whose padding along k is zero. There is no bias. */
 void packed_multiply(const struct gemm *gemm);
 
+/* The same with other parameters for Xgemm, which stay in force beside the tuned ones. */
+void packed_multiply_thin(const struct gemm *gemm, const int64_t *parameters);
+
 /* Frees what packed_multiply keeps in backend_state. */
 void clblast_close(void *state);
 

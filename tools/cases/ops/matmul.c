@@ -105,12 +105,21 @@ static void large(struct visitor visitor)
         {1, 1300, 9, 1250}, {5, 192, 64, 192},  {70, 100, 40, 100}, {2, 1200, 5, 1000},
     };
     visit_exact_products(visitor, sizes, COUNT_OF(sizes));
+
+    /* Thin ones: whole panels, ragged ones, several calls, and few columns in place of rows. */
+    static const int64_t thin[][4] = {
+        {1, 1, 256, 128}, {2, 8, 301, 150}, {1, 3, 1100, 1300}, {1, 200, 170, 2}, {1, 70, 500, 1},
+    };
+    visit_exact_products(visitor, thin, COUNT_OF(thin));
+    LINEAR(VAR(2, 171), VAR(197, 171), VAR(197));
 }
 
 static void selftest(struct visitor visitor)
 {
     LINEAR(VAR(67, 37), VAR(75, 37), VAR(75));
     MATMUL("matmul in batches", VAR(3, 37, 67), VAR(3, 67, 37));
+
+    LINEAR(FIXED_IN(-2, 2, 2, 171), FIXED_IN(-2, 2, 197, 171)); /* thin */
 
     /* Spans several tiles and blocks. A sum kept in 16 bits would get it wrong. */
     CASE("linear of integers", run_linear, linear_reference, NULL,
