@@ -36,9 +36,10 @@ kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), int total,
     OPEN(norms);
     OPEN(grads);
     GROUP_SCRATCH;
-    int start, count;
+    int start, count, number = group_id();
     if (blocks) {
         const struct block block = blocks[group_id()];
+        number = block.number;
         start = block.start;
         count = settings[block.parameter].active ? block.count : 0;
     } else {
@@ -47,7 +48,7 @@ kernel void amp_block_norms(TENSOR(norms), TENSOR(grads), int total,
     }
     const float norm = group_l2_norm(SCRATCH, grads, start, start + count);
     if (local_id() == 0)
-        ELEMENTS(norms, float)[group_id()] = norm;
+        ELEMENTS(norms, float)[number] = norm;
 }
 
 /* One work-group. The gradients are to be divided by the scale, if there is a scaler, and by

@@ -86,6 +86,7 @@ kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(fir
     const struct parameter_state progress = parameter_states[block.parameter];
     const float lr = state->lr * own.lr_scale, factor = verdict->factor;
     draw.number = state->steps;
+    const uint to_counter = (uint)block.number * BLOCK_ELEMENTS - block.start;
 
     FOR_GROUP_VECTORS (i, n, block.start, block.start + block.count) {
         fetch_later(weights, i);
@@ -117,7 +118,8 @@ kernel void optim_update(TENSOR(weights), TENSOR(low), TENSOR(grads), TENSOR(fir
             w -= lr * g;
 
             if (rule.stochastic_rounding && is_16_bit(weights.dtype))
-                w = round_stochastically(w, weights.dtype, unit_interval(random_at(draw, i).first));
+                w = round_stochastically(
+                    w, weights.dtype, unit_interval(random_at(draw, as_int(to_counter + i)).first));
             store(weights, i, n, w);
             if (present(low))
                 store(low, i, n, w);

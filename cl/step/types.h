@@ -54,6 +54,7 @@ struct verdict {
 #define BLOCK_ELEMENTS 8192
 struct block {
     int start, count, parameter;
+    int number; /* among the blocks of all parameters, so that no result depends on the slabs */
 };
 
 /* For each tensor, as the host last set it. */

@@ -86,3 +86,11 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
         }
     }
 }
+
+/* out[places] = values, where no place repeats. */
+kernel void index_put(global float *out, global const float *values, global const int *places,
+                      int count)
+{
+    if (global_id() < count)
+        out[places[global_id()]] = values[global_id()];
+}

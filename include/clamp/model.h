@@ -40,6 +40,15 @@ CLAMP_API clamp_tensor *clamp_model_adopt_parameter(clamp_model *model, const ch
 CLAMP_API clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *name,
                                                const clamp_tensor *initial);
 
+/* The parameters that are added between these two are frozen, and stored in `dtype` alone, whatever
+ * the model's precision; those of norm layers stay fp32. What is loaded or written to them is
+ * rounded to it, so a large model is built and loaded with no fp32 copy at any time. One that is
+ * thawed gets its master from those values. The calls do not nest.
+ *
+ * clamp_set_requires_grad freezes with no rounding: see docs/fine-tuning.md. */
+CLAMP_API bool clamp_model_frozen_begin(clamp_model *model, clamp_dtype dtype);
+CLAMP_API void clamp_model_frozen_end(clamp_model *model);
+
 /* A parameter or buffer by name; it is an error if there is none. */
 CLAMP_API clamp_tensor *clamp_model_get(const clamp_model *model, const char *name);
 
@@ -47,7 +56,8 @@ CLAMP_API clamp_tensor *clamp_model_get(const clamp_model *model, const char *na
 CLAMP_API clamp_tensor *clamp_model_parameter_at(const clamp_model *model, int index);
 CLAMP_API clamp_tensor *clamp_model_buffer_at(const clamp_model *model, int index);
 
-/* A view of a parameter's most precise values: at O2 its fp32 master. */
+/* A view of a parameter's most precise values: at O2 its fp32 master. A frozen parameter's
+ * comes back to the device for good. */
 CLAMP_API clamp_tensor *clamp_master(const clamp_tensor *parameter);
 
 /* How parameters are stored. A trainer does this itself.

@@ -33,7 +33,8 @@ CLAMP_API clamp_tensor *clamp_from_buffer(clamp_context *ctx, clamp_dtype dtype,
  * element. `offset` may be NULL only if that is 0. NULL on failure.
  *
  * Borrowed: enqueue commands on it only while the tensor lives. They may still be pending when it
- * goes. A parameter moves when its model gets a precision or an optimizer. */
+ * goes. A parameter moves when its model gets a precision or an optimizer, and with the first step
+ * after it is thawed if it has never been trained. */
 CLAMP_API cl_mem clamp_tensor_buffer(const clamp_tensor *tensor, int64_t *offset);
 
 /* Call this after enqueueing a write of the program's own to a parameter, or to a tensor that

@@ -40,7 +40,9 @@ typedef struct clamp_adam_opts {
 #define CLAMP_ADAM_OPTS(...) CLAMP_OPTS(clamp_adam_opts, CLAMP_ADAM_DEFAULTS, __VA_ARGS__)
 #define CLAMP_ADAMW_OPTS(...) CLAMP_OPTS(clamp_adam_opts, CLAMP_ADAMW_DEFAULTS, __VA_ARGS__)
 
-/* Each trains all of the model's parameters that are not frozen. */
+/* Each trains all of the model's parameters that are not frozen. One that is frozen before the
+ * first step has no gradient or moments until it is thawed; one frozen later keeps them, to go on
+ * with. */
 CLAMP_API clamp_optim *clamp_sgd_new(clamp_model *model, const clamp_sgd_opts *opts);
 CLAMP_API clamp_optim *clamp_adam_new(clamp_model *model, const clamp_adam_opts *opts);
 CLAMP_API clamp_optim *clamp_adamw_new(clamp_model *model, const clamp_adam_opts *opts);
@@ -114,7 +116,7 @@ CLAMP_API bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule
  * changes the decay. */
 CLAMP_API bool clamp_optim_set_ema(clamp_optim *optim, double decay);
 
-/* A view of a parameter's average. */
+/* A view of a parameter's average. One that was frozen from the start is its own, and read-only. */
 CLAMP_API clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name);
 
 /* Gives a model with the same names and shapes the averages as its parameters, and the trained

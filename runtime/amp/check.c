@@ -15,7 +15,9 @@ static struct arg arg_optional(const clamp_tensor *whole)
 void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
                   const clamp_tensor *settings)
 {
-    LAUNCH(norms->ctx, KERNEL("step/amp.cl", "amp_block_norms"), grid_groups(tensor_count(norms)),
+    int64_t count =
+        blocks ? device_struct_count(blocks, sizeof(struct block)) : tensor_count(norms);
+    LAUNCH(norms->ctx, KERNEL("step/amp.cl", "amp_block_norms"), grid_groups(count),
            arg_tensor(norms), arg_tensor(grads), arg_int(tensor_count(grads)), arg_optional(blocks),
            arg_optional(settings));
 }

@@ -5,9 +5,9 @@
 
 #include "amp/scaler.h"
 
-/* norms[i] = the norm of block i of `grads`, of any float type; 0 if its parameter is not active.
- * `blocks` holds struct block and `settings` struct parameter_settings. If both are NULL, the
- * blocks cover all of `grads`, which is contiguous. */
+/* norms[its number] = the norm of each block of `grads`, of any float type; 0 if its parameter is
+ * not active. `blocks` holds struct block and `settings` struct parameter_settings. If both are
+ * NULL, the blocks cover all of `grads`, which is contiguous. */
 void check_blocks(clamp_tensor *norms, const clamp_tensor *grads, const clamp_tensor *blocks,
                   const clamp_tensor *settings);
 

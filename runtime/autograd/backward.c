@@ -1,4 +1,5 @@
 /* Runs the tape backwards, newest node first, so that sums always come in the same order. */
+#include "autograd/cast.h"
 #include "autograd/watch.h"
 
 #include <clamp/autograd.h>
@@ -115,6 +116,12 @@ clamp_dtype grad_dtype(const struct op_call *call, int i)
     return node_of(call)->inputs[i]->grad_dtype;
 }
 
+bool grad_is_spare(const struct op_call *call)
+{
+    const struct observer *observer = autograd_state(call->ctx)->pass.observer;
+    return clamp_ok(call->ctx) && !(observer && observer->backward) && owns_total(node_of(call));
+}
+
 void grad_add(struct op_call *call, int i, clamp_tensor *grad)
 {
     if (clamp_ok(call->ctx) && !shape_equal(grad->shape, call->in[i]->shape))
@@ -206,6 +213,7 @@ static void run_node(struct node *node, bool retain_graph)
     const char *outer_activity = ctx->activity;
     ctx->activity = name_string(ctx, call->site);
     struct scope_mark mark = scope_mark(ctx);
+    round_values_again(node);
     const struct overflow_watch outer_watch = watch_overflows(ctx, call->site, true);
     if (node->grad)
         set_total(node, tensor_as(node->grad, node->grad_dtype));

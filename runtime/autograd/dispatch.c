@@ -1,4 +1,4 @@
-#include "autograd/tape.h"
+#include "autograd/cast.h"
 
 #include <stdlib.h>
 
@@ -45,32 +45,6 @@ static bool check_input(clamp_context *ctx, const clamp_tensor *input,
     return (spec->flags & kind) ||
            fail(ctx, CLAMP_ERROR_ARGUMENT, "%s is %s, but must be %s. Convert it with clamp_cast",
                 spec->name, clamp_dtype_name(input->dtype), allowed[spec->flags & IN_ANY]);
-}
-
-/* Kernels convert as they load, so most casts cost nothing. A product's inputs are really rounded,
- * because those are the values that it must compute with and save. */
-static clamp_tensor *cast_input(const struct op_call *call, int i, clamp_tensor *input)
-{
-    if (!input || input->dtype == call->dtype || !dtype_is_float(input->dtype) ||
-        !dtype_is_float(call->dtype) || call->op->policy == OP_CONTAINER)
-        return input;
-
-    const struct input_spec *spec = input_spec(call->op, i);
-    const struct storage *storage = input->storage;
-    bool as_is = spec->flags & IN_AS_IS;
-    bool rounds = call->op->policy == OP_PRODUCT && call->dtype != CLAMP_F32 && !as_is;
-    bool cached = call->dtype == CLAMP_F32
-                      ? storage->master != NULL
-                      : rounds && storage->compute && storage->compute->dtype == call->dtype;
-    if (as_is && !cached)
-        return input;
-    log_message(call->ctx, CLAMP_LOG_VERBOSE, "cast: op %s, site %s, %s from %s to %s%s",
-                call->op->name, name_string(call->ctx, call->site), spec->name,
-                clamp_dtype_name(input->dtype), clamp_dtype_name(call->dtype),
-                cached ? " (cached)" : "");
-    if (cached)
-        return tensor_view_in(input, rounds ? storage->compute : storage->master);
-    return rounds ? tensor_clone(input, call->dtype) : input;
 }
 
 static bool should_record(const struct autograd *state, const struct op_request *request)
@@ -169,6 +143,7 @@ clamp_tensor *dispatch(const struct op_request *request)
 
     clamp_tensor **results = call.result_count > 0 ? call.results : &call.out;
     hand_over(ctx, mark, results, (int)max64(call.result_count, 1));
+    keep_values_once(results[0]->node);
     ctx->activity = outer_activity;
     free(call.in);
     return results[0];

@@ -72,6 +72,7 @@ struct op {
     enum op_class policy;
     struct input_spec inputs[MAX_INPUT_SPECS];
     bool reads_output; /* in backward */
+    bool recomputes;   /* forward is cheap, and can run again on what backward keeps: see cast.c */
     bool is_users;     /* made by the program */
     enum op_zeros zeros;
     const char *advice; /* a sentence for a failure that no domain explains; may be NULL */
@@ -155,6 +156,10 @@ bool grad_wanted(const struct op_call *call, int i);
 /* The type that the gradient is stored in: fp32 for a leaf or its views, else the type that the
  * input had before any cast. */
 clamp_dtype grad_dtype(const struct op_call *call, int i);
+
+/* Whether the op may write over `call->grad` after all, as it is contiguous and nothing else will
+ * read it. */
+bool grad_is_spare(const struct op_call *call);
 
 /* Adds a tensor of the input's shape, of any float type and strides. It is taken without a copy
  * where possible, so it must not be written to afterwards. */

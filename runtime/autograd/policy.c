@@ -74,7 +74,10 @@ bool input_promotes_dtype(const struct op_request *request, int i)
  * back would round the master. */
 static clamp_dtype input_dtype(const clamp_tensor *input, struct region region)
 {
-    return !region.enabled && input->storage->master ? CLAMP_F32 : input->dtype;
+    const struct storage *storage = input->storage;
+    return storage->stands_for_master || (!region.enabled && storage_has_master(storage))
+               ? CLAMP_F32
+               : input->dtype;
 }
 
 /* fp16 with bf16 gives fp32, as neither holds the other. */

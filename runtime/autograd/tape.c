@@ -4,6 +4,7 @@
 
 static void release_tensors(struct node *node)
 {
+    node_release_values(node);
     for (int i = 0; i < node->call.input_count; i++)
         object_unref(node->call.in[i]);
     for (int i = 0; i < MAX_SAVED; i++)
@@ -67,7 +68,10 @@ static clamp_tensor *save(const clamp_tensor *tensor, bool with_values, uint64_t
         return NULL;
     if (with_values && version)
         *version = tensor->storage->version;
-    return object_ref(with_values ? tensor_alias(tensor) : tensor_metadata(tensor));
+    clamp_tensor *saved = with_values ? tensor_alias(tensor) : tensor_metadata(tensor);
+    if (saved->storage)
+        saved->storage->tape_refs++;
+    return object_ref(saved);
 }
 
 /* With room for its inputs. NULL on failure. */
@@ -152,6 +156,7 @@ void tape_record(struct autograd *state, const struct op_call *call, clamp_tenso
 static void release_value(struct node *node, clamp_tensor *saved)
 {
     if (saved && saved->storage) {
+        saved->storage->tape_refs--;
         object_unref(saved->storage);
         saved->storage = NULL;
         node->spent = true;
@@ -167,6 +172,13 @@ void node_release_values(struct node *node)
     release_value(node, node->call.out);
 }
 
+/* A rounded copy with no buffer is to be made again from its source. */
+static bool is_overwritten(const struct storage *storage, uint64_t version)
+{
+    return storage->version != version || (!storage->buffer && storage->source &&
+                                           storage->source->version != storage->source_version);
+}
+
 bool node_check_values(const struct node *node)
 {
     const struct op_call *call = &node->call;
@@ -178,7 +190,7 @@ bool node_check_values(const struct node *node)
                     site);
     for (int i = 0; i <= call->input_count; i++) {
         const clamp_tensor *saved = i < call->input_count ? call->in[i] : call->out;
-        if (saved && saved->storage && saved->storage->version != node->versions[i])
+        if (saved && saved->storage && is_overwritten(saved->storage, node->versions[i]))
             return fail(call->ctx, CLAMP_ERROR_ORDER,
                         "backward needs the %s of %s, which has been overwritten since. Call "
                         "backward before writing to it or stepping its optimizer",

@@ -27,7 +27,8 @@ struct node {
 
     /* Leaves only. Unscaling and clipping are applied as the gradient is read or used. */
     bool is_leaf, frozen;
-    const void *model;         /* whose parameter it is, if anyone's */
+    const void *model;         /* whose parameter it is, if anyone's, */
+    size_t parameter;          /* and its index there */
     clamp_tensor *grad_factor; /* an fp32 scalar, or NULL */
     double grad_limit;
     clamp_tensor *own_grad; /* an adopted 16-bit gradient, while `grad` is its sum in fp32 */

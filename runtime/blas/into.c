@@ -1,5 +1,6 @@
 /* The bare product, into a tensor of the caller's. */
 #include "blas/gemm.h"
+#include "tensor/offload.h"
 
 #include <clamp/ops/matmul.h>
 
@@ -52,11 +53,11 @@ bool clamp_matmul_into(clamp_tensor *out, const clamp_tensor *a, const clamp_ten
         return false;
 
     struct scope_mark mark = scope_mark(ctx);
-    if (out->storage->master)
-        gemm.out = tensor_most_precise(out); /* a master is never made from rounded values */
-    gemm.a = tensor_apart_from(a, gemm.out);
-    gemm.b = tensor_apart_from(b, gemm.out);
-    gemm.epilogue.bias = tensor_apart_from(opts.bias, gemm.out);
+    if (storage_has_master(out->storage))
+        gemm.out = tensor_master(out); /* a master is never made from rounded values */
+    gemm.a = tensor_apart_from(tensor_as_given(a), gemm.out);
+    gemm.b = tensor_apart_from(tensor_as_given(b), gemm.out);
+    gemm.epilogue.bias = tensor_apart_from(tensor_as_given(opts.bias), gemm.out);
     gemm_run(gemm);
     tensor_note_write(gemm.out, gemm.out);
     scope_unwind(ctx, mark);

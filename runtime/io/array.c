@@ -60,7 +60,7 @@ bool clamp_npy_save(const clamp_tensor *tensor, const char *path)
 {
     if (!tensor || !tensor_check(tensor->ctx, tensor, "clamp_npy_save: the tensor"))
         return false;
-    clamp_dtype dtype = tensor->dtype == CLAMP_BF16 ? CLAMP_F32 : tensor->dtype;
+    clamp_dtype dtype = tensor->dtype == CLAMP_BF16 ? CLAMP_F32 : clamp_tensor_dtype(tensor);
     struct sink sink;
     sink_open(&sink, tensor->ctx, "clamp_npy_save", path);
     write_npy_header(&sink, element_of_dtype(dtype), tensor->shape);

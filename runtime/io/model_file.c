@@ -9,7 +9,7 @@ void bundle_add_model(struct bundle *bundle, const char *prefix, const clamp_mod
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
-        bundle_add(bundle, prefix, entry->name, clamp_master(entry->tensor), CLAMP_F32);
+        bundle_add(bundle, prefix, entry->name, entry->tensor, CLAMP_F32);
 }
 
 static bool is_pin(const struct rule *rule)
@@ -38,7 +38,7 @@ static void add_pins(struct bundle *bundle, const char *prefix)
 bool clamp_model_save(const clamp_model *model, const char *path, const clamp_save_opts *given)
 {
     struct bundle bundle = {
-        .ctx = model_context(model), .function = "clamp_model_save", .checksums = true};
+        .ctx = model_context(model), .function = "clamp_model_save", .of_model = true};
     clamp_save_opts opts = {CLAMP_SAVE_DEFAULTS};
     if (!model || !options_read(model->ctx, bundle.function, &opts, given))
         return false;

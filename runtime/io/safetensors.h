@@ -54,7 +54,7 @@ const struct weights_entry *weights_find(const clamp_weights *weights, const cha
 struct bundle {
     clamp_context *ctx;
     const char *function;
-    bool checksums; /* for a file whose tensors are all fp32 */
+    bool of_model; /* so it has checksums, and its tensors are stored from their masters */
     json_t *header, *metadata;
     struct bundle_item *items;
     size_t count, capacity;

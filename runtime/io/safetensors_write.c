@@ -1,5 +1,6 @@
 #include "io/safetensors.h"
 #include "io/sink.h"
+#include "tensor/tensor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -149,7 +150,10 @@ static void write_with_checksums(struct bundle *bundle, struct sink *sink)
     write_header(bundle, sink);
     for (size_t i = 0; i < bundle->count; i++) {
         const struct bundle_item *item = &bundle->items[i];
-        checksum_add_tensor(bundle, item->name, sink_write_tensor(sink, item->tensor, item->dtype));
+        struct scope_mark mark = scope_mark(bundle->ctx);
+        const clamp_tensor *values = tensor_most_precise(item->tensor);
+        checksum_add_tensor(bundle, item->name, sink_write_tensor(sink, values, item->dtype));
+        scope_unwind(bundle->ctx, mark);
     }
     checksum_add_metadata(bundle);
     sink_rewind(sink);
@@ -168,7 +172,7 @@ bool bundle_finish(struct bundle *bundle, const char *path)
     if (begin(bundle) && assign_offsets(bundle)) {
         struct sink sink;
         sink_open(&sink, bundle->ctx, bundle->function, path);
-        (bundle->checksums ? write_with_checksums : write_plain)(bundle, &sink);
+        (bundle->of_model ? write_with_checksums : write_plain)(bundle, &sink);
         sink_finish(&sink);
     }
     json_decref(bundle->header);
@@ -195,7 +199,7 @@ bool clamp_weights_save(clamp_context *ctx, const char *path, const clamp_named_
             fail(ctx, CLAMP_ERROR_ARGUMENT, "%s has no name", role.chars);
         else if (tensor_check(ctx, tensors[i].tensor, role.chars))
             bundle_add(&bundle, opts.prefix, tensors[i].name, tensors[i].tensor,
-                       tensors[i].tensor->dtype);
+                       clamp_tensor_dtype(tensors[i].tensor));
     }
     return bundle_finish(&bundle, path);
 }

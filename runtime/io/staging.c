@@ -1,10 +1,13 @@
 #include "io/staging.h"
 
-#include "tensor/tensor.h"
+#include "tensor/host_values.h"
+#include "tensor/offload.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { PIECE_ELEMENTS = 1 << 22 };
 
 bool staging_open(struct staging *staging, clamp_context *ctx, const char *function,
                   const char *path)
@@ -17,8 +20,10 @@ bool staging_open(struct staging *staging, clamp_context *ctx, const char *funct
 
 void staging_close(struct staging *staging)
 {
-    for (size_t i = 0; i < staging->count; i++)
+    for (size_t i = 0; i < staging->count; i++) {
         clamp_array_free(&staging->items[i].array);
+        object_unref(staging->items[i].remainder);
+    }
     free(staging->items);
     free(staging->wanted);
     clamp_weights_close(&staging->file);
@@ -115,35 +120,20 @@ static void scale_values(const struct staged *item)
         values[i] = (float)(values[i] * item->factor);
 }
 
-static float float_at(const clamp_array *array, int64_t index)
-{
-    if (array->dtype == CLAMP_F32)
-        return ((const float *)array->data)[index];
-    union {
-        uint32_t bits;
-        float value;
-    } bf16 = {(uint32_t)((const uint16_t *)array->data)[index] << 16};
-    return bf16.value;
-}
-
 /* With no fp32 master, a value past the target's range would be lost for good. */
 static void check_range(struct staging *staging, const struct staged *item)
 {
     const clamp_array *array = item->array;
     const clamp_tensor *target = item->target;
-    if (target->dtype == CLAMP_F32 || target->storage->master ||
-        (array->dtype != CLAMP_F32 && array->dtype != CLAMP_BF16))
+    if (target->dtype == CLAMP_F32 || storage_has_master(target->storage))
         return;
-    double limit = dtype_overflow_limit(target->dtype);
-    for (int64_t i = 0; i < array->count; i++) {
-        float value = float_at(array, i);
-        if (isfinite(value) && fabsf(value) >= limit) {
-            refuse(&staging->file->source,
-                   "element %lld of %.200s is %g, which does not fit in %s. Use O1 or O2",
-                   (long long)i, item->entry->view.name, value, clamp_dtype_name(target->dtype));
-            return;
-        }
-    }
+    int64_t at = host_find_overflow(array->data, array->dtype, array->count, target->dtype);
+    if (at < array->count)
+        refuse(&staging->file->source,
+               "element %lld of %.200s is %g, which does not fit in %s. Use O1 or O2, which keep "
+               "masters, or a type with more range",
+               (long long)at, item->entry->view.name, host_float_at(array->data, array->dtype, at),
+               clamp_dtype_name(target->dtype));
 }
 
 bool staging_read(struct staging *staging)
@@ -158,25 +148,43 @@ bool staging_read(struct staging *staging)
         checksum_verify_tensor(staging->file, item->entry, item->array);
         scale_values(item);
         check_range(staging, item);
+        if (item->target->storage->remainder)
+            item->remainder = remainder_new(staging->ctx, item->array->data, item->array->dtype,
+                                            item->array->count, item->target->dtype);
         largest[item->array->dtype] = max64(largest[item->array->dtype], item->array->count);
     }
     checksum_verify_metadata(staging->file);
     for (size_t dtype = 0; dtype < COUNT_OF(largest); dtype++)
         staging->scratch[dtype] =
-            tensor_new_for(staging->ctx, (clamp_dtype)dtype, SHAPE(largest[dtype]), LIFETIME_MODEL);
+            tensor_new_for(staging->ctx, (clamp_dtype)dtype,
+                           SHAPE(min64(largest[dtype], PIECE_ELEMENTS)), LIFETIME_MODEL);
     return clamp_sync(staging->ctx); /* a fault from before must not end the commit halfway */
+}
+
+static void commit_piece(struct staging *staging, const struct staged *item, int64_t start)
+{
+    const clamp_array *array = item->array;
+    int64_t count = min64(PIECE_ELEMENTS, array->count - start);
+    struct scope_mark mark = scope_mark(staging->ctx);
+    clamp_tensor *values = tensor_within(staging->scratch[array->dtype], 0, SHAPE(count));
+    tensor_upload(values,
+                  (const char *)array->data + (size_t)start * clamp_dtype_size(array->dtype));
+    clamp_tensor *piece =
+        tensor_slice(tensor_reshape(item->target, SHAPE(array->count)), 0, start, count, 1);
+    (item->remainder ? tensor_copy : tensor_assign)(piece, values);
+    scope_unwind(staging->ctx, mark);
 }
 
 bool staging_commit(struct staging *staging)
 {
-    for (size_t i = 0; i < staging->count; i++) {
+    for (size_t i = 0; i < staging->count && clamp_ok(staging->ctx); i++) {
         struct staged *item = &staging->items[i];
-        struct scope_mark mark = scope_mark(staging->ctx);
-        clamp_tensor *values =
-            tensor_within(staging->scratch[item->array->dtype], 0, item->target->shape);
-        tensor_upload(values, item->array->data);
-        tensor_assign(item->target, values);
-        scope_unwind(staging->ctx, mark);
+        for (int64_t start = 0; start < item->array->count; start += PIECE_ELEMENTS)
+            commit_piece(staging, item, start);
+        if (item->remainder) {
+            storage_set_remainder(item->target->storage, item->remainder);
+            tensor_count_write(item->target);
+        }
         clamp_array_free(&item->array);
     }
     return clamp_ok(staging->ctx);

@@ -1,5 +1,5 @@
 /* Loading many tensors from a file, all or none: say what is wanted, check, read, and only then
- * commit. Values wait in host memory, so the device needs room for just one more tensor. */
+ * commit. Values wait in host memory, and reach the device in pieces. */
 #ifndef IO_STAGING_H
 #define IO_STAGING_H
 
@@ -15,11 +15,12 @@ enum staged_values {
 };
 
 struct staged {
-    clamp_tensor *target; /* must outlive the staging */
+    clamp_tensor *target; /* contiguous; must outlive the staging */
     const struct weights_entry *entry;
     enum staged_values values;
     double factor; /* on fp32 values */
     const clamp_array *array;
+    struct remainder *remainder; /* counted; for a target whose master is offloaded */
 };
 
 struct staging {

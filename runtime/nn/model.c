@@ -2,6 +2,7 @@
 #include "nn/model.h"
 
 #include "core/json.h"
+#include "tensor/offload.h"
 
 #include <clamp/autograd.h>
 
@@ -119,10 +120,12 @@ struct entry *model_append(clamp_model *model, const char *name, enum entry_kind
         !RESERVE(model->ctx, list->positions, list->position_capacity, (size_t)id + 1))
         return NULL;
     tensor->storage->is_parameter = true;
-    if (tensor->node)
+    if (tensor->node) {
         tensor->node->model = model;
-    list->items[list->count] =
-        (struct entry){object_ref(tensor), name_string(model->ctx, id), .kind = kind};
+        tensor->node->parameter = list->count;
+    }
+    list->items[list->count] = (struct entry){object_ref(tensor), name_string(model->ctx, id),
+                                              .kind = kind, .slab = NO_SLAB};
     list->positions[id] = (int)list->count + 1;
     return &list->items[list->count++];
 }
@@ -131,12 +134,19 @@ static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_
                                const clamp_tensor *initial)
 {
     clamp_context *ctx = model ? model->ctx : clamp_tensor_context(initial);
-    if (!model_check_addition(ctx, model, name, false) ||
+    if (!model_check_addition(ctx, model, name, false) || !model ||
         !tensor_check(ctx, initial, "a parameter's initial value"))
         return tensor_placeholder(ctx);
     struct scope_mark mark = scope_mark(ctx);
-    clamp_tensor *tensor = tensor_clone(initial, CLAMP_F32);
-    model_append(model, name, kind, tensor);
+    bool is_weight = kind == ENTRY_WEIGHT || kind == ENTRY_MATRIX;
+    clamp_tensor *tensor = tensor_new_for(ctx, is_weight ? model_weight_dtype(model) : CLAMP_F32,
+                                          initial->shape, LIFETIME_MODEL);
+    tensor_copy(tensor, tensor_most_precise(initial));
+    struct entry *entry = model_append(model, name, kind, tensor);
+    if (entry && model->adds_frozen) {
+        entry->is_fixed = tensor->dtype != CLAMP_F32;
+        clamp_set_requires_grad(tensor, false);
+    }
     scope_unwind(ctx, mark);
     return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
 }
@@ -184,7 +194,7 @@ clamp_tensor *clamp_master(const clamp_tensor *parameter)
     clamp_context *ctx = clamp_tensor_context(parameter);
     if (!tensor_check(ctx, parameter, "clamp_master: the parameter"))
         return tensor_placeholder(ctx);
-    return tensor_most_precise(parameter);
+    return tensor_master(parameter);
 }
 
 void clamp_model_set_training(clamp_model *model, bool training)
@@ -221,10 +231,11 @@ clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind ki
     return tensor;
 }
 
-clamp_tensor *uniform_for_fan_in(clamp_context *ctx, struct shape shape, int64_t fan_in)
+clamp_tensor *uniform_for_fan_in(const clamp_model *model, struct shape shape, int64_t fan_in)
 {
     double bound = fan_in > 0 ? 1 / sqrt((double)fan_in) : 0;
-    return clamp_uniform(ctx, CLAMP_F32, (clamp_dims){shape.rank, shape.dims}, -bound, bound);
+    return clamp_uniform(model->ctx, model_weight_dtype(model),
+                         (clamp_dims){shape.rank, shape.dims}, -bound, bound);
 }
 
 bool layer_scope_begin(const clamp_layer *layer)

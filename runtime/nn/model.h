@@ -8,6 +8,7 @@
 
 enum entry_kind {
     ENTRY_WEIGHT,
+    ENTRY_MATRIX,      /* a weight that its layer only multiplies by */
     ENTRY_NORM_WEIGHT, /* stays fp32 at O2 */
     ENTRY_BUFFER,
 };
@@ -21,12 +22,18 @@ struct entry {
      * storage. */
     clamp_tensor *master, *compute;
     enum entry_kind kind;
-    size_t slab;   /* once flat; parameters only */
+    size_t slab;   /* NO_SLAB for a buffer, a frozen parameter that lies apart, and until flat */
     int64_t start; /* in the slab, or in the model's statistics */
+    bool is_apart; /* it has the storage that frozen.c gives at the model's precision */
+    bool is_fixed; /* the program chose its 16-bit type, which it keeps until it is trained */
 };
 
+#define NO_SLAB SIZE_MAX
+
 /* Parameters side by side, so that one launch covers them all. All its tensors are laid out alike.
- * A model has one slab unless it is larger than the device's largest allocation. */
+ * A model has one slab, unless it is larger than the device's largest allocation or parameters
+ * were thawed later. */
+enum { SLAB_ALIGNMENT = 32 }; /* elements: a cache line of 16-bit values */
 struct slab {
     int64_t count;
     clamp_tensor *weights; /* the most precise values: fp32, except at O3 */
@@ -57,6 +64,15 @@ struct clamp_model {
     struct slab *slabs;
     size_t slab_count;
 
+    /* Slabs are only added to while an optimizer has state that is laid out like them. Before, they
+     * are laid out afresh if a parameter in them has been frozen, which `layouts` counts. */
+    int optimizers;
+    bool has_optimizer_state;
+    uint64_t layouts;
+
+    bool adds_frozen; /* inside clamp_model_frozen_begin, with this type: */
+    clamp_dtype frozen_dtype;
+
     /* All buffers, and what they were after the last applied step. NULL if there are none. */
     clamp_tensor *statistics, *rollback;
 };
@@ -77,7 +93,7 @@ static inline clamp_context *model_context(const clamp_model *model)
 /* Whether the user's handle is the 16-bit copy at this level. */
 static inline bool entry_shows_compute_copy(const struct entry *entry, clamp_level level)
 {
-    return level == CLAMP_O2 && entry->kind == ENTRY_WEIGHT;
+    return level == CLAMP_O2 && (entry->kind == ENTRY_WEIGHT || entry->kind == ENTRY_MATRIX);
 }
 
 /* Where a parameter's gradient collects. */
@@ -111,18 +127,45 @@ bool layer_scope_begin(const clamp_layer *layer);
 clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind kind,
                         clamp_tensor *initial);
 
+/* The type that a weight would be stored in if it were added now. */
+static inline clamp_dtype model_weight_dtype(const clamp_model *model)
+{
+    return model->adds_frozen ? model->frozen_dtype : CLAMP_F32;
+}
+
 /* PyTorch's start for linear and convolution weights and biases. */
-clamp_tensor *uniform_for_fan_in(clamp_context *ctx, struct shape shape, int64_t fan_in);
+clamp_tensor *uniform_for_fan_in(const clamp_model *model, struct shape shape, int64_t fan_in);
 
 /* ---- flat.c ---- */
 
-/* Makes the model flat if it is not, with room for gradients. */
-bool model_prepare_gradients(clamp_model *model);
+/* Makes the model flat if it is not, and gives a place in a slab, with room for a gradient, to each
+ * parameter that is not frozen or is flagged in `also`, which may be NULL. Cheap if they have. */
+bool model_prepare_gradients(clamp_model *model, const bool *also);
 
 /* Counts a write in place to every parameter. */
 void model_note_update(clamp_model *model);
 
 void model_free_slabs(clamp_model *model);
+
+/* ---- home.c ---- */
+
+/* New storage for an entry, with its values already in it. The copy is a parameter's in 16 bits or
+ * a buffer's for rollback, and may be NULL. */
+struct home {
+    clamp_tensor *values, *copy;
+};
+
+/* Cannot fail. Views of the old storage move along if `keeps_views` and the home has their type,
+ * and are stale otherwise. */
+void entry_move(struct entry *entry, struct home home, clamp_level level, bool keeps_views);
+
+/* Counts a reference to `tensor`, and drops the one in the slot. Either may be NULL. */
+void tensor_replace(clamp_tensor **slot, clamp_tensor *tensor);
+
+/* ---- frozen.c ---- */
+
+/* Stores each parameter that is in no slab as the model's precision uses it. */
+bool model_set_frozen_apart(clamp_model *model, bool keeps_views);
 
 /* ---- adopt.c ---- */
 

@@ -9,11 +9,20 @@ bool clamp_optim_set_ema(clamp_optim *optim, double decay)
         return fail(optim->ctx, CLAMP_ERROR_ARGUMENT,
                     "the average's decay must be from 0 to 1, but is %g", decay);
     optim->rule.ema_weight = (float)(1 - decay);
-    for (size_t i = 0; i < optim->model->slab_count; i++)
-        if (!optim->slabs[i].ema)
-            optim->slabs[i].ema = device_struct_new(
-                optim->ctx, (size_t)optim->model->slabs[i].count * sizeof(float), NULL);
+    bool had_average = optim->has_average;
+    optim->has_average = true;
+    optim->has_average = optim_prepare_slabs(optim, NULL) || had_average;
     return clamp_ok(optim->ctx);
+}
+
+/* A parameter that has never been trained is its own average. */
+static clamp_tensor *read_only_values(const struct entry *entry)
+{
+    clamp_tensor *values = tensor_as(tensor_most_precise(entry->tensor), CLAMP_F32);
+    clamp_tensor *view = tensor_within(values, 0, values->shape);
+    if (view->storage)
+        view->storage->read_only = true;
+    return view;
 }
 
 /* Its version counts the program's writes. */
@@ -35,10 +44,11 @@ static clamp_tensor *average_of(clamp_optim *optim, const struct entry *entry)
 
 void average_follow_weights(clamp_optim *optim)
 {
-    if (optim->average_began || !optim->slabs[optim->model->slab_count - 1].ema)
+    if (optim->average_began || !optim->has_average || !clamp_ok(optim->ctx))
         return;
     for (size_t i = 0; i < optim->model->parameters.count; i++)
-        average_of(optim, &optim->model->parameters.items[i]);
+        if (optim->model->parameters.items[i].slab != NO_SLAB)
+            average_of(optim, &optim->model->parameters.items[i]);
 }
 
 clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
@@ -49,10 +59,11 @@ clamp_tensor *clamp_optim_ema(clamp_optim *optim, const char *name)
     if (!entry || entry->kind == ENTRY_BUFFER)
         fail(optim->ctx, CLAMP_ERROR_ARGUMENT, "clamp_optim_ema: there is no parameter \"%.200s\"",
              name ? name : "");
-    else if (!optim->slabs[entry->slab].ema)
+    else if (!optim->has_average)
         fail(optim->ctx, CLAMP_ERROR_ORDER, "clamp_optim_ema: call clamp_optim_set_ema first");
-    else
-        return tensor_alias(average_of(optim, entry));
+    else if (optim_prepare_step(optim)) /* the view must stay where it is */
+        return entry->slab == NO_SLAB ? read_only_values(entry)
+                                      : tensor_alias(average_of(optim, entry));
     return tensor_placeholder(optim->ctx);
 }
 
@@ -77,14 +88,14 @@ bool clamp_optim_copy_ema(clamp_optim *optim, clamp_model *target)
                     "clamp_optim_copy_ema needs an optimizer and a model of one context");
     if (!check_same_entries(optim->model, target) || !check_same_entries(target, optim->model))
         return false;
-    struct scope_mark mark = scope_mark(ctx);
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(optim->model, i)); i++) {
+        struct scope_mark mark = scope_mark(ctx);
         const char *name = entry->name;
         clamp_tensor_assign(clamp_model_get(target, name), entry->kind == ENTRY_BUFFER
                                                                ? entry->tensor
                                                                : clamp_optim_ema(optim, name));
+        scope_unwind(ctx, mark);
     }
-    scope_unwind(ctx, mark);
     return clamp_ok(ctx);
 }

@@ -8,64 +8,25 @@
 static void destroy_optim(void *self)
 {
     clamp_optim *optim = self;
-    const size_t parameter_count = optim->model->parameters.count;
-    for (size_t i = 0; optim->slabs && i < optim->model->slab_count; i++) {
-        object_unref(optim->slabs[i].first);
-        object_unref(optim->slabs[i].second);
-        object_unref(optim->slabs[i].ema);
-        object_unref(optim->slabs[i].blocks);
-    }
+    optim_release_slabs(optim);
+    if (--optim->model->optimizers == 0)
+        optim->model->has_optimizer_state = false;
     void *objects[] = {optim->device_settings, optim->parameter_states, optim->state,
                        optim->verdict,         optim->factor,           optim->norms,
                        optim->no_scale,        optim->checked_by,       optim->model};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         object_unref(objects[i]);
     setup_free(optim->setup);
-    for (size_t i = 0; optim->average_views && i < parameter_count; i++)
-        object_unref(optim->average_views[i]);
     free(optim->average_views);
     free(optim->slabs);
     free(optim->settings);
     free(optim);
 }
 
-static void cut_into_blocks(clamp_optim *optim, size_t slab_index)
-{
-    const struct entry_list *parameters = &optim->model->parameters;
-    struct block *blocks = NULL;
-    size_t count = 0, capacity = 0;
-    for (size_t parameter = 0; parameter < parameters->count; parameter++) {
-        const struct entry *entry = &parameters->items[parameter];
-        int64_t size = entry->slab == slab_index ? tensor_count(entry->tensor) : 0;
-        for (int64_t done = 0; done < size && RESERVE(optim->ctx, blocks, capacity, count + 1);
-             done += BLOCK_ELEMENTS)
-            blocks[count++] =
-                (struct block){(int)(entry->start + done), (int)min64(BLOCK_ELEMENTS, size - done),
-                               (int)parameter};
-    }
-    optim->slabs[slab_index].block_count = (int64_t)count;
-    optim->slabs[slab_index].blocks = device_struct_new(optim->ctx, count * sizeof *blocks, blocks);
-    free(blocks);
-}
-
 static void allocate_state(clamp_optim *optim)
 {
     clamp_context *ctx = optim->ctx;
-    const clamp_model *model = optim->model;
-    bool is_adam = optim->rule.kind >= UPDATE_ADAM;
-    int64_t blocks = 0;
-    for (size_t i = 0; i < model->slab_count; i++) {
-        size_t bytes = (size_t)model->slabs[i].count * sizeof(float);
-        if (is_adam || optim->rule.beta1 != 0)
-            optim->slabs[i].first = device_struct_new(ctx, bytes, NULL);
-        if (is_adam)
-            optim->slabs[i].second = device_struct_new(ctx, bytes, NULL);
-        cut_into_blocks(optim, i);
-        optim->slabs[i].first_block = blocks;
-        blocks += optim->slabs[i].block_count;
-    }
-
-    size_t parameter_count = model->parameters.count;
+    size_t parameter_count = optim->model->parameters.count;
     optim->device_settings =
         device_struct_new(ctx, parameter_count * sizeof(struct parameter_settings), NULL);
     optim->parameter_states =
@@ -73,7 +34,7 @@ static void allocate_state(clamp_optim *optim)
     optim->state = device_struct_new(ctx, sizeof(struct optim_state), NULL);
     optim->verdict = device_struct_new(ctx, sizeof(struct verdict), NULL);
     optim->factor = device_struct_first_float(optim->verdict);
-    optim->norms = device_struct_new(ctx, (size_t)blocks * sizeof(float), NULL);
+    optim->norms = device_struct_new(ctx, (size_t)optim_block_count(optim) * sizeof(float), NULL);
     optim->no_scale = scaler_new(ctx, CLAMP_SCALER_OPTS(.init_scale = 1, .dynamic = 0));
     if (optim->no_scale)
         optim->no_scale->id = UNSCALED;
@@ -89,7 +50,7 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
     if (clamp_ok(ctx) && model->parameters.count == 0)
         fail(ctx, CLAMP_ERROR_ORDER,
              "the model has no parameters. Add its layers, then optimize it");
-    if (!clamp_ok(ctx) || !model_prepare_gradients(model))
+    if (!clamp_ok(ctx) || !model_prepare_gradients(model, NULL))
         return NULL;
     clamp_optim *optim = object_new(ctx, sizeof *optim, destroy_optim);
     if (!optim)
@@ -97,6 +58,8 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
 
     optim->ctx = ctx;
     optim->model = object_ref(model);
+    model->optimizers++;
+    optim->layout = model->layouts;
     optim->rule = rule;
     optim->initial_lr = lr;
     optim->max_norm = optim->max_value = INFINITY;
@@ -104,11 +67,12 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
     optim->settings_changed = true;
     optim->settings = host_alloc(ctx, model->parameters.count, sizeof *optim->settings);
     optim->average_views = host_alloc(ctx, model->parameters.count, sizeof(clamp_tensor *));
-    optim->slabs = host_alloc(ctx, model->slab_count, sizeof *optim->slabs);
+    optim->slabs = host_alloc(ctx, model->parameters.count, sizeof *optim->slabs);
     if (clamp_optim_set_lr(optim, lr)) {
         for (size_t i = 0; i < model->parameters.count; i++)
             optim->settings[i] = (struct parameter_settings){0, 1, (float)weight_decay};
         allocate_state(optim);
+        optim_prepare_slabs(optim, NULL);
     }
     if (!clamp_ok(ctx)) {
         object_unref(optim);

@@ -11,7 +11,6 @@
 struct optim_slab {
     clamp_tensor *first, *second, *ema;
     clamp_tensor *blocks; /* struct block */
-    int64_t first_block, block_count;
 };
 
 /* The settings as the program gave them before its first step. A checkpoint stores them, so
@@ -41,9 +40,11 @@ struct clamp_optim {
     struct parameter_settings *settings; /* for each parameter */
     bool settings_changed;               /* since the device's copy was written */
     struct setup *setup;                 /* NULL until it has ended */
-    bool average_began;                  /* a step has updated it, or a checkpoint has set it */
+    bool has_average;
+    bool average_began; /* a step has updated it, or a checkpoint has set it */
 
-    struct optim_slab *slabs;
+    struct optim_slab *slabs;       /* room for one for each parameter */
+    uint64_t layout;                /* the model's count of them, when the slabs were made */
     clamp_tensor **average_views;   /* for each parameter; NULL until it is asked for */
     clamp_tensor *device_settings;  /* struct parameter_settings */
     clamp_tensor *parameter_states; /* struct parameter_state */
@@ -59,6 +60,19 @@ struct clamp_optim {
     clamp_scaler *checked_by;   /* counted; NULL until the first pass has run */
     scale_id last_scale;        /* of the manual loop's last step */
 };
+
+/* model_prepare_gradients, and then the optimizer's own slabs. Call it before using those. */
+bool optim_prepare_slabs(clamp_optim *optim, const bool *also);
+void optim_release_slabs(clamp_optim *optim);
+
+/* The same for a step, after which parameters keep their places. */
+bool optim_prepare_step(clamp_optim *optim);
+
+/* Gives a parameter in a slab the moments and the average of one that was never trained. */
+void optim_reset_parameter(const clamp_optim *optim, const struct entry *entry);
+
+/* The blocks of all parameters, frozen or not. */
+int64_t optim_block_count(const clamp_optim *optim);
 
 /* Zeroed; NULL on failure. */
 struct setup *setup_new(const clamp_optim *optim);

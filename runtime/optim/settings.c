@@ -98,9 +98,8 @@ bool optim_end_setup(clamp_optim *optim)
     struct setup *setup = setup_new(optim);
     if (!setup)
         return false;
-    *setup = (struct setup){ctx->random.seed,       optim->lr,
-                            optim->rule.ema_weight, optim->slabs[0].ema != NULL,
-                            optim->schedule,        rules_copy(ctx, &state->rules)};
+    *setup = (struct setup){ctx->random.seed,   optim->lr,       optim->rule.ema_weight,
+                            optim->has_average, optim->schedule, rules_copy(ctx, &state->rules)};
     for (size_t i = 0; i < optim->model->parameters.count; i++)
         setup->parameters[i] =
             (struct parameter_setup){optim->settings[i], model_leaf(optim->model, i)->frozen};

@@ -79,20 +79,16 @@ bool optim_check(clamp_optim *optim, clamp_scaler *scaler, const char *function)
 {
     clamp_context *ctx = optim->ctx;
     if (!optim_end_setup(optim) || !first_pending(optim, function) ||
-        !check_scales(optim, scaler, function))
+        !check_scales(optim, scaler, function) || !optim_prepare_step(optim))
         return false;
     bool checked = is_checked(optim);
     upload_settings(optim);
     if (checked)
         return clamp_ok(ctx);
 
-    struct scope_mark mark = scope_mark(ctx);
-    for (size_t i = 0; i < optim->model->slab_count; i++) {
-        const struct optim_slab *slab = &optim->slabs[i];
-        check_blocks(tensor_slice(optim->norms, 0, slab->first_block, slab->block_count, 1),
-                     optim->model->slabs[i].grads, slab->blocks, optim->device_settings);
-    }
-    scope_unwind(ctx, mark);
+    for (size_t i = 0; i < optim->model->slab_count; i++)
+        check_blocks(optim->norms, optim->model->slabs[i].grads, optim->slabs[i].blocks,
+                     optim->device_settings);
     object_ref(scaler);
     object_unref(optim->checked_by);
     optim->checked_by = scaler;
@@ -126,13 +122,13 @@ static void update(clamp_optim *optim, clamp_scaler *scaler)
            arg_whole(scaler->state), arg_float(optim->lr), ARG_STRUCT(optim->schedule),
            ARG_STRUCT(optim->rule));
 
+    /* The kernel numbers this draw by the applied steps, under a key that no op uses. */
+    struct draw rounding = {{(unsigned)ctx->random.seed, ~(unsigned)(ctx->random.seed >> 32)}};
     for (size_t i = 0; i < model->slab_count; i++) {
         const struct slab *slab = &model->slabs[i];
         const struct optim_slab *own = &optim->slabs[i];
-        /* The kernel numbers this draw by the applied steps, under a key that no op uses. */
-        struct draw rounding = {
-            {(unsigned)ctx->random.seed, ~(unsigned)(ctx->random.seed >> 32) - (unsigned)i}};
-        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"), grid_groups(own->block_count),
+        LAUNCH(ctx, KERNEL("step/optim.cl", "optim_update"),
+               grid_groups(device_struct_count(own->blocks, sizeof(struct block))),
                arg_tensor(slab->weights), arg_tensor(slab->compute), arg_tensor(slab->grads),
                arg_tensor(own->first), arg_tensor(own->second), arg_tensor(own->ema),
                arg_whole(own->blocks), arg_whole(optim->device_settings),
@@ -176,7 +172,7 @@ bool optim_step(clamp_optim *optim, clamp_scaler *scaler, const char *function)
         return false;
     average_follow_weights(optim);
     update(optim, scaler);
-    optim->average_began = optim->slabs[0].ema != NULL;
+    optim->average_began = optim->has_average;
     model_note_update(optim->model);
     optim_end_step(optim, GRAD_USED);
     scaler->stepped = true;

@@ -5,7 +5,7 @@
 /* Its storage belongs to the current scope. fp32 values are shared, not copied. */
 static struct storage *storage_as(const struct entry *entry, clamp_dtype dtype)
 {
-    clamp_tensor *values = tensor_as(clamp_master(entry->tensor), dtype);
+    clamp_tensor *values = tensor_as(tensor_most_precise(entry->tensor), dtype);
     struct storage *storage = tensor_within(values, 0, entry->tensor->shape)->storage;
     if (storage) {
         storage->name = entry->tensor->storage->name;
@@ -20,10 +20,13 @@ static void point_to(clamp_tensor *handle, struct storage *storage)
     handle->dtype = storage->dtype;
 }
 
-/* NULL on failure. */
+/* NULL on failure, and for a frozen parameter that needs no other: each op widens it for itself, so
+ * the device never holds all of them in fp32. */
 static struct storage *storage_at(const struct entry *entry, clamp_dtype precision,
                                   clamp_level level)
 {
+    if (entry->is_fixed || (precision == CLAMP_F32 && entry->tensor->storage->remainder))
+        return NULL;
     struct storage *compute = storage_as(entry, precision);
     if (precision == CLAMP_F32 || level == CLAMP_O3)
         return compute;

@@ -102,10 +102,11 @@ static struct operand operand_of(struct trace *trace, const char *role, clamp_te
         .role = role,
         .name = tensor->storage->name,
         .is_parameter = tensor->storage->is_parameter,
-        .dtype = tensor->dtype,
+        .dtype = clamp_tensor_dtype(tensor),
         .shape = tensor->shape,
-        .probe = probe_start(&trace->readback,
-                             tensor->storage->master ? tensor_most_precise(tensor) : tensor),
+        .probe =
+            probe_start(&trace->readback,
+                        storage_has_master(tensor->storage) ? tensor_most_precise(tensor) : tensor),
         .producer = trace_producer(trace, tensor),
     };
 }

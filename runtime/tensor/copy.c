@@ -1,3 +1,4 @@
+#include "tensor/offload.h"
 #include "tensor/walk.h"
 
 #include <math.h>
@@ -60,7 +61,8 @@ clamp_tensor *tensor_as(clamp_tensor *tensor, clamp_dtype dtype)
 
 static clamp_tensor *linked_view(const clamp_tensor *tensor)
 {
-    return tensor_view_in(tensor, storage_linked(tensor->storage));
+    return tensor->storage->remainder ? tensor_master(tensor)
+                                      : tensor_view_in(tensor, storage_linked(tensor->storage));
 }
 
 void tensor_note_write(clamp_tensor *tensor, const clamp_tensor *values)

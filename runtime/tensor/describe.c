@@ -16,7 +16,8 @@ clamp_context *tensors_context(clamp_tensor *const *tensors, int count)
 
 clamp_dtype clamp_tensor_dtype(const clamp_tensor *tensor)
 {
-    return tensor_is_live(tensor, "clamp_tensor_dtype: the tensor") ? tensor->dtype : CLAMP_F32;
+    bool is_live = tensor_is_live(tensor, "clamp_tensor_dtype: the tensor");
+    return is_live && !tensor->storage->stands_for_master ? tensor->dtype : CLAMP_F32;
 }
 
 clamp_dims clamp_tensor_shape(const clamp_tensor *tensor)

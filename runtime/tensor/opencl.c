@@ -1,5 +1,5 @@
 /* Tensors on the program's buffers, and the buffers of ours. */
-#include "tensor/tensor.h"
+#include "tensor/offload.h"
 
 clamp_tensor *clamp_from_buffer(clamp_context *ctx, clamp_dtype dtype, clamp_dims dims, cl_mem mem,
                                 int64_t offset)
@@ -35,6 +35,9 @@ cl_mem clamp_tensor_buffer(const clamp_tensor *tensor, int64_t *offset)
         *offset = 0;
     if (!tensor_check_contiguous(ctx, tensor, "clamp_tensor_buffer: the tensor"))
         return NULL;
+    tensor = tensor_as_given(tensor);
+    if (!clamp_ok(ctx))
+        return NULL;
     tensor_expose(tensor);
     int64_t first = tensor_start(tensor);
     if (offset)
@@ -53,6 +56,7 @@ bool clamp_tensor_mark_written(clamp_tensor *tensor)
     if (!tensor_check_writable(ctx, tensor, "clamp_tensor_mark_written: the tensor"))
         return false;
     struct scope_mark mark = scope_mark(ctx);
+    tensor = tensor_as_given(tensor);
     tensor_note_write(tensor, tensor);
     scope_unwind(ctx, mark);
     return clamp_ok(ctx);

@@ -54,16 +54,6 @@ void storage_withdraw(struct storage *storage)
         storage->next_exposed->exposed_at = storage->exposed_at;
 }
 
-/* A handle that nobody owns or counts. */
-static clamp_tensor whole_of(clamp_context *ctx, struct storage *storage)
-{
-    return (clamp_tensor){.ctx = ctx,
-                          .dtype = storage->dtype,
-                          .shape = SHAPE(storage->count),
-                          .strides = {1},
-                          .storage = storage};
-}
-
 /* The other exposed storages that the tensor overlaps, in turn. `previous` is NULL at first. */
 static struct storage *next_overlapped(const clamp_tensor *tensor, const struct storage *previous)
 {
@@ -71,7 +61,7 @@ static struct storage *next_overlapped(const clamp_tensor *tensor, const struct 
         return NULL;
     struct storage *other = previous ? previous->next_exposed : tensor->ctx->exposed;
     for (; other; other = other->next_exposed) {
-        const clamp_tensor whole = whole_of(tensor->ctx, other);
+        const clamp_tensor whole = storage_whole(tensor->ctx, other);
         if (other != tensor->storage && tensors_may_overlap(tensor, &whole))
             break;
     }
@@ -90,8 +80,8 @@ void tensor_refresh_copies(const clamp_tensor *tensor)
     for (struct storage *other = NULL; (other = next_overlapped(tensor, other));) {
         if (!other->compute)
             continue;
-        clamp_tensor master = whole_of(tensor->ctx, other);
-        clamp_tensor copy = whole_of(tensor->ctx, other->compute);
+        clamp_tensor master = storage_whole(tensor->ctx, other);
+        clamp_tensor copy = storage_whole(tensor->ctx, other->compute);
         tensor_copy(&copy, &master);
         tensor_count_write(&copy);
     }

@@ -3,13 +3,28 @@
 
 #include <stdlib.h>
 
+void storage_unlink(struct storage *storage)
+{
+    struct storage *other = storage->master ? storage->master : storage->compute;
+    if (!other)
+        return;
+    struct storage *owned = storage->owns_link ? other : other->owns_link ? storage : NULL;
+    storage->master = storage->compute = other->master = other->compute = NULL;
+    storage->owns_link = other->owns_link = false;
+    object_unref(owned);
+}
+
 static void destroy_storage(void *self)
 {
     struct storage *storage = self;
-    if (storage->master)
-        storage->master->compute = NULL;
-    if (storage->compute)
-        storage->compute->master = NULL;
+    storage_unlink(storage);
+    if (storage->rounded)
+        storage->rounded->source = NULL;
+    if (storage->source && storage->source->rounded == storage)
+        storage->source->rounded = NULL;
+    if (!storage->buffer)
+        object_unref(storage->source);
+    object_unref(storage->remainder);
     object_unref(storage->rollback);
     storage_withdraw(storage);
     object_unref(storage->buffer);
@@ -117,10 +132,13 @@ clamp_tensor *tensor_view_in(const clamp_tensor *tensor, struct storage *storage
     return storage ? view_of(tensor, storage) : NULL;
 }
 
-clamp_tensor *tensor_most_precise(const clamp_tensor *tensor)
+clamp_tensor storage_whole(clamp_context *ctx, struct storage *storage)
 {
-    struct storage *storage = tensor->storage;
-    return view_of(tensor, storage && storage->master ? storage->master : storage);
+    return (clamp_tensor){.ctx = ctx,
+                          .dtype = storage->dtype,
+                          .shape = SHAPE(storage->count),
+                          .strides = {1},
+                          .storage = storage};
 }
 
 void storage_link_compute_copy(struct storage *master, struct storage *compute)

@@ -28,6 +28,18 @@ struct storage {
     bool is_parameter, read_only;
     bool retired; /* the parameter has moved, and views of this storage are stale */
 
+    /* A frozen parameter starts with one of the two copies, and owns the other if it comes to need
+     * it: see offload.h. */
+    struct remainder *remainder; /* counted; of a 16-bit copy whose master is offloaded */
+    bool stands_for_master;      /* the program takes this 16-bit copy for its fp32 master */
+    bool rounds_on_demand; /* these fp32 values get their 16-bit copy from the first product */
+    bool owns_link;
+
+    /* A product's rounded input, and its source: see autograd/cast.c. */
+    struct storage *rounded, *source;
+    uint64_t source_version;
+    int tape_refs; /* how many of the references are the tape's */
+
     struct storage *next_exposed, **exposed_at; /* its place in the context's list, if it has one */
 };
 
@@ -81,11 +93,23 @@ clamp_tensor *tensor_metadata(const clamp_tensor *tensor);
 /* The same elements in a storage that is laid out like the tensor's; NULL if that is. */
 clamp_tensor *tensor_view_in(const clamp_tensor *tensor, struct storage *storage);
 
-/* The same elements in the master if there is one, else in the tensor's own storage. */
+/* All of a storage, in a handle that nobody owns or counts. */
+clamp_tensor storage_whole(clamp_context *ctx, struct storage *storage);
+
+/* To read: the same elements in the master if there is one, else in the tensor's own storage. An
+ * offloaded master is rebuilt, and lasts as long as the result. */
 clamp_tensor *tensor_most_precise(const clamp_tensor *tensor);
 
 /* Makes these each other's master and compute copy. The second takes the first's name. */
 void storage_link_compute_copy(struct storage *master, struct storage *compute);
+
+/* Undoes that, from either side. */
+void storage_unlink(struct storage *storage);
+
+static inline bool storage_has_master(const struct storage *storage)
+{
+    return storage->master || storage->remainder;
+}
 
 /* A storage has at most one link. NULL if it has none. */
 static inline struct storage *storage_linked(const struct storage *storage)

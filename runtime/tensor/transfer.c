@@ -76,7 +76,7 @@ bool clamp_tensor_write(clamp_tensor *tensor, clamp_dtype dtype, const void *dat
         !tensor_check_writable(tensor->ctx, tensor, "clamp_tensor_write: the tensor"))
         return false;
     if (dtype == tensor->dtype && tensor_is_contiguous(tensor) &&
-        !storage_linked(tensor->storage)) {
+        !storage_linked(tensor->storage) && !tensor->storage->remainder) {
         tensor_upload(tensor, data);
         tensor_note_write(tensor, tensor);
         return clamp_ok(tensor->ctx);
@@ -96,6 +96,8 @@ bool clamp_tensor_read(const clamp_tensor *tensor, clamp_dtype dtype, void *data
         return false;
     clamp_context *ctx = tensor->ctx;
     struct scope_mark mark = scope_mark(ctx);
+    if (tensor->storage->stands_for_master)
+        tensor = tensor_most_precise(tensor);
     bool ready = dtype == tensor->dtype && tensor_is_contiguous(tensor);
     tensor_download(ready ? tensor : tensor_clone(tensor, dtype), data);
     scope_unwind(ctx, mark);

@@ -14,7 +14,7 @@ struct attempt attempt_begin(clamp_trainer *trainer, const struct batch *batch)
         return attempt;
 
     tensor_download(trainer->scaler->state, &attempt.before);
-    attempt.grads_before = host_alloc(ctx, model->slab_count, sizeof(clamp_tensor *));
+    attempt.grads_before = host_alloc(ctx, model->slab_count + 1, sizeof(clamp_tensor *));
     attempt.had_grad = host_alloc(ctx, model->parameters.count, sizeof *attempt.had_grad);
     for (size_t i = 0; i < model->slab_count && clamp_ok(ctx); i++)
         attempt.grads_before[i] = tensor_clone(model->slabs[i].grads, CLAMP_F32);
@@ -69,7 +69,7 @@ static void restore(struct attempt *attempt, const struct scaler_state *state)
         return;
     clamp_tensor *ratio = tensor_new(trainer->ctx, CLAMP_F32, SCALAR_SHAPE);
     tensor_fill(ratio, state->scale / attempt->before.scale);
-    for (size_t i = 0; i < model->slab_count; i++)
+    for (size_t i = 0; attempt->grads_before[i]; i++)
         tensor_copy_scaled(model->slabs[i].grads, attempt->grads_before[i], ratio, INFINITY);
     for (size_t i = 0; i < model->parameters.count; i++)
         if (attempt->had_grad[i])

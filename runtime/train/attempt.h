@@ -10,8 +10,8 @@ struct attempt {
     const struct batch *batch;
     struct journal journal;
 
-    /* The gradients of earlier batches of the same step: a copy of each slab, and which parameters
-     * have one. NULL if there are no such batches. */
+    /* The gradients of earlier batches of the same step: a copy of each slab and then NULL, and
+     * which parameters have one. NULL if there are no such batches. */
     clamp_tensor **grads_before;
     bool *had_grad;
 

@@ -161,6 +161,7 @@ static bool enter(clamp_trainer *trainer, const char *function, enum ranks_call 
     if (trainer->in_step)
         return fail(trainer->ctx, CLAMP_ERROR_ORDER, "%s cannot be called from the loss callback",
                     function);
+    optim_prepare_step(trainer->optim);
     if (!replica_open_call(trainer, call, share)) {
         ranks_barrier(trainer->opts.ranks);
         return false;

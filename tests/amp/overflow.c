@@ -76,7 +76,7 @@ LARGE_TEST(one_bad_value_is_found_at_every_position)
 
 TEST(gradients_of_16_bits_are_checked_too)
 {
-    const struct block blocks[] = {{0, 19, 0}, {19, 2, 0}};
+    const struct block blocks[] = {{0, 19, 0, 0}, {19, 2, 0, 1}};
     clamp_tensor *table = device_struct_new(ctx, sizeof blocks, blocks);
     clamp_tensor *settings = device_struct_new(ctx, sizeof(struct parameter_settings),
                                                &(struct parameter_settings){.active = 1});

@@ -86,7 +86,8 @@ static void check_against_our_model(clamp_dtype grad_dtype, bool flat)
         clamp_tensor *grads = random_grads();
         if (step == 1)
             clamp_tensor_write(part(grads, 1), CLAMP_F32, &(float){INFINITY}, 1);
-        CHECK_EQ(step_adopted(&own, grads), 3 + 2 * (flat ? 1 : TENSORS));
+        int starting_averages = step == 0 ? TENSORS : 0;
+        CHECK_EQ(step_adopted(&own, grads), 3 + 2 * (flat ? 1 : TENSORS) + starting_averages);
         step_ours(model, optim, grads);
     }
     CHECK_EQ(clamp_optim_steps(own.optim), 2);

@@ -180,6 +180,7 @@ LARGE_TEST(the_average_moves_in_fp32_and_not_on_skips)
     clamp_model_set_precision(model, CLAMP_F16, CLAMP_O3);
     clamp_optim *sgd = clamp_sgd_new(model, NULL);
     clamp_optim_set_ema(sgd, 0.9999);
+    repeat_step(sgd, w, 0, 1);
     clamp_tensor_assign(w, VECTOR(CLAMP_F32, 2));
     repeat_step(sgd, w, NAN, 3);
     CHECK_VALUES(clamp_optim_ema(sgd, "w"), 0, 1);

@@ -516,3 +516,21 @@ TEST(loads_format_1)
     stats = clamp_trainer_stats(job.trainer);
     CHECK(stats->applied + stats->skipped == 7 && isfinite(stats->loss));
 }
+
+TEST(a_parameter_that_is_now_frozen_keeps_the_moments_of_format_1)
+{
+    const char *path = FORMAT_FIXTURE("checkpoint_1.safetensors");
+    struct job job;
+    start(&job, ctx, (struct setup){CLAMP_F16, CLAMP_O2, .moves_scale = true, .accumulate = 3});
+    clamp_set_requires_grad(clamp_model_get(job.net.model, "fc1.weight"), false);
+    CHECK(load(&job, path));
+    clamp_weights *old = clamp_weights_open(ctx, path);
+    clamp_weights *again = clamp_weights_open(ctx, save(&job, "again"));
+    const char *const names[] = {"fc1.weight", "clamp.second_moment.fc1.weight",
+                                 "clamp.ema.fc1.weight"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        CHECK(
+            same_bits(clamp_weights_tensor(old, names[i]), clamp_weights_tensor(again, names[i])));
+    clamp_weights_close(&old);
+    clamp_weights_close(&again);
+}

@@ -182,7 +182,7 @@ TEST(different_faults_on_two_ranks_are_settled_together)
     CHECK_AGREE(crew, 3);
     CHECKF(ending->stats.applied == 2 && ending->stats.causes[CLAMP_CAUSE_FORWARD_OVERFLOW] == 2,
            "%s", ending->diagnosis);
-    CHECKF(strcmp(ending->pins, "fc1/linear#0 fc2/linear#0 ") == 0, "%s", ending->pins);
+    CHECKF(strcmp(ending->pins, "fc1/linear#0 mul#0 fc2/linear#0 ") == 0, "%s", ending->pins);
 }
 
 TEST(a_parameter_moves_on_all_ranks_if_one_uses_it_and_else_on_none)
@@ -214,6 +214,44 @@ TEST(frozen_parameters_are_not_sent)
     CHECK_AGREE(crew, 2);
     CHECK(ending_of(crew)->stats.applied == 1 &&
           ending_of(crew)->bytes_summed < 240 * sizeof(float));
+}
+
+/* Two thaws make two more slabs, and a load that does both makes one. */
+static void thaw_in_stages(struct member *member)
+{
+    const char *const names[] = {"fc1.weight", "fc1.bias", "fc2.weight"};
+    const struct plan *plan = member->plan;
+    member_build(member);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        clamp_set_requires_grad(clamp_model_get(member->model, names[i]), false);
+    member_start(member);
+    const clamp_checkpoint_opts *run =
+        CLAMP_CHECKPOINT_OPTS(.trainer = member->trainer, .positions = &member->batch,
+                              .position_count = 1);
+    for (size_t i = 0; i < 2 && !plan->load; i++) {
+        member_train(member, ".");
+        clamp_set_requires_grad(clamp_model_get(member->model, names[i]), true);
+    }
+    if (plan->load)
+        clamp_checkpoint_load(member->ctx, plan->load, run);
+    member_train(member, plan->batches);
+    clamp_checkpoint_save(member->ctx, plan->save, run);
+}
+
+TEST(ranks_thaw_and_resume_alike)
+{
+    const char *whole = temp_path("whole"), *parts = temp_path("parts");
+    struct plan plan = {PLAN_OPTS(), "...", .save = whole};
+    const struct member *crew = crew_run(3, &plan, thaw_in_stages);
+    CHECK_AGREE(crew, 3);
+    plan.save = parts;
+    CHECK(weights_distance(crew->model, alone_run(&plan, thaw_in_stages).model) < 2e-3);
+    plan.batches = ".";
+    crew_run(3, &plan, thaw_in_stages);
+    plan.batches = "..";
+    plan.load = parts;
+    CHECK_AGREE(crew_run(3, &plan, thaw_in_stages), 3);
+    CHECK(same_files(whole, parts));
 }
 
 TEST(a_resumed_run_has_the_bits_of_one_that_never_stopped)

@@ -126,11 +126,11 @@ clamp_layer *clamp_attention_new(clamp_model *model, const char *name, int64_t w
     *self = (struct attention){self->layer, width, heads, opts};
     double xavier = sqrt(6 / (double)(width + ROLES * width));
     self->in_weight =
-        layer_add(&self->layer, "in_proj_weight", ENTRY_WEIGHT,
+        layer_add(&self->layer, "in_proj_weight", ENTRY_MATRIX,
                   clamp_uniform(ctx, CLAMP_F32, CLAMP_DIMS(ROLES * width, width), -xavier, xavier));
     self->in_bias = add_bias(self, "in_proj_bias", ROLES * width);
-    self->out_weight = layer_add(&self->layer, "out_proj.weight", ENTRY_WEIGHT,
-                                 uniform_for_fan_in(ctx, SHAPE(width, width), width));
+    self->out_weight = layer_add(&self->layer, "out_proj.weight", ENTRY_MATRIX,
+                                 uniform_for_fan_in(model, SHAPE(width, width), width));
     self->out_bias = add_bias(self, "out_proj.bias", width);
     return clamp_ok(ctx) ? &self->layer : NULL;
 }

@@ -45,10 +45,10 @@ static clamp_layer *conv_new(int rank, clamp_model *model, const char *name, int
         shape.dims[shape.rank++] = conv->attrs.window.kernel[axis];
     int64_t fan_in = shape_product(shape, 1, shape.rank);
     conv->weight =
-        layer_add(&conv->layer, "weight", ENTRY_WEIGHT, uniform_for_fan_in(ctx, shape, fan_in));
+        layer_add(&conv->layer, "weight", ENTRY_MATRIX, uniform_for_fan_in(model, shape, fan_in));
     if (opts.bias)
         conv->bias = layer_add(&conv->layer, "bias", ENTRY_WEIGHT,
-                               uniform_for_fan_in(ctx, SHAPE(out_channels), fan_in));
+                               uniform_for_fan_in(model, SHAPE(out_channels), fan_in));
     return clamp_ok(ctx) ? &conv->layer : NULL;
 }
 

@@ -15,10 +15,12 @@ static clamp_tensor *apply_embedding(const clamp_layer *layer, clamp_tensor *ind
     return clamp_embedding(indices, embedding->weight, &embedding->opts);
 }
 
-static clamp_tensor *initial_weight(clamp_context *ctx, int64_t rows, int64_t width,
+static clamp_tensor *initial_weight(const clamp_model *model, int64_t rows, int64_t width,
                                     int64_t padding_idx)
 {
-    clamp_tensor *weight = clamp_normal(ctx, CLAMP_F32, CLAMP_DIMS(rows, width), 0, 1);
+    clamp_context *ctx = model->ctx;
+    clamp_tensor *weight =
+        clamp_normal(ctx, model_weight_dtype(model), CLAMP_DIMS(rows, width), 0, 1);
     if (padding_idx != CLAMP_NO_PADDING && clamp_ok(ctx) && padding_check(ctx, padding_idx, rows)) {
         struct scope_mark mark = scope_mark(ctx);
         tensor_fill(tensor_slice(weight, 0, padding_row(padding_idx, rows), 1, 1), 0);
@@ -38,6 +40,6 @@ clamp_layer *clamp_embedding_new(clamp_model *model, const char *name, int64_t r
         return NULL;
     embedding->opts = opts;
     embedding->weight = layer_add(&embedding->layer, "weight", ENTRY_WEIGHT,
-                                  initial_weight(ctx, rows, width, opts.padding_idx));
+                                  initial_weight(model, rows, width, opts.padding_idx));
     return clamp_ok(ctx) ? &embedding->layer : NULL;
 }

@@ -24,10 +24,10 @@ clamp_layer *clamp_linear_new(clamp_model *model, const char *name, int64_t in_f
     if (!linear)
         return NULL;
     linear->weight =
-        layer_add(&linear->layer, "weight", ENTRY_WEIGHT,
-                  uniform_for_fan_in(ctx, SHAPE(out_features, in_features), in_features));
+        layer_add(&linear->layer, "weight", ENTRY_MATRIX,
+                  uniform_for_fan_in(model, SHAPE(out_features, in_features), in_features));
     if (opts.bias)
         linear->bias = layer_add(&linear->layer, "bias", ENTRY_WEIGHT,
-                                 uniform_for_fan_in(ctx, SHAPE(out_features), in_features));
+                                 uniform_for_fan_in(model, SHAPE(out_features), in_features));
     return clamp_ok(ctx) ? &linear->layer : NULL;
 }

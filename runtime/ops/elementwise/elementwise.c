@@ -57,8 +57,11 @@ static clamp_tensor *gradient_of(struct op_call *call, int which)
     const clamp_tensor *a = values_of(call, 0), *b = values_of(call, 1);
     const clamp_tensor *c = call->op->reads_output ? call->out : values_of(call, 2);
     bool final = tensor_count(call->in[which]) == tensor_count(call->out);
-    clamp_tensor *grad =
-        tensor_new(call->ctx, final ? grad_dtype(call, which) : CLAMP_F32, call->out->shape);
+    clamp_dtype dtype = final ? grad_dtype(call, which) : CLAMP_F32;
+    bool in_place = dtype == call->grad->dtype && grad_is_spare(call);
+    for (int i = 0; i < call->input_count; i++)
+        in_place &= i == which || !grad_wanted(call, i);
+    clamp_tensor *grad = in_place ? call->grad : tensor_new(call->ctx, dtype, call->out->shape);
     struct layout layout = LAYOUT_OF(call->ctx, grad->shape, grad, a, b, c, call->grad);
     LAUNCH(call->ctx, kernel_of(call, "elementwise_backward"), grid_for(&layout),
            ARG_STRUCT(layout), arg_tensor(grad), arg_tensor(a), arg_tensor(b), arg_tensor(c),

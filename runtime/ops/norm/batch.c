@@ -204,7 +204,7 @@ static void batch_norm_forward(struct op_call *call)
 
 static const struct op batch_norm_op = {
     .name = "batch_norm",
-    .policy = OP_WIDE_RANGE,
+    .policy = OP_PLAIN, /* as under PyTorch's autocast: its statistics are fp32 in any case */
     .inputs = {NORM_INPUT_SPECS,
                {"running_mean", IN_FLOAT | IN_OPTIONAL | IN_AS_IS | IN_NO_GRAD},
                {"running_var", IN_FLOAT | IN_OPTIONAL | IN_AS_IS | IN_NO_GRAD}},

@@ -38,6 +38,7 @@ static void norm_forward(struct op_call *call)
         return;
     clamp_tensor *x = tensor_contiguous(call->in[NORM_INPUT]);
     call->out = tensor_new(ctx, call->dtype, x->shape);
+    call->reads = READS_INPUT(NORM_WEIGHT) | READS_INPUT(NORM_BIAS);
     call->saved[STATS] = tensor_new(ctx, CLAMP_F32, SHAPE(row_count(call), 2));
     LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_forward"), grid_groups(row_count(call)),
            arg_tensor(call->out), arg_whole(call->saved[STATS]), arg_tensor(x),
@@ -79,6 +80,7 @@ static void norm_backward(struct op_call *call)
         .name = #op_name,                                                                          \
         .policy = OP_WIDE_RANGE,                                                                   \
         .inputs = {NORM_INPUT_SPECS},                                                              \
+        .recomputes = true,                                                                        \
         .forward = norm_forward,                                                                   \
         .backward = norm_backward,                                                                 \
     }

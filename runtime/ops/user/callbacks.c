@@ -4,6 +4,7 @@
 #include "device/sources.h"
 #include "device/user_kernel.h"
 #include "ops/user/user.h"
+#include "tensor/offload.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -144,7 +145,7 @@ static struct arg translate(clamp_context *ctx, const clamp_arg *arg)
              "clamp_op_launch: an argument is empty, or not from a clamp_arg_ function");
     bool usable = clamp_ok(ctx) && arg->pointer &&
                   tensor_check_contiguous(ctx, arg->pointer, "clamp_op_launch: a tensor");
-    return arg_tensor(usable ? arg->pointer : NULL);
+    return arg_tensor(usable ? tensor_as_given(arg->pointer) : NULL);
 }
 
 bool clamp_op_launch(clamp_op_call *shown, const char *kernel, int64_t items, int group_size,

@@ -14,9 +14,11 @@ struct load {
 
     struct snapshot next, setup; /* the latter is how the file's run began */
     struct parameter_snapshot *parameters;
+    bool *has_state; /* for each parameter: its moments are to come from the file */
     clamp_position *positions;
     struct rules rules;
     struct setup *next_setup;
+    bool has_average;
     clamp_tensor **averages; /* for each slab, or NULL; new ones belong to the current scope */
     double gradient_factor;  /* from the file's loss scale to the run's */
 };
@@ -69,18 +71,30 @@ static bool read_run_fields(struct load *load)
     return fields_read_setup(file, SETUP_FIELDS, "", run_fields, &load->setup);
 }
 
+static bool has_average_of(const struct load *load, const char *name)
+{
+    struct text key = {0};
+    text_add(&key, AVERAGE "%s", name);
+    return weights_find(load->staging.file, key.chars);
+}
+
 static bool read_parameter_fields(struct load *load)
 {
     const struct run *run = &load->run;
     const struct entry_list *entries = &run->model->parameters;
     load->parameters = host_alloc(run->ctx, entries->count, sizeof *load->parameters);
-    if (!load->parameters)
+    load->has_state = host_alloc(run->ctx, entries->count, sizeof *load->has_state);
+    if (!load->parameters || !load->has_state)
         return false;
     for (size_t i = 0; i < entries->count; i++) {
         load->parameters[i] = run->parameters[i];
         if (!fields_read(load->staging.file, PARAMETER_FIELDS, entries->items[i].name,
                          parameter_fields, &load->parameters[i]))
             return false;
+        /* One that was frozen from the start has none, or moments that are all zero. */
+        const struct parameter_snapshot *stored = &load->parameters[i];
+        load->has_state[i] = !stored->frozen || stored->steps > 0 || stored->has_gradient ||
+                             has_average_of(load, entries->items[i].name);
         /* Only a trainer counts and averages the batches that it accumulates. */
         if (load->parameters[i].has_gradient && load->next.has_trainer != run->now.has_trainer)
             return refuse(source_of(load),
@@ -191,6 +205,19 @@ static bool merge_settings(struct load *load)
     return clamp_ok(run->ctx);
 }
 
+/* A failure from here on may leave the run with more room than it had, but with the same values. */
+static bool make_room(struct load *load)
+{
+    const struct run *run = &load->run;
+    size_t count = run->model->parameters.count;
+    bool *needed = host_alloc(run->ctx, count, sizeof *needed);
+    for (size_t i = 0; i < count && needed; i++)
+        needed[i] = load->has_state[i] || !load->parameters[i].frozen;
+    optim_prepare_slabs(run->optim, needed);
+    free(needed);
+    return clamp_ok(run->ctx);
+}
+
 static bool prepare_averages(struct load *load)
 {
     const struct run *run = &load->run;
@@ -202,10 +229,11 @@ static bool prepare_averages(struct load *load)
                                          : "no moving average");
         load->next_setup->has_average = run->now.has_average;
     }
+    load->has_average = run->now.has_average || adds;
     load->averages = host_alloc(run->ctx, run->model->slab_count, sizeof(clamp_tensor *));
     for (size_t i = 0; i < run->model->slab_count && load->averages; i++) {
-        load->averages[i] = run->optim->slabs[i].ema;
-        if (adds)
+        load->averages[i] = load->has_average ? run->optim->slabs[i].ema : NULL;
+        if (adds && !load->averages[i])
             load->averages[i] = tensor_new_for(run->ctx, CLAMP_F32,
                                                SHAPE(run->model->slabs[i].count), LIFETIME_MODEL);
     }
@@ -225,6 +253,8 @@ static bool want_state_tensors(struct load *load)
     const clamp_model *model = load->run.model;
     for (size_t i = 0; i < model->parameters.count; i++) {
         const struct entry *entry = &model->parameters.items[i];
+        if (entry->slab == NO_SLAB || !load->has_state[i])
+            continue;
         const struct optim_slab *slab = &load->run.optim->slabs[entry->slab];
         want_part(load, FIRST_MOMENT, entry, slab->first, FP32_FINITE);
         want_part(load, SECOND_MOMENT, entry, slab->second, FP32_NOT_NEGATIVE);
@@ -250,8 +280,8 @@ static bool prepare(struct load *load)
         !staging_want_model(&load->staging, load->run.model, CLAMP_LOAD_OPTS(.refuse_extra = 1)) ||
         !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load))
         return false;
-    return merge_settings(load) && prepare_averages(load) && want_state_tensors(load) &&
-           staging_read(&load->staging);
+    return merge_settings(load) && make_room(load) && prepare_averages(load) &&
+           want_state_tensors(load) && staging_read(&load->staging);
 }
 
 static void commit_optimizer(struct load *load)
@@ -273,7 +303,11 @@ static void commit_optimizer(struct load *load)
     for (size_t i = 0; i < run->model->slab_count; i++)
         if (!optim->slabs[i].ema)
             optim->slabs[i].ema = object_ref(load->averages[i]);
-    optim->average_began = optim->slabs[0].ema != NULL;
+    for (size_t i = 0; i < run->model->parameters.count; i++)
+        if (run->model->parameters.items[i].slab != NO_SLAB && !load->has_state[i])
+            optim_reset_parameter(optim, &run->model->parameters.items[i]);
+    run->model->has_optimizer_state = true;
+    optim->average_began = optim->has_average = load->has_average;
     optim->settings_changed = true;
     optim->last_scale = UNSCALED;
     optim->lr = load->next.lr;
@@ -341,6 +375,7 @@ bool checkpoint_read(clamp_context *ctx, const char *path, const clamp_checkpoin
         }
     }
     free(load.parameters);
+    free(load.has_state);
     free(load.positions);
     rules_free(&load.rules);
     setup_free(load.next_setup);

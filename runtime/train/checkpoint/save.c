@@ -69,7 +69,7 @@ static void take_snapshot(struct run *run)
         .initial_lr = optim->initial_lr,
         .rule = optim->rule,
         .schedule = stored_schedule(optim->schedule),
-        .has_average = optim->slabs[0].ema != NULL,
+        .has_average = optim->has_average,
         .scaler_rules = scaler->rules,
         .updates = (int64_t)scaler->reports_started,
         .skipped = scaler->skipped,
@@ -118,7 +118,7 @@ bool run_open(struct run *run, clamp_context *ctx, const char *function,
         return false;
     if (run->trainer && run->trainer->interrupted)
         trainer_drop_accumulated_batches(run->trainer); /* as the next step would */
-    if (!scaler_catch_up(run->scaler))
+    if (!scaler_catch_up(run->scaler) || !optim_prepare_slabs(run->optim, NULL))
         return false;
     take_snapshot(run);
     take_parameter_snapshots(run);
@@ -164,10 +164,12 @@ static void add_tensors(struct bundle *bundle, const struct run *run)
     bundle_add_model(bundle, "", model);
     for (size_t i = 0; i < model->parameters.count; i++) {
         const struct entry *entry = &model->parameters.items[i];
+        if (entry->slab == NO_SLAB)
+            continue;
         const struct optim_slab *slab = &run->optim->slabs[entry->slab];
         add_part(bundle, FIRST_MOMENT, entry, slab->first);
         add_part(bundle, SECOND_MOMENT, entry, slab->second);
-        add_part(bundle, AVERAGE, entry, slab->ema);
+        add_part(bundle, AVERAGE, entry, run->optim->has_average ? slab->ema : NULL);
         if (run->parameters[i].has_gradient)
             add_part(bundle, GRADIENT, entry, model->slabs[entry->slab].grads);
     }
@@ -212,7 +214,7 @@ static void add_fields(struct bundle *bundle, const struct run *run)
 
 bool checkpoint_write(clamp_context *ctx, const char *path, const clamp_checkpoint_opts *opts)
 {
-    struct bundle bundle = {.ctx = ctx, .function = "clamp_checkpoint_save", .checksums = true};
+    struct bundle bundle = {.ctx = ctx, .function = "clamp_checkpoint_save", .of_model = true};
     struct run run;
     if (run_open(&run, ctx, bundle.function, opts) && check_between_batches(&run)) {
         struct scope_mark mark = scope_mark(ctx);

@@ -11,14 +11,12 @@ enum { BUCKETS_AHEAD = 8 };
 
 bool buckets_open(struct buckets *buckets, clamp_ranks *ranks, clamp_model *model, int64_t bytes)
 {
-    size_t total = 0;
-    for (size_t i = 0; i < model->slab_count; i++)
-        total += (size_t)model->slabs[i].count;
     *buckets = (struct buckets){
         .ranks = ranks,
         .model = model,
         .limit = bytes / (int64_t)sizeof(float),
-        .values = host_alloc(model->ctx, total, sizeof(float)),
+        .places = host_alloc(model->ctx, model->parameters.count, sizeof(float *)),
+        .takes_part = host_alloc(model->ctx, model->parameters.count, sizeof(bool)),
         .users = host_alloc(model->ctx, model->parameters.count, sizeof(float)),
         .items = host_alloc(model->ctx, model->parameters.count, sizeof(struct bucket)),
     };
@@ -28,56 +26,98 @@ bool buckets_open(struct buckets *buckets, clamp_ranks *ranks, clamp_model *mode
 void buckets_close(struct buckets *buckets)
 {
     free(buckets->values);
+    free(buckets->places);
+    free(buckets->takes_part);
     free(buckets->users);
     free(buckets->items);
+}
+
+/* With a slab's padding, so that neighbours there move in one transfer. */
+static int64_t room_for(const struct buckets *buckets, size_t parameter)
+{
+    return round_up(tensor_count(buckets->model->parameters.items[parameter].tensor),
+                    SLAB_ALIGNMENT);
+}
+
+void buckets_make_room(struct buckets *buckets)
+{
+    if (!clamp_ok(buckets->model->ctx))
+        return;
+    int64_t total = 1;
+    for (size_t i = 0; i < buckets->model->parameters.count; i++) {
+        buckets->takes_part[i] = !model_leaf(buckets->model, i)->frozen;
+        total += buckets->takes_part[i] ? room_for(buckets, i) : 0;
+    }
+    RESERVE(buckets->model->ctx, buckets->values, buckets->capacity, (size_t)total);
 }
 
 static void divide(struct buckets *buckets)
 {
     struct bucket *bucket = NULL;
+    float *next = buckets->values + buckets->capacity;
     buckets->count = 0;
     for (size_t i = buckets->model->parameters.count; i-- > 0;) {
         const struct entry *entry = &buckets->model->parameters.items[i];
-        if (model_leaf(buckets->model, i)->frozen)
+        int64_t room = room_for(buckets, i);
+        buckets->places[i] = NULL;
+        /* One that the loss callback has thawed joins in with the next call. */
+        if (!buckets->takes_part[i])
             continue;
-        if (!bucket || bucket->first != i + 1 || bucket->slab != entry->slab ||
-            bucket->start + bucket->count - entry->start > buckets->limit) {
-            float *values = bucket ? bucket->values + bucket->count : buckets->values;
+        if (!bucket || bucket->count + room > buckets->limit) {
             bucket = &buckets->items[buckets->count++];
-            *bucket = (struct bucket){.end = i + 1,
-                                      .slab = entry->slab,
-                                      .start = entry->start + tensor_count(entry->tensor),
-                                      .values = values};
+            *bucket = (struct bucket){.end = i + 1, .count = tensor_count(entry->tensor) - room};
         }
         bucket->first = i;
-        bucket->count += bucket->start - entry->start;
-        bucket->start = entry->start;
+        bucket->count += room;
+        bucket->values = buckets->places[i] = next -= room;
     }
 }
 
-static const struct storage *storage_of(const struct buckets *buckets, const struct bucket *bucket)
-{
-    return buckets->model->slabs[bucket->slab].grads->storage;
-}
+/* Gradients that are neighbours both on the device and in their bucket. */
+struct stretch {
+    struct buffer *buffer;
+    size_t offset, bytes;
+    float *values;
+};
 
-static size_t offset_of(const struct buckets *buckets, const struct bucket *bucket)
+/* The first from parameter *next on, which moves past it. False if the bucket has no more. */
+static bool next_stretch(const struct buckets *buckets, const struct bucket *bucket, size_t *next,
+                         struct stretch *stretch)
 {
-    return (size_t)(storage_of(buckets, bucket)->start + bucket->start) * sizeof(float);
+    *stretch = (struct stretch){0};
+    for (; *next < bucket->end; ++*next) {
+        float *values = buckets->places[*next];
+        if (!values)
+            continue;
+        const struct storage *grad = model_leaf(buckets->model, *next)->grad->storage;
+        size_t offset = (size_t)grad->start * sizeof(float);
+        if (!stretch->buffer)
+            *stretch = (struct stretch){grad->buffer, offset, 0, values};
+        size_t before = (size_t)(values - stretch->values) * sizeof(float);
+        if (grad->buffer != stretch->buffer || offset != stretch->offset + before)
+            break;
+        stretch->bytes = before + (size_t)grad->count * sizeof(float);
+    }
+    return stretch->buffer;
 }
 
 static void read_next(struct buckets *buckets)
 {
     struct bucket *bucket = &buckets->items[buckets->read++];
     for (size_t i = bucket->first; i < bucket->end; i++) {
-        if (model_leaf(buckets->model, i)->state == GRAD_PENDING)
+        if (buckets->places[i] && model_leaf(buckets->model, i)->state == GRAD_PENDING)
             buckets->users[i] = 1;
-        else
+        else if (buckets->places[i])
             tensor_fill(model_leaf(buckets->model, i)->grad, 0);
     }
-    if (bucket->count > 0)
-        bucket->ticket = queue_read_later(buckets->model->ctx, storage_of(buckets, bucket)->buffer,
-                                          offset_of(buckets, bucket), bucket->values,
-                                          (size_t)bucket->count * sizeof(float));
+    struct stretch stretch;
+    for (size_t next = bucket->first; next_stretch(buckets, bucket, &next, &stretch);) {
+        uint64_t ticket = stretch.bytes == 0
+                              ? 0
+                              : queue_read_later(buckets->model->ctx, stretch.buffer,
+                                                 stretch.offset, stretch.values, stretch.bytes);
+        bucket->ticket = ticket ? ticket : bucket->ticket;
+    }
 }
 
 static void sum_next(struct buckets *buckets)
@@ -92,14 +132,10 @@ static bool writes_to(const struct buckets *buckets, const struct node *node,
 {
     if (node->call.op->policy == OP_CONTAINER)
         return true; /* which may use any parameter */
-    const struct storage *slab = storage_of(buckets, bucket);
     for (int i = 0; i < node->call.input_count; i++) {
         const struct node *input = node->inputs[i];
-        if (!input || !input->is_leaf || !input->grad)
-            continue;
-        const struct storage *own = input->grad->storage;
-        int64_t place = own->start - slab->start - bucket->start;
-        if (own->buffer == slab->buffer && place >= 0 && place < bucket->count)
+        if (input && input->model == buckets->model && input->parameter >= bucket->first &&
+            input->parameter < bucket->end)
             return true;
     }
     return false;
@@ -149,9 +185,10 @@ void buckets_keep(struct buckets *buckets, scale_id scale)
 {
     for (size_t i = 0; i < buckets->count; i++) {
         const struct bucket *bucket = &buckets->items[i];
-        queue_write(buckets->model->ctx, storage_of(buckets, bucket)->buffer,
-                    offset_of(buckets, bucket), bucket->values,
-                    (size_t)bucket->count * sizeof(float));
+        struct stretch stretch;
+        for (size_t next = bucket->first; next_stretch(buckets, bucket, &next, &stretch);)
+            queue_write(buckets->model->ctx, stretch.buffer, stretch.offset, stretch.values,
+                        stretch.bytes);
     }
     for (size_t i = 0; i < buckets->model->parameters.count; i++) {
         struct node *leaf = model_leaf(buckets->model, i);

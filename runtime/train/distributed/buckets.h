@@ -8,11 +8,11 @@
 #include "nn/model.h"
 #include "train/distributed/ranks.h"
 
-/* Neighbouring parameters of one slab, none of them frozen. */
+/* Neighbouring parameters, but for the frozen ones. It is the same on every rank, however the slabs
+ * lie there. */
 struct bucket {
     size_t first, end; /* parameters */
-    size_t slab;
-    int64_t start, count; /* in the slab */
+    int64_t count;
     float *values;
     size_t complete_after; /* nodes of backward */
     uint64_t ticket;
@@ -22,17 +22,23 @@ struct buckets {
     clamp_ranks *ranks;
     clamp_model *model;
     int64_t limit; /* elements in a bucket, unless one parameter has more */
-    float *values; /* room for every slab */
-    float *users;  /* for each parameter: how many ranks have a gradient */
+    float *values; /* room for every gradient */
+    size_t capacity;
+    bool *takes_part; /* for each parameter: it was not frozen when room was made */
+    float **places;   /* for each parameter: its gradient among the values, or NULL */
+    float *users;     /* for each parameter: how many ranks have a gradient */
 
     struct bucket *items;
     size_t count, read, summed;
     clamp_dtype wire;
 };
 
-/* Takes all the memory that the rest needs. Close them even if this fails. */
+/* Close them even if this fails. */
 bool buckets_open(struct buckets *buckets, clamp_ranks *ranks, clamp_model *model, int64_t bytes);
 void buckets_close(struct buckets *buckets);
+
+/* Takes all the memory that the rest needs, until a parameter is thawed. */
+void buckets_make_room(struct buckets *buckets);
 
 /* After a barrier. A backward that is given the watch starts on the sums, and buckets_finish must
  * follow whatever happens. */

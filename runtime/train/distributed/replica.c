@@ -35,7 +35,6 @@ static void describe_entries(struct handshake *own, const struct entry_list *ent
         const char *name = entries->items[i].name;
         mix(&own->model, name, strlen(name));
         mix(&own->model, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
-        mix_word(&own->model, entries->items[i].slab);
         mix_word(&own->model, tensor->node && tensor->node->frozen);
         own->parameters++;
         own->values += tensor_count(tensor);
@@ -46,11 +45,10 @@ static uint64_t digest_settings(const clamp_trainer *trainer)
 {
     const clamp_trainer_opts *opts = &trainer->opts;
     const clamp_optim *optim = trainer->optim;
-    const int64_t choices[] = {opts->precision,     opts->level,
-                               opts->on_overflow,   opts->accumulate,
-                               opts->max_replays,   opts->bucket_bytes,
-                               opts->wire,          optim->model->precision,
-                               optim->model->level, optim->slabs[0].ema != NULL};
+    const int64_t choices[] = {
+        opts->precision,     opts->level,        opts->on_overflow, opts->accumulate,
+        opts->max_replays,   opts->bucket_bytes, opts->wire,        optim->model->precision,
+        optim->model->level, optim->has_average};
     uint64_t digest = 0;
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         mix_word(&digest, (uint64_t)choices[i]);
@@ -149,6 +147,8 @@ bool replica_open_call(clamp_trainer *trainer, enum ranks_call call, double shar
     clamp_ranks *ranks = trainer->opts.ranks;
     if (!ranks)
         return clamp_ok(trainer->ctx);
+    optim_prepare_slabs(trainer->optim, NULL);
+    buckets_make_room(&trainer->replica->buckets);
     const struct handshake own = describe(trainer, share);
     if (!ranks_open_call(ranks, call, &own, sizeof own))
         return false;

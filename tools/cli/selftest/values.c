@@ -15,6 +15,18 @@ static clamp_tensor *cast_on_device(clamp_context *ctx, clamp_dtype dtype, clamp
 
 enum { COUNT = 20011 };
 
+/* Its master is rebuilt from the 16-bit copy and the one value that this does not hold. */
+static void check_frozen_weights(clamp_context *ctx)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *weights =
+        clamp_model_add_parameter(model, "w", VECTOR(ctx, CLAMP_F32, 1, 2049, 3));
+    clamp_set_requires_grad(weights, false);
+    clamp_model_set_precision(model, CLAMP_F16, CLAMP_O2);
+    EXPECT_EXACTLY("frozen weights", weights, 1, 2048, 3);
+    EXPECT_EXACTLY("their master", clamp_master(weights), 1, 2049, 3);
+}
+
 static void check_casts(clamp_context *ctx)
 {
     EXPECT_EXACTLY(
@@ -38,6 +50,7 @@ static void check_casts(clamp_context *ctx)
                       cast_on_device(ctx, dtype, CLAMP_DIMS(COUNT), values), expected, COUNT, 0);
         EXPECT_EXACTLY("full", clamp_full(ctx, dtype, CLAMP_DIMS(5), -3), -3, -3, -3, -3, -3);
     }
+    check_frozen_weights(ctx);
 }
 
 /* A compiler that assumes finite numbers would hide overflows. */
