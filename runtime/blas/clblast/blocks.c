@@ -63,6 +63,9 @@ static int64_t block_area(clamp_context *ctx)
     return clblast_values(ctx)[SIDE] * clblast_values(ctx)[DEPTH];
 }
 
+/* Multiply-adds that repay a launch. */
+enum { MIN_CALL = 1 << 24 };
+
 static void multiply_band(const struct gemm *gemm)
 {
     clamp_context *ctx = gemm->out->ctx;
@@ -75,7 +78,11 @@ static void multiply_band(const struct gemm *gemm)
     /* Narrow operands can take more of k in the same space. A row-major a is only streamed. */
     int64_t width =
         packed_a_is_row_major(ctx) ? max64(panel, padded.m / 4) : (padded.m + panel) / 2;
-    struct band band = {even_part(size.k, max64(usual_k, area / width), multiples.k)};
+    int64_t most_k = max64(usual_k, area / width);
+    if (ctx->device->shape
+            .for_cpu) /* a longer k leaves the L1 cache, so it only fills out a call */
+        most_k = min64(most_k, max64(usual_k, MIN_CALL / (gemm_batches(gemm) * padded.m * panel)));
+    struct band band = {even_part(size.k, most_k, multiples.k)};
     bool keeps = panel < size.n && ctx->device->shape.for_cpu;
     for (int64_t k = 0; keeps && k < size.k && band.kept_count < MAX_KEPT_SLICES; k += band.slice)
         band.kept[band.kept_count++] = new_a(gemm, min64(band.slice, size.k - k));
