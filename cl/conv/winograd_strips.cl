@@ -92,7 +92,7 @@ INLINE void locate_tile(const struct winograd *w, int tile, int *offset, int *y,
 /* Declares the work-item's first `row` and `column`, and how many `vectors` it has along a row. */
 #define BEGIN_BLOCK(w)                                                                             \
     const int spans = (w.columns + WINOGRAD_COLUMNS - 1) / WINOGRAD_COLUMNS;                       \
-    const int row = global_id() / spans * WINOGRAD_ROWS;                                           \
+    const int row = global_id() / spans * w.band;                                                  \
     const int column = global_id() % spans * WINOGRAD_COLUMNS;                                     \
     const int vectors = min(w.columns - column, WINOGRAD_COLUMNS) / WIDTH;                         \
     const int matrix_size = w.rows * w.columns / WIDTH
@@ -156,12 +156,12 @@ kernel void winograd_transform(global vec *matrices, TENSOR(planes), struct wino
     BEGIN_BLOCK(w);
     const int first_tile = w.transposed ? row : column;
     int offsets[WINOGRAD_COLUMNS], ys[WINOGRAD_COLUMNS], xs[WINOGRAD_COLUMNS];
-    for (int t = 0; t < (w.transposed ? WINOGRAD_ROWS : vectors * WIDTH); t++) {
+    for (int t = 0; t < (w.transposed ? w.band : vectors * WIDTH); t++) {
         locate_tile(&w, min(first_tile + t, w.count - 1), &offsets[t], &ys[t], &xs[t]);
         ys[t] = first_tile + t < w.count ? ys[t] : NOWHERE;
     }
 
-    for (int r = 0; r < WINOGRAD_ROWS; r++) {
+    for (int r = 0; r < w.band; r++) {
         const int used_rows = w.transposed ? w.count : w.channels;
         const int used_columns = row + r >= used_rows ? 0 : w.transposed ? w.channels : w.count;
         const int used = clamp((used_columns - column + WIDTH - 1) / WIDTH, 0, vectors);
@@ -254,7 +254,7 @@ kernel void winograd_transform_back(TENSOR(planes), const global vec *matrices, 
     tile_run runs[WINOGRAD_COLUMNS];
     const int run_count = find_runs(runs, &w, column, tiles);
 
-    for (int channel = row; channel < min(row + WINOGRAD_ROWS, w.channels); channel++) {
+    for (int channel = row; channel < min(row + w.band, w.channels); channel++) {
         vec half_done[VECTORS][STEP][SIDE], lines[STEP][VECTORS * STEP + 1];
         for (int j = 0; j < SIDE; j++) {
             const global vec *from =

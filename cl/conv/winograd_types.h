@@ -13,7 +13,7 @@
 #define WINOGRAD_FILTERS 2
 #define WINOGRAD_FLIPPED_FILTERS 3
 
-/* A work-item takes this many rows and columns of every matrix. */
+/* A work-item takes at most this many rows and columns of every matrix. */
 #define WINOGRAD_ROWS 8
 #define WINOGRAD_COLUMNS 128
 
@@ -28,6 +28,7 @@ struct winograd {
     int first, count; /* the tiles to take, which are numbered through all images */
 
     int rows, columns; /* of a matrix, with its padding */
+    int band;          /* a work-item's rows, which divide WINOGRAD_ROWS */
     int transposed;    /* it is [tile][channel], and not [channel][tile] */
 };
 

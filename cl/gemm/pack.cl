@@ -222,13 +222,15 @@ kernel void gemm_pack(global float8 *packed_a, TENSOR(a), struct pack_source fro
 /* The usual case on a CPU, for a constant type of `out`: rows that are contiguous, and a bias that
  * is absent, one number for the row, or fp32. Gives the first element that is left. */
 INLINE int store_plainly(struct epilogue epilogue, const global float *sums, tensor bias,
-                         int bias_step, tensor out, int i, int end)
+                         int bias_step, tensor out, long row_stride, int i, int end)
 {
     const vec shared_bias = load_bias(bias, 0, 0, 1);
-    for (; i + WIDTH <= end; i += WIDTH)
+    for (; i + WIDTH <= end; i += WIDTH) {
+        prefetch_element(out, i + 2 * row_stride);
         store_epilogue(epilogue, LOAD_VECTOR(float, WIDTH, sums + i),
                        bias_step ? load(as_type(bias, F32), i, WIDTH) : shared_bias, out, i, 1,
                        WIDTH);
+    }
     return i;
 }
 
@@ -245,9 +247,10 @@ kernel void gemm_epilogue(struct layout layout, TENSOR(out), TENSOR(sums), TENSO
     if (FOR_CPU && step == 1 && layout.step[1] == 1 && begin < at.end &&
         (bias_step == 0 || (bias_step == 1 && bias.dtype == F32)))
         WITH_FLOAT_TYPE(type, out.dtype,
-                        begin = store_plainly(
-                            epilogue, ELEMENTS(sums, float) + at.row[1], advance(bias, at.row[2]),
-                            bias_step, advance(as_type(out, type), at.row[0]), begin, at.end));
+                        begin = store_plainly(epilogue, ELEMENTS(sums, float) + at.row[1],
+                                              advance(bias, at.row[2]), bias_step,
+                                              advance(as_type(out, type), at.row[0]),
+                                              layout.outer_stride[0][0], begin, at.end));
     FOR_VECTORS (i, n, begin, at.end)
         store_epilogue(epilogue, LOAD_OPERAND(1, sums),
                        load_bias(bias, at.row[2] + i * bias_step, bias_step, n), out,

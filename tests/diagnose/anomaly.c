@@ -43,6 +43,18 @@ TEST(only_the_op_that_made_the_infinity_raises_an_alarm)
           strstr(test_log(), heard.message));
 }
 
+/* On a CPU it takes Winograd's method, where an infinity in the input spreads as NaN. */
+TEST(an_overflow_among_convolutions_is_found_at_its_site)
+{
+    watch();
+    clamp_tensor *x = clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(16, 16, 16), 1);
+    clamp_tensor *weight = clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(16, 16, 3, 3), 3);
+    for (int i = 0; i < 3; i++)
+        x = clamp_conv2d(x, weight, NULL, CLAMP_CONV_OPTS(.padding = CLAMP_DIMS(1)));
+    CHECK_EQ(unwatch(), 1);
+    CHECK_HEARD(&heard, CLAMP_CAUSE_UNKNOWN, "conv2d#1", "gave infinity in the forward pass");
+}
+
 TEST(a_backward_fault_names_its_forward_op)
 {
     watch();

@@ -57,9 +57,9 @@ struct tile_shape {
 /* 16 vector registers of 8 floats. VWN 1 lets the compiler broadcast from memory, and GEMMK 1 spares
  * it the index arithmetic that otherwise fills the front end. */
 static const struct tile_shape avx2[] = {
-    {1, 24, 4, 1, 6, 8, 1, 2}, {1, 24, 4, 1, 6, 8, 1, 1},
-    {1, 24, 4, 2, 12, 8, 1, 1}, {1, 16, 6, 3, 8, 16, 1, 1},
-    {1, 16, 4, 2, 8, 16, 1, 1}, {1, 16, 4, 1, 4, 16, 1, 1}, {0, 16, 6, 1, 8, 16, 1, 1},
+    {1, 24, 4, 1, 6, 8, 1, 2}, {1, 16, 4, 1, 4, 8, 1, 1}, {1, 24, 4, 1, 6, 8, 1, 1},
+    {1, 24, 4, 2, 12, 8, 1, 1}, {1, 16, 6, 3, 8, 8, 1, 1},
+    {1, 16, 4, 2, 8, 16, 1, 1}, {0, 16, 6, 1, 8, 16, 1, 1},
     {0, 16, 6, 1, 16, 16, 1, 1}, {0, 24, 4, 1, 16, 8, 1, 1}, {0, 16, 4, 1, 16, 16, 1, 1},
 };
 

@@ -116,9 +116,16 @@ static struct winograd describe(const clamp_tensor *matrices, const clamp_tensor
     };
 }
 
-static struct grid grid_of(const struct winograd *w)
+/* A work-item finds its tiles once for all its rows, so it takes as many as leave the cores busy.
+ */
+static struct grid divide(const clamp_context *ctx, struct winograd *w)
 {
-    return grid_items(w->rows / WINOGRAD_ROWS * ceil_div(w->columns, WINOGRAD_COLUMNS));
+    enum { ITEMS_PER_CORE = 8 };
+    int64_t spans = w->rows * ceil_div(w->columns, WINOGRAD_COLUMNS);
+    w->band = WINOGRAD_ROWS;
+    while (w->band > 1 && spans / w->band / ITEMS_PER_CORE < ctx->device->info->compute_units)
+        w->band /= 2;
+    return grid_items(spans / w->band);
 }
 
 static void transform(clamp_tensor *matrices, const struct tiles *from, struct range channels,
@@ -126,7 +133,8 @@ static void transform(clamp_tensor *matrices, const struct tiles *from, struct r
 {
     clamp_tensor *planes = tensor_slice(from->planes, 1, channels.start, channels.length, 1);
     struct winograd w = describe(matrices, planes, from, taken);
-    LAUNCH(planes->ctx, KERNEL("conv/winograd_strips.cl", "winograd_transform"), grid_of(&w),
+    struct grid grid = divide(planes->ctx, &w);
+    LAUNCH(planes->ctx, KERNEL("conv/winograd_strips.cl", "winograd_transform"), grid,
            arg_whole(matrices), arg_tensor(planes), ARG_STRUCT(w));
 }
 
@@ -135,7 +143,8 @@ static void transform_back(const struct conv_args *args, const clamp_tensor *mat
 {
     clamp_tensor *planes = tensor_slice(to->planes, 1, channels.start, channels.length, 1);
     struct winograd w = describe(matrices, planes, to, taken);
-    LAUNCH(planes->ctx, KERNEL("conv/winograd_strips.cl", "winograd_transform_back"), grid_of(&w),
+    struct grid grid = divide(planes->ctx, &w);
+    LAUNCH(planes->ctx, KERNEL("conv/winograd_strips.cl", "winograd_transform_back"), grid,
            arg_tensor(planes), arg_whole(matrices),
            arg_tensor(args->bias ? tensor_slice(args->bias, 0, channels.start, channels.length, 1)
                                  : NULL),
