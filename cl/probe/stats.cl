@@ -1,4 +1,5 @@
-/* Counts what is in a tensor, by its bits alone, and measures how far it is from another. */
+/* Counts what is in a tensor, by its bits alone, measures how far it is from another, and samples
+ * it. */
 #include "lib/common.h"
 #include "probe/stats_types.h"
 
@@ -106,4 +107,17 @@ kernel void probe_difference(TENSOR(out), TENSOR(a), TENSOR(b), int count, float
                                               sum_aa,  sum_ab, sum_bb, sum_dd};
         ELEMENTS(out, struct chunk_difference)[group_id()] = sums;
     }
+}
+
+/* One element from each of `size` equal stretches, at no fixed stride, which might miss a column.
+ */
+kernel void probe_sample(TENSOR(out), int size, TENSOR(in), int count)
+{
+    OPEN(out);
+    OPEN(in);
+    const int k = global_id();
+    if (k >= size)
+        return;
+    const int begin = (long)k * count / size, end = (long)(k + 1) * count / size;
+    ELEMENTS(out, float)[k] = load1(in, begin + ((uint)k * 0x9e3779b1u >> 8) % (uint)(end - begin));
 }

@@ -6,6 +6,7 @@
 enum step_outcome { STEP_APPLIED, STEP_OVERFLOW, STEP_BAD_LOSS };
 
 /* The first site of each pass that rounded a finite value to infinity, as a name id; or 0. */
+#define SITE_OF_ANOTHER_RANK (-1)
 struct overflow_flags {
     int forward, backward;
 };

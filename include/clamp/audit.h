@@ -52,11 +52,12 @@ typedef struct clamp_audit_gradient {
 } clamp_audit_gradient;
 
 typedef enum clamp_finding_kind {
-    CLAMP_FINDING_NOT_FINITE,   /* the loss or a gradient is not, so the step would be skipped */
-    CLAMP_FINDING_HIDDEN,       /* a NaN or an infinity that leaves the step finite */
-    CLAMP_FINDING_FLUSHED,      /* 16 bits turn small values that matter into zero */
-    CLAMP_FINDING_INACCURATE,   /* gradients are finite, but far from fp32's */
-    CLAMP_FINDING_LOW_HEADROOM, /* a 16-bit result is within a factor of 4 of overflowing */
+    CLAMP_FINDING_NOT_FINITE,     /* the loss or a gradient is not, so the step would be skipped */
+    CLAMP_FINDING_HIDDEN,         /* a NaN or an infinity that leaves the step finite */
+    CLAMP_FINDING_FLUSHED,        /* 16 bits turn small values that matter into zero */
+    CLAMP_FINDING_INACCURATE,     /* gradients are finite, but far from fp32's */
+    CLAMP_FINDING_LOW_HEADROOM,   /* a 16-bit result is within a factor of 4 of overflowing */
+    CLAMP_FINDING_NAN_IN_PYTORCH, /* a line is wholly masked, which only libclamp's rules survive */
 } clamp_finding_kind;
 
 /* Such as "low_headroom"; NULL for a number that is no kind. */

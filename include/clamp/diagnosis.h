@@ -1,4 +1,5 @@
-/* Why a step was not finite. docs/nan.md goes from symptom to cause to cure. */
+/* Why a step was not finite, or not what fp32 gives. docs/nan.md goes from symptom to cause to
+ * cure. */
 #ifndef CLAMP_DIAGNOSIS_H
 #define CLAMP_DIAGNOSIS_H
 
@@ -11,10 +12,13 @@ typedef enum clamp_cause {
     CLAMP_CAUSE_SCALE_TOO_HIGH,   /* routine */
     CLAMP_CAUSE_FORWARD_OVERFLOW, /* 16 bits overflow where fp32 is finite */
     CLAMP_CAUSE_UNDERFLOW,        /* 16 bits lose a small value that a later op cannot do without */
-    CLAMP_CAUSE_BACKWARD_OVERFLOW, /* a gradient overflows 16 bits even at the lowest scale */
-    CLAMP_CAUSE_BAD_INPUT,         /* a tensor from outside holds NaN or infinity */
-    CLAMP_CAUSE_FAILS_IN_FP32,     /* precision is not the cause */
-    CLAMP_CAUSE_BAD_PARAMETER,     /* a parameter holds NaN or infinity */
+    CLAMP_CAUSE_BACKWARD_OVERFLOW,  /* a gradient overflows 16 bits even at the lowest scale */
+    CLAMP_CAUSE_BAD_INPUT,          /* a tensor from outside holds NaN or infinity */
+    CLAMP_CAUSE_FAILS_IN_FP32,      /* precision is not the cause */
+    CLAMP_CAUSE_BAD_PARAMETER,      /* a parameter holds NaN or infinity */
+    CLAMP_CAUSE_ROUNDING,           /* 16 bits round away digits that a later op needs */
+    CLAMP_CAUSE_GRADIENT_UNDERFLOW, /* gradients are too small for fp16 at this loss scale */
+    CLAMP_CAUSE_DIVERGED,           /* updates made the loss explode, as they would in fp32 */
 } clamp_cause;
 
 #define CLAMP_MAX_CAUSES 16 /* room for later versions to add some */
@@ -28,6 +32,7 @@ typedef enum clamp_action {
     CLAMP_ACTION_PINNED,        /* sites to fp32, and replayed the batch */
     CLAMP_ACTION_SKIPPED,       /* the batch */
     CLAMP_ACTION_STOPPED,       /* with an error */
+    CLAMP_ACTION_RAISED_SCALE,  /* and replayed the batch */
 } clamp_action;
 
 /* The structs here are owned by the library, and later versions add fields at their ends. A string
@@ -62,7 +67,8 @@ typedef struct clamp_diagnosis {
     const clamp_operand *const *operands; /* its inputs, and in backward the incoming gradient */
     const clamp_operand *culprit;         /* its result, the gradient it made, or the bad tensor */
 
-    const char *origin; /* for a division by zero and its kin: the site that made the zeros */
+    const char *origin; /* for a division by zero and its kin: the site that made the zeros; for
+                           rounding, the first that rounds */
     const char *const *pins;
     int64_t pin_count;
 
@@ -72,6 +78,10 @@ typedef struct clamp_diagnosis {
     double next_scale;      /* and what it is after the action */
 
     int64_t rank; /* of several, the one whose part of the batch failed; else -1 */
+
+    double relative_error; /* of a result or a gradient that is finite, against fp32's */
+    double lr, loss,
+        loss_before; /* for a divergence: the last update's rate, and the loss's rise */
 } clamp_diagnosis;
 
 /* The diagnosis lives until the callback returns. It must not call libclamp on the same context. */

@@ -71,7 +71,8 @@ CLAMP_API void clamp_model_set_training(clamp_model *model, bool training);
 CLAMP_API bool clamp_model_is_training(const clamp_model *model);
 
 /* Between these two the model is evaluating, no dropout drops, nothing is recorded for backward,
- * autocast has the model's precision, and a scope is open. `result` is as for clamp_scope_end. */
+ * autocast has the model's precision, and a scope is open. `result` is as for clamp_scope_end.
+ * An op that overflows fp16 runs again in fp32; to see that, each fp16 op waits for the device. */
 CLAMP_API void clamp_eval_begin(clamp_model *model);
 CLAMP_API clamp_tensor *clamp_eval_end(clamp_model *model, clamp_tensor *result);
 

@@ -18,8 +18,8 @@ typedef enum clamp_overflow_mode {
     /* Lower the scale and run the batch again; drop that batch if no scale helps. */
     CLAMP_REPLAY,
     /* Find the cause by running the batch again with probes, say it, and act on it: lower the
-     * scale, pin sites to fp32, drop the batch, or stop. Like replay, it waits for one flag a
-     * batch. */
+     * scale, pin sites to fp32, drop the batch, or stop. It also acts on overflows that a later op
+     * hides, and on what comparisons with fp32 find. Like replay, it waits once a batch. */
     CLAMP_HEAL,
 } clamp_overflow_mode;
 
@@ -59,12 +59,16 @@ typedef struct clamp_trainer_opts {
     clamp_ranks *ranks;
     int bucket_bytes; /* of fp32 gradients that are summed at a time */
     clamp_dtype wire; /* CLAMP_BF16 sends them in half the bytes */
+
+    /* In heal mode: compare every Nth batch with fp32, from the first, to find lost digits and
+     * release pins. 0 is never. -1 takes batches 1, 2, 4 and so on, and then every 1024th. */
+    int64_t check_every;
 } clamp_trainer_opts;
 
 #define CLAMP_TRAINER_DEFAULTS                                                                     \
     .size = sizeof(clamp_trainer_opts), .precision = CLAMP_F16, .level = CLAMP_O1,                 \
     .on_overflow = CLAMP_HEAL, .accumulate = 1, .max_replays = 32, .bucket_bytes = 4 << 20,        \
-    .wire = CLAMP_F32
+    .wire = CLAMP_F32, .check_every = -1
 #define CLAMP_TRAINER_OPTS(...) CLAMP_OPTS(clamp_trainer_opts, CLAMP_TRAINER_DEFAULTS, __VA_ARGS__)
 
 /* Also sets the precision of the optimizer's model. */

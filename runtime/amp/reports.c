@@ -62,6 +62,19 @@ static void warn_if_skipped(clamp_scaler *scaler, const struct step_report *repo
                 (long long)report->facts.number, (long long)scaler->unexplained_skips, cause.chars);
 }
 
+static void warn_if_hidden(clamp_scaler *scaler, const struct step_report *report)
+{
+    const struct step_status *status = &report->state.last_status;
+    if (outcome_of(status) == STEP_APPLIED && status->flags.forward > 0 &&
+        log_count_is_due(++scaler->hidden_overflows))
+        log_message(scaler->ctx, CLAMP_LOG_WARNING,
+                    "step %lld: %.200s overflowed 16 bits, and a later op hid the infinity, so the "
+                    "step may be wrong (%lld so far). The trainer's heal mode pins such sites.",
+                    (long long)report->facts.number,
+                    name_string(scaler->ctx, status->flags.forward),
+                    (long long)scaler->hidden_overflows);
+}
+
 /* NULL if the step could move a weight. */
 static const char *why_idle(const struct step_report *report)
 {
@@ -109,6 +122,7 @@ static void take(clamp_scaler *scaler, const struct step_report *report, const c
     count(scaler, report);
     if (!cause)
         warn_if_skipped(scaler, report);
+    warn_if_hidden(scaler, report);
     warn_if_idle(scaler, report);
     if (scaler->on_report)
         scaler->on_report(scaler->report_user, report);
@@ -173,6 +187,7 @@ void reports_close(clamp_scaler *scaler)
     while (scaler->reports_read < scaler->reports_started && clamp_ok(scaler->ctx) &&
            (report = await_oldest(scaler))) {
         warn_if_skipped(scaler, report);
+        warn_if_hidden(scaler, report);
         warn_if_idle(scaler, report);
     }
     for (int i = 0; i < STEPS_IN_FLIGHT; i++)

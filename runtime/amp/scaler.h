@@ -50,6 +50,7 @@ struct clamp_scaler {
     int64_t skipped;
     int skips_in_row, bad_losses_in_row;
     int64_t unexplained_skips; /* that no scale cures, and that no diagnosis was given for */
+    int64_t hidden_overflows;  /* steps that were applied with one in their forward pass */
     int idle_steps_in_row;
     bool warned_of_idle_steps;
 

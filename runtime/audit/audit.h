@@ -1,5 +1,4 @@
-/* The audit inside the library. measurement.c measures; the other files read what it
- * measured. */
+/* The audit inside the library. measurement.c measures, and the other files read the results. */
 #ifndef AUDIT_AUDIT_H
 #define AUDIT_AUDIT_H
 
@@ -7,8 +6,7 @@
 
 #include <clamp/audit.h>
 
-/* A value this many times larger should still fit: the margin of a scale and of a result. */
-enum { SAFE_HEADROOM = 4 };
+enum { PLAN_COUNT = 3 }; /* fp32, fp16 and bf16, each at the index of its type */
 
 /* Rounding alone makes fewer new zeros than this, in a difference or before a ReLU. */
 #define NOTABLE_SHARE 0.02
@@ -61,8 +59,7 @@ struct measurement measure(const struct reference *reference, clamp_dtype precis
                            struct pins pins, double scale);
 void measurement_free(struct measurement *measurement);
 
-/* Whether the gradients alone agree with fp32's, which is much less work than a measurement. The
- * caller provides the stand-in. */
+/* Whether the gradients alone agree with fp32's, which is much less work than a measurement. */
 bool gradients_agree(const struct reference *reference, const struct batch *batch, struct pins pins,
                      double scale);
 

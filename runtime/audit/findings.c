@@ -4,8 +4,9 @@
 #include "diagnose/explain.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-enum { MAX_OF_A_KIND = 5, KIND_COUNT = CLAMP_FINDING_LOW_HEADROOM + 1 };
+enum { MAX_OF_A_KIND = 10, KIND_COUNT = CLAMP_FINDING_NAN_IN_PYTORCH + 1 };
 
 struct review {
     struct audit *audit;
@@ -17,8 +18,8 @@ struct review {
 
 const char *clamp_finding_name(clamp_finding_kind kind)
 {
-    static const char *const names[KIND_COUNT] = {"not_finite", "hidden", "flushed", "inaccurate",
-                                                  "low_headroom"};
+    static const char *const names[KIND_COUNT] = {"not_finite", "hidden",       "flushed",
+                                                  "inaccurate", "low_headroom", "nan_in_pytorch"};
     return (size_t)kind < COUNT_OF(names) ? names[kind] : NULL;
 }
 
@@ -84,6 +85,56 @@ static void add_fault(struct review *review, const struct rerun *rerun, struct f
         site_of(review, finding.record), &message);
 }
 
+/* It overflows on inputs that fit, or that come from outside. */
+static bool is_origin_of_overflow(const struct record *record, const struct record *in_fp32)
+{
+    if (!in_fp32 || !computes_in_16_bits(record) || value_beyond_type(record, in_fp32) == 0)
+        return false;
+    for (int i = 0; i < in_fp32->operand_count; i++) {
+        const struct operand *operand = &in_fp32->operands[i];
+        if (operand->producer &&
+            largest_in(&operand->values) >= dtype_overflow_limit(record->dtype))
+            return false;
+    }
+    return true;
+}
+
+static int largest_first(const void *a, const void *b)
+{
+    const struct finding *left = a, *right = b;
+    if (left->too_large != right->too_large)
+        return left->too_large < right->too_large ? 1 : -1;
+    return (left->record->index > right->record->index) -
+           (left->record->index < right->record->index);
+}
+
+/* The first fault spoils all that follows it, so later ones are read from the ranges in fp32. */
+static void find_origins(struct review *review, struct finding first)
+{
+    const struct rerun *mixed = &review->measurement->unscaled;
+    struct finding *found = host_alloc(review->audit->ctx, mixed->trace.count + 1, sizeof *found);
+    size_t count = 0;
+    for (size_t i = 0; found && i < mixed->trace.count; i++) {
+        const struct record *record = mixed->trace.records[i],
+                            *in_fp32 = in_fp32_of(review, record);
+        const struct finding finding = record == first.record ? first
+                                       : is_origin_of_overflow(record, in_fp32)
+                                           ? find_overflow(record, in_fp32)
+                                           : find_anomaly(record, false);
+        if (finding.record)
+            found[count++] = finding;
+    }
+    if (count > 0)
+        qsort(found, count, sizeof *found, largest_first);
+    bool first_leads = first.record && first.too_large == 0;
+    if (first_leads)
+        add_fault(review, mixed, first);
+    for (size_t i = 0; i < count; i++)
+        if (!first_leads || found[i].record != first.record)
+            add_fault(review, mixed, found[i]);
+    free(found);
+}
+
 static void find_faults(struct review *review)
 {
     const struct rerun *fp32 = &review->reference->fp32, *mixed = &review->measurement->unscaled;
@@ -92,15 +143,11 @@ static void find_faults(struct review *review)
         return;
     }
     struct finding first = {0};
-    if (!mixed->finite || first_divergence(mixed, fp32)) {
+    if (!mixed->finite || mixed->flags.forward || first_divergence(mixed, fp32))
         first = find_precision_fault(mixed, fp32);
+    if (!first.record && !mixed->finite)
         add_fault(review, mixed, first);
-    }
-    for (size_t i = 0; i < mixed->trace.count; i++) {
-        struct finding other = find_anomaly(mixed->trace.records[i], false);
-        if (other.record && (!first.record || other.record->site != first.record->site))
-            add_fault(review, mixed, other);
-    }
+    find_origins(review, first);
 }
 
 static void check_scale(struct review *review)
@@ -226,6 +273,38 @@ static void find_low_headroom(struct review *review)
     add(review, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN, site_of(review, worst), &message);
 }
 
+/* ---- What only libclamp's rules survive ---- */
+
+static void find_masked_lines(struct review *review)
+{
+    const struct trace *trace = &review->reference->fp32.trace;
+    for (size_t i = 0; i < trace->count; i++) {
+        const struct operand *maxima = &trace->records[i]->line_maxima;
+        if (!maxima->role)
+            continue;
+        const char *site = site_of(review, trace->records[i]);
+        int64_t lines =
+            maxima->dtype == CLAMP_U8 ? maxima->values.zeros : maxima->values.minus_infinities;
+        struct text message = {0};
+        if (lines > 0)
+            text_add(&message,
+                     "%s has %lld of %lld lines that are wholly masked. libclamp gives them no "
+                     "weight, but PyTorch's softmax would give NaN there. In PyTorch, leave one "
+                     "place of each line unmasked.",
+                     site, (long long)lines, (long long)maxima->values.count);
+        else if (review->audit->public.precision == CLAMP_F16 &&
+                 maxima->values.min <= -dtype_overflow_limit(CLAMP_F16))
+            text_add(&message,
+                     "%s has a line that is wholly masked with %.3g. libclamp keeps that in fp32, "
+                     "but added in fp16 it is -infinity, and PyTorch would give NaN there. In "
+                     "PyTorch, add the mask in fp32, or leave one place of each line unmasked.",
+                     site, maxima->values.min);
+        else
+            continue;
+        add(review, CLAMP_FINDING_NAN_IN_PYTORCH, CLAMP_CAUSE_UNKNOWN, site, &message);
+    }
+}
+
 void audit_list_findings(struct audit *audit, const struct reference *reference,
                          const struct measurement *measurement)
 {
@@ -245,4 +324,5 @@ void audit_list_findings(struct audit *audit, const struct reference *reference,
         find_worst_gradient(&review);
     }
     find_low_headroom(&review);
+    find_masked_lines(&review);
 }

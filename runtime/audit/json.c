@@ -87,8 +87,9 @@ void audit_write_json(struct audit *owner)
         json_array_append_new(sites, site_json(audit->sites[i]));
     for (int64_t i = 0; i < audit->gradient_count; i++)
         json_array_append_new(gradients, gradient_json(audit->gradients[i]));
-    for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++)
-        json_object_set_new(plans, clamp_dtype_name(dtype), plan_json(audit->plans[dtype]));
+    for (int i = 0; i < PLAN_COUNT; i++)
+        json_object_set_new(plans, clamp_dtype_name(audit->plans[i]->precision),
+                            plan_json(audit->plans[i]));
 
     json_t *whole = json_pack("{ss si so so so so so so so so so so so}",
         "precision", clamp_dtype_name(audit->precision),

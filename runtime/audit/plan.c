@@ -24,14 +24,16 @@ static void measure_again(struct planner *planner)
 static bool is_as_finite_as_fp32(const struct planner *planner)
 {
     const struct measurement *measurement = planner->latest;
-    return measurement->unscaled.finite && measurement->scaled.finite &&
+    bool hides_overflow =
+        measurement->unscaled.flags.forward && rerun_is_clean(&planner->reference->fp32);
+    return measurement->unscaled.finite && measurement->scaled.finite && !hides_overflow &&
            !first_divergence(&measurement->unscaled, &planner->reference->fp32);
 }
 
 static void pin_for_range(struct planner *planner)
 {
-    planner->pins =
-        pins_for_range(&planner->batch, 1, &planner->latest->unscaled, &planner->reference->fp32);
+    planner->pins = pins_for_range(&planner->batch, 1, &planner->latest->unscaled,
+                                   &planner->reference->fp32, NULL);
 }
 
 static bool is_accurate(void *user, struct pins pins)
@@ -72,8 +74,8 @@ static double cost_of(const struct planner *planner)
             tight |= nearly_overflows(record, in_fp32) || result_flushed(record, in_fp32) == 1;
         }
     }
-    return any_16_bit || planner->pins.count == 0 ? (double)planner->pins.count + 0.5 * tight
-                                                  : INFINITY;
+    bool has_pins = planner->pins.count > 0 || clamp_policy_site_at(trace->ctx, 0, NULL);
+    return any_16_bit || !has_pins ? (double)planner->pins.count + 0.5 * tight : INFINITY;
 }
 
 static void adopt(struct audit *audit, const struct planner *planner, clamp_audit_plan *plan)
@@ -114,7 +116,6 @@ static double make_plan(struct audit *audit, const struct reference *reference,
 void audit_make_plans(struct audit *audit, const struct reference *reference,
                       const struct measurement *known)
 {
-    enum { PLAN_COUNT = CLAMP_BF16 + 1 };
     clamp_audit_plan *plans = AUDIT_NEW(audit, clamp_audit_plan, PLAN_COUNT);
     const clamp_audit_plan **list = AUDIT_NEW(audit, clamp_audit_plan *, PLAN_COUNT);
     if (!plans || !list || !clamp_ok(audit->ctx))

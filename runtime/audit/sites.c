@@ -37,11 +37,7 @@ static double headroom_of(double largest, clamp_dtype dtype)
 
 double result_headroom(const struct record *record, const struct record *in_fp32)
 {
-    double largest = largest_in(&in_fp32->out.values);
-    for (int i = 0; i < in_fp32->operand_count; i++)
-        if (is_rounded(record, &in_fp32->operands[i]))
-            largest = fmax(largest, largest_in(&in_fp32->operands[i].values));
-    return headroom_of(largest, record->dtype);
+    return headroom_of(largest_stored(in_fp32), record->dtype);
 }
 
 bool nearly_overflows(const struct record *record, const struct record *in_fp32)

@@ -45,6 +45,9 @@ void audit_write_advice(struct audit *audit)
     writer_open(&out, audit->ctx);
     if (!best) {
         put(&out, "No precision helps: the batch fails in fp32 too. Mend that first.");
+    } else if (best->precision == CLAMP_F32 && clamp_policy_site_at(audit->ctx, 0, NULL)) {
+        put(&out, "Use fp32, or remove pins: with those that are set or needed, nothing of this "
+                  "batch is left in 16 bits.");
     } else if (best->precision == CLAMP_F32) {
         put(&out, "Use fp32: no pins were found that keep any of this batch in 16 bits.");
     } else {

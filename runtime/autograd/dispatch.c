@@ -1,4 +1,5 @@
 #include "autograd/cast.h"
+#include "autograd/evaluation.h"
 
 #include <stdlib.h>
 
@@ -82,7 +83,10 @@ static void run(struct autograd *state, const struct op_request *request, struct
 
     call->dtype = policy_choose(ctx, state, request, call->site);
     call->recorded = should_record(state, request);
-    compute(request, call);
+    if (evaluation_checks(state, call))
+        evaluation_compute(request, call, compute);
+    else
+        compute(request, call);
     if (!clamp_ok(ctx))
         return;
 

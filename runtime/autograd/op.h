@@ -75,7 +75,16 @@ struct op {
     bool recomputes;   /* forward is cheap, and can run again on what backward keeps: see cast.c */
     bool is_users;     /* made by the program */
     enum op_zeros zeros;
-    const char *advice; /* a sentence for a failure that no domain explains; may be NULL */
+    bool selects; /* it passes on one of its inputs, and gives the other a gradient of zero */
+
+    /* What it could not take, and what to do, when finite inputs give NaN or infinity in fp32 and
+     * no domain says why. Sentences, or NULL. */
+    const char *nan_advice, *infinity_advice;
+
+    /* For an op that gives zeros for a line that is all masked, where PyTorch gives NaN: the
+     * largest score or mask value of each line. NULL for other ops, or if the call has no mask. */
+    clamp_tensor *(*line_maxima)(const struct op_call *call);
+
     void (*forward)(struct op_call *call);
     void (*backward)(struct op_call *call); /* NULL if no gradient flows */
 };

@@ -5,6 +5,7 @@ static void destroy_state(void *self)
     struct autograd *state = self;
     sites_free(&state->sites);
     rules_free(&state->rules);
+    object_unref(state->evaluation_flags);
 }
 
 struct autograd *autograd_state(clamp_context *ctx)

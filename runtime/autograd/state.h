@@ -57,7 +57,9 @@ struct autograd {
     struct rules rules;
     struct observer anomaly_observer; /* the outermost pass's */
     uint64_t nodes_made, traces_made;
-    struct node *widened_leaves; /* a list, during backward: see backward.c */
+    struct node *widened_leaves;    /* a list, during backward: see backward.c */
+    clamp_tensor *evaluation_flags; /* counted: see evaluation.h */
+    bool explained_evaluation;
 };
 
 /* NULL if the context is, or if out of memory. */

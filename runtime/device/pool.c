@@ -2,7 +2,13 @@
 
 #include <stdlib.h>
 
-enum { MIN_BYTES = 256, GUARD_BYTES = 256, POISON = 0xff, BINS = 8 * 64 };
+enum {
+    MIN_BYTES = 256,
+    GUARD_BYTES = 256,
+    POISON = 0xff,
+    NEGLIGIBLE_BYTES = 256 << 10,
+    BINS = 8 * 64
+};
 
 /* Idle buffers are released once the pool holds this much more than was ever in use at once. */
 #define SLACK_BYTES ((size_t)256 << 20)
@@ -79,6 +85,13 @@ bool pool_trim(clamp_context *ctx)
     while (!TAILQ_EMPTY(&pool->idle))
         release_oldest(ctx, pool);
     return had_idle;
+}
+
+void pool_change_pass(clamp_context *ctx)
+{
+    size_t used = ctx->device->pool->used_bytes;
+    if (ctx->counters.bytes - used > used / 32 + NEGLIGIBLE_BYTES)
+        pool_trim(ctx);
 }
 
 bool pool_make_room(clamp_context *ctx, cl_int status)

@@ -41,6 +41,10 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
 /* Releases all idle buffers. False if there were none. */
 bool pool_trim(clamp_context *ctx);
 
+/* The same, between passes whose buffers differ in size, so that the peak is that of the larger and
+ * not of both. It keeps the idle buffers if they are too few to matter. */
+void pool_change_pass(clamp_context *ctx);
+
 /* Sets `status` to an OpenCL call's, and makes the call again if memory ran out and the pool could
  * free some. Any enqueue can run out, as NVIDIA's driver allocates a buffer at its first use. */
 #define RETRY_IF_FULL(ctx, status, call)                                                           \

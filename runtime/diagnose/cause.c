@@ -2,6 +2,9 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
+
+static const double LARGE_INPUT = 100;
 
 /* The operand with a restricted domain, if there is one. Each such op behaves as a power of it, and
  * this gives the lowest: a logarithm counts as a power just below 0. */
@@ -92,7 +95,8 @@ static void trace_zeros(struct finding *finding, const struct operand *zeros,
 
 static struct finding blame(clamp_cause cause, const struct record *record, bool backward)
 {
-    return (struct finding){cause, record, backward, backward ? &record->bad_grad : &record->out,
+    const struct operand *gradient = record->made_bad_grad ? &record->bad_grad : &record->grad;
+    return (struct finding){cause, record, backward, backward ? gradient : &record->out,
                             .negatives = negative_operand(record)};
 }
 
@@ -141,6 +145,26 @@ static const struct operand *bad_operand(const struct record *record)
     return NULL;
 }
 
+/* The first op downstream of `source` that selects among values made from it. */
+static const struct record *find_selector(const struct trace *trace, const struct record *source)
+{
+    bool *reached = host_alloc(trace->ctx, trace->count, sizeof *reached);
+    const struct record *selector = NULL;
+    for (size_t i = source->index; reached && i < trace->count && !selector; i++) {
+        const struct record *record = trace->records[i];
+        reached[i] = record == source;
+        for (int k = 0; k < record->operand_count; k++) {
+            const struct operand *operand = &record->operands[k];
+            reached[i] |= operand->producer && reached[operand->producer->index] &&
+                          !(operand->flags & IN_MASK);
+        }
+        if (reached[i] && record != source && record->op->selects)
+            selector = record;
+    }
+    free(reached);
+    return selector;
+}
+
 /* Upstream from the failure, so that a NaN which never mattered is not taken for its cause. */
 struct finding find_fault(const struct rerun *fp32)
 {
@@ -151,6 +175,9 @@ struct finding find_fault(const struct rerun *fp32)
     if (!record)
         return (struct finding){CLAMP_CAUSE_UNKNOWN};
 
+    /* The NaN of a branch that was not taken is its zero gradient times an infinite slope. */
+    bool from_zero_gradient =
+        backward && record->bad_grad.values.nans > 0 && record->grad.values.zeros > 0;
     for (const struct operand *bad; (bad = bad_operand(record)); backward = false) {
         if (!bad->producer)
             return blame_external(record, bad);
@@ -158,20 +185,41 @@ struct finding find_fault(const struct rerun *fp32)
             break;
         record = bad->producer;
     }
-    return blame_with_zeros(CLAMP_CAUSE_FAILS_IN_FP32, record, backward);
+    struct finding finding = blame_with_zeros(CLAMP_CAUSE_FAILS_IN_FP32, record, backward);
+    finding.selector = from_zero_gradient ? find_selector(&fp32->trace, record) : NULL;
+    return finding;
+}
+
+struct finding find_overflow(const struct record *record, const struct record *in_fp32)
+{
+    return (struct finding){CLAMP_CAUSE_FORWARD_OVERFLOW,      record, false, &record->out, in_fp32,
+                            value_beyond_type(record, in_fp32)};
+}
+
+static const struct record *first_forward_fault(const struct rerun *mixed, const struct rerun *fp32)
+{
+    const struct record *diverged = first_divergence(mixed, fp32);
+    const struct record *flagged = trace_find(&mixed->trace, mixed->flags.forward);
+    return flagged && (!diverged || flagged->index < diverged->index) ? flagged : diverged;
 }
 
 struct finding find_precision_fault(const struct rerun *mixed, const struct rerun *fp32)
 {
-    const struct record *diverged = first_divergence(mixed, fp32);
-    const struct record *record = diverged ? diverged : mixed->blamed;
-    const struct record *in_fp32 = record ? trace_find(&fp32->trace, record->site) : NULL;
-    if (!in_fp32)
+    const struct record *diverged = first_forward_fault(mixed, fp32);
+    const struct record *record = diverged ? diverged
+                                  : mixed->blamed
+                                      ? mixed->blamed
+                                      : trace_find(&mixed->trace, mixed->flags.backward);
+    if (!record)
         return (struct finding){CLAMP_CAUSE_UNKNOWN};
+    const struct record *in_fp32 = trace_find(&fp32->trace, record->site);
 
     struct finding finding = blame(
         diverged ? CLAMP_CAUSE_FORWARD_OVERFLOW : CLAMP_CAUSE_BACKWARD_OVERFLOW, record, !diverged);
     finding.in_fp32 = in_fp32;
+    finding.only_in_16_bits = !in_fp32;
+    if (!in_fp32)
+        return finding;
     const struct operand *singular = singular_operand(record, finding.backward);
     /* A norm, for one, has a division inside it. NaN is the evidence of that. */
     bool divides_inside = record->op->policy != OP_PRODUCT && !finding.negatives &&
@@ -180,13 +228,34 @@ struct finding find_precision_fault(const struct rerun *mixed, const struct reru
     for (int i = 0; i < record->operand_count; i++) {
         bool suspect = singular ? singular == &record->operands[i] : divides_inside;
         if (suspect && has_new_zeros(record, i, &fp32->trace)) {
-            finding.cause = CLAMP_CAUSE_UNDERFLOW;
             trace_zeros(&finding, &record->operands[i], &fp32->trace);
+            bool cancels = finding.origin && finding.origin->op->zeros == ZEROS_FROM_ALL_INPUTS;
+            finding.cause = cancels ? CLAMP_CAUSE_ROUNDING : CLAMP_CAUSE_UNDERFLOW;
             return finding;
         }
     }
     finding.too_large = diverged ? value_beyond_type(record, in_fp32) : 0;
+    if (diverged && finding.too_large == 0 && record->site != mixed->flags.forward)
+        finding.cause = CLAMP_CAUSE_ROUNDING;
     return finding;
+}
+
+bool is_large_activation(const struct operand *operand)
+{
+    return !(operand->flags & (IN_LABELS | IN_MASK)) && largest_in(&operand->values) >= LARGE_INPUT;
+}
+
+bool has_large_input(const struct trace *trace)
+{
+    for (size_t i = 0; i < trace->count; i++) {
+        for (int k = 0; k < trace->records[i]->operand_count; k++) {
+            const struct operand *operand = &trace->records[i]->operands[k];
+            if (!operand->producer && !operand->is_parameter && dtype_is_float(operand->dtype) &&
+                is_large_activation(operand))
+                return true;
+        }
+    }
+    return false;
 }
 
 struct finding find_anomaly(const struct record *record, bool backward)
@@ -207,7 +276,7 @@ struct finding find_anomaly(const struct record *record, bool backward)
     if (!faulty)
         return nothing;
     const struct operand *bad = bad_operand(record);
-    if (bad && !bad->producer)
-        return blame_external(record, bad);
+    if (bad) /* a -infinity that no mask explains */
+        return bad->producer ? nothing : blame_external(record, bad);
     return blame_with_zeros(CLAMP_CAUSE_UNKNOWN, record, backward);
 }

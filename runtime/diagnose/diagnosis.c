@@ -8,8 +8,9 @@
 const char *clamp_cause_name(clamp_cause cause)
 {
     static const char *const names[] = {
-        "unknown",           "scale_too_high", "forward_overflow", "underflow",
-        "backward_overflow", "bad_input",      "fails_in_fp32",    "bad_parameter",
+        "unknown",           "scale_too_high",     "forward_overflow", "underflow",
+        "backward_overflow", "bad_input",          "fails_in_fp32",    "bad_parameter",
+        "rounding",          "gradient_underflow", "diverged",
     };
     return (size_t)cause < COUNT_OF(names) ? names[cause] : NULL;
 }
@@ -51,21 +52,25 @@ static json_t *operand_json(const clamp_operand *operand)
 
 static json_t *diagnosis_json(const clamp_diagnosis *diagnosis)
 {
-    static const char *const actions[] = {"none", "lowered_scale", "pinned", "skipped", "stopped"};
+    static const char *const actions[] = {"none",    "lowered_scale", "pinned",
+                                          "skipped", "stopped",       "raised_scale"};
     json_t *operands = json_array(), *pins = json_array();
     for (int i = 0; i < diagnosis->operand_count; i++)
         json_array_append_new(operands, operand_json(diagnosis->operands[i]));
     for (int64_t i = 0; i < diagnosis->pin_count; i++)
         json_array_append_new(pins, json_of_text(diagnosis->pins[i]));
     return json_pack(
-        "{sI sI ss ss so ss ss so so so so so so so so}", "step", (json_int_t)diagnosis->step,
-        "rank", (json_int_t)diagnosis->rank, "cause", clamp_cause_name(diagnosis->cause), "action",
-        actions[diagnosis->action], "site", json_of_text(diagnosis->site), "op", diagnosis->op,
-        "pass", diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
+        "{sI sI ss ss so ss ss so so so so so so so so so so so so}", "step",
+        (json_int_t)diagnosis->step, "rank", (json_int_t)diagnosis->rank, "cause",
+        clamp_cause_name(diagnosis->cause), "action", actions[diagnosis->action], "site",
+        json_of_text(diagnosis->site), "op", diagnosis->op, "pass",
+        diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
         operand_json(diagnosis->culprit), "origin", json_of_text(diagnosis->origin), "pins", pins,
         "largest_in_fp32", json_of_figure(diagnosis->largest_in_fp32), "scale",
         json_of_figure(diagnosis->scale), "next_scale", json_of_figure(diagnosis->next_scale),
-        "message", json_of_text(diagnosis->message));
+        "relative_error", json_of_figure(diagnosis->relative_error), "lr",
+        json_of_figure(diagnosis->lr), "loss", json_of_figure(diagnosis->loss), "loss_before",
+        json_of_figure(diagnosis->loss_before), "message", json_of_text(diagnosis->message));
 }
 
 static void destroy_diagnosis(void *self)
@@ -112,10 +117,12 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
         diagnosis->pins[i] = name_string(ctx, incident->pins.sites[i]);
 
     incident_describe(ctx, incident, &diagnosis->message);
+    const bool diverged = incident->explosion.loss_before > 0;
+    const bool rounds = finding->cause == CLAMP_CAUSE_ROUNDING && incident->pins.count > 0;
     diagnosis->public = (clamp_diagnosis){
         .message = diagnosis->message.chars,
         .step = incident->step,
-        .cause = finding->cause,
+        .cause = diverged ? CLAMP_CAUSE_DIVERGED : finding->cause,
         .action = incident->action,
         .site = record ? name_string(ctx, record->site) : "",
         .op = record ? record->op->name : "",
@@ -123,13 +130,19 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
         .operand_count = count,
         .operands = diagnosis->operand_list,
         .culprit = record ? describe(ctx, finding->culprit, &diagnosis->operands[count]) : NULL,
-        .origin = finding->origin ? name_string(ctx, finding->origin->site) : "",
+        .origin = rounds            ? diagnosis->pins[0]
+                  : finding->origin ? name_string(ctx, finding->origin->site)
+                                    : "",
         .pins = diagnosis->pins,
         .pin_count = (int64_t)incident->pins.count,
         .largest_in_fp32 = unless_zero(finding->too_large),
         .scale = unless_zero(incident->scale),
         .next_scale = unless_zero(incident->next_scale),
         .rank = incident->names_rank ? incident->rank : -1,
+        .relative_error = unless_zero(finding->relative_error),
+        .lr = diverged ? incident->explosion.lr : NAN,
+        .loss = diverged ? incident->explosion.loss : NAN,
+        .loss_before = unless_zero(incident->explosion.loss_before),
     };
     diagnosis->public.json = diagnosis->json =
         json_to_line(ctx, diagnosis_json(&diagnosis->public));
@@ -179,14 +192,16 @@ void diagnosis_log(clamp_context *ctx, const struct diagnosis *diagnosis)
 {
     const clamp_diagnosis *facts = &diagnosis->public;
     struct repeats *repeats = context_part(ctx, PART_REPEATS, sizeof *repeats, destroy_repeats);
-    int key = name_intern_joined(ctx, clamp_cause_name(facts->cause), " ", facts->site);
+    const bool diverged = facts->cause == CLAMP_CAUSE_DIVERGED;
+    int key =
+        name_intern_joined(ctx, clamp_cause_name(facts->cause), " ", diverged ? "" : facts->site);
     if (!repeats || !RESERVE(ctx, repeats->counts, repeats->capacity, (size_t)key + 1))
         return;
 
     /* A lower scale is never news, and new pins are even at a known site. */
-    int64_t count = facts->action == CLAMP_ACTION_LOWERED_SCALE ? 0
-                    : facts->action == CLAMP_ACTION_PINNED      ? 1
-                                                                : ++repeats->counts[key];
+    int64_t count = facts->action == CLAMP_ACTION_LOWERED_SCALE         ? 0
+                    : facts->action == CLAMP_ACTION_PINNED && !diverged ? 1
+                                                                        : ++repeats->counts[key];
     log_message(ctx, count == 1 ? CLAMP_LOG_WARNING : CLAMP_LOG_VERBOSE, "%s", facts->message);
     if (count > 1 && log_count_is_due(count))
         log_repeats(ctx, facts, count);

@@ -5,13 +5,21 @@
 #include "diagnose/cause.h"
 #include "probe/pin_search.h"
 
+/* A loss that has exploded. `loss_before` is 0 if none has. */
+struct explosion {
+    double loss_before, loss, lr;
+};
+
 /* A finding, and what was done about it. */
 struct incident {
     struct finding finding;
     int64_t step;
     clamp_action action;
     struct pins pins;
-    double scale, next_scale; /* before and after; 0 outside a trainer */
+    bool widens_all;            /* the pins leave nothing in 16 bits */
+    bool hidden;                /* the loss and gradients were finite */
+    struct explosion explosion; /* then the finding is only its consequence */
+    double scale, next_scale;   /* before and after; 0 outside a trainer */
     double lowest_scale;
     bool names_rank;
     int rank;
@@ -20,6 +28,14 @@ struct incident {
 /* message.c */
 void incident_describe(const clamp_context *ctx, const struct incident *incident,
                        struct text *text);
+
+/* check.c: reruns a batch that is finite but suspect, with its loss times `weight` and the
+ * incident's scale. Gives the harm and its cure; NULL if there is no harm, or no cure. */
+struct diagnosis *diagnose_finite(const struct batch *batch, const struct scaler_rules *rules,
+                                  double weight, struct incident incident);
+
+/* Whether the samples of a real pass, and of a forward pass in fp32, call for that. */
+bool samples_are_suspect(const struct samples *mixed, const struct rerun *fp32);
 
 struct described_operand {
     clamp_operand public;

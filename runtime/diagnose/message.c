@@ -8,8 +8,11 @@
 
 enum { FIGURE_SIZE = 32, NAME_SIZE = 200, MAX_OPERANDS_SHOWN = 4 };
 
-/* An input this large has probably not been normalised. */
-static const double LARGE_INPUT = 100;
+/* The square of this overflows fp32, which explains any failure. */
+static const double HUGE_INPUT = 1e19;
+
+/* Pretrained residual streams reach this, and a model that is being designed seldom does. */
+static const double HUGE_ACTIVATION = 1e4;
 
 struct message {
     const clamp_context *ctx;
@@ -166,7 +169,9 @@ static void append_zeros(const struct message *message)
     else
         APPEND(message, " That is a division by zero");
 
-    if (!origin) {
+    if (finding->cause == CLAMP_CAUSE_ROUNDING) {
+        APPEND(message, ". The zeros begin at %s.", SITE(message, origin));
+    } else if (!origin) {
         APPEND(message, ". The zeros come straight from the data or a parameter.");
     } else if (finding->origin_in_fp32) {
         APPEND(message,
@@ -194,6 +199,45 @@ static void append_fault_and_why(const struct message *message)
                ROLE(message->finding->negatives));
 }
 
+static void append_untaken_branch(const struct message *message)
+{
+    APPEND(message,
+           " This is in the branch that %s did not take. Both branches are computed, and a "
+           "gradient of 0 times an infinite slope is NaN.",
+           SITE(message, message->finding->selector));
+}
+
+static void append_rounding(const struct message *message)
+{
+    const struct finding *finding = message->finding;
+    if (!finding->shown_by) {
+        append_fault_and_why(message);
+        APPEND(message,
+               " Nothing overflows, and in fp32 it is finite: the cause is rounding to 16 bits.");
+        return;
+    }
+    APPEND(message, "rounding to %s at %s loses digits that matter: ",
+           clamp_dtype_name(finding->record->dtype), SITE(message, finding->record));
+    if (finding->shown_by == finding->record)
+        APPEND(message, "its result");
+    else
+        APPEND(message, "the result of %s", SITE(message, finding->shown_by));
+    APPEND(message, " is off by %s%% from fp32's", FIGURE(100 * finding->relative_error));
+    append_operands(message, finding->shown_by, false);
+    APPEND(message, ".");
+}
+
+static void append_gradient_underflow(const struct message *message)
+{
+    const struct finding *finding = message->finding;
+    APPEND(message,
+           "the gradient of %s underflows fp16 at a loss scale of %.8g (largest value %s before "
+           "scaling), so a parameter's gradient is off by %s%% from fp32's.",
+           SITE(message, finding->record), message->incident->scale,
+           FIGURE(largest_in(&finding->in_fp32->grad.values)),
+           FIGURE(100 * finding->relative_error));
+}
+
 static void append_external(const struct message *message)
 {
     const struct operand *bad = message->finding->culprit;
@@ -215,10 +259,17 @@ static void append_forward_overflow(const struct message *message)
         APPEND(message, "%s overflowed %s in the forward pass (largest value %s, limit %s).",
                SITE(message, finding->record), clamp_dtype_name(finding->record->dtype),
                FIGURE(finding->too_large), limit_of(finding->record->dtype));
+    } else if (non_finite_in(&finding->culprit->values) == 0) {
+        APPEND(message, "%s overflowed 16 bits within its forward pass.",
+               SITE(message, finding->record));
     } else {
         append_fault_and_why(message);
-        APPEND(message, " In fp32 it is finite.");
+        APPEND(message, finding->only_in_16_bits
+                            ? " In fp32 the program takes another path, and is finite."
+                            : " In fp32 it is finite.");
     }
+    if (message->incident->hidden)
+        APPEND(message, " A later op hid the infinity, so the step looked healthy.");
     APPEND(message, " No loss scale can cure this.");
 }
 
@@ -248,8 +299,17 @@ static void append_what_happened(const struct message *message)
         break;
     case CLAMP_CAUSE_FAILS_IN_FP32:
         append_fault_and_why(message);
+        if (finding->selector)
+            append_untaken_branch(message);
         APPEND(message, " It fails with every op in fp32, so precision is not the cause.");
         break;
+    case CLAMP_CAUSE_ROUNDING:
+        append_rounding(message);
+        break;
+    case CLAMP_CAUSE_GRADIENT_UNDERFLOW:
+        append_gradient_underflow(message);
+        break;
+    case CLAMP_CAUSE_DIVERGED: /* see append_divergence */
     case CLAMP_CAUSE_UNKNOWN:
         if (finding->record)
             append_fault_and_why(message);
@@ -270,7 +330,13 @@ static void append_pins(const struct message *message)
         APPEND(message, " and %s", NAME(message, pins->sites[1]));
     else if (pins->count > 2)
         APPEND(message, " and %zu later sites", pins->count - 1);
-    APPEND(message, " to fp32 and replayed the batch.");
+    APPEND(message, " to fp32");
+    if (message->finding->cause == CLAMP_CAUSE_GRADIENT_UNDERFLOW &&
+        message->incident->next_scale != message->incident->scale)
+        APPEND(message, ", set the scale to %.8g,", message->incident->next_scale);
+    APPEND(message, " and replayed the batch.");
+    if (message->incident->widens_all)
+        APPEND(message, " Nothing is left in 16 bits until later batches do without the pins.");
 }
 
 static void append_what_was_done(const struct message *message)
@@ -281,6 +347,10 @@ static void append_what_was_done(const struct message *message)
     else if (incident->action == CLAMP_ACTION_LOWERED_SCALE)
         APPEND(message, " Lowered it to %.8g for this step, and replayed the batch.",
                incident->next_scale);
+    else if (incident->action == CLAMP_ACTION_RAISED_SCALE)
+        APPEND(message, " Raised the scale to %.8g and replayed the batch.", incident->next_scale);
+    else if (incident->action == CLAMP_ACTION_NONE && incident->hidden)
+        APPEND(message, " No pins cure it, so the batch was used as it is.");
     else if (incident->action == CLAMP_ACTION_SKIPPED && incident->next_scale != incident->scale)
         APPEND(message, " Lowered it to %.8g, but ran out of replays and skipped the batch.",
                incident->next_scale);
@@ -294,9 +364,8 @@ static const struct operand *large_operand(const struct record *record)
 {
     const struct operand *largest = NULL;
     for (int i = 0; i < record->operand_count; i++)
-        if (!(record->operands[i].flags & (IN_LABELS | IN_MASK)) &&
-            largest_in(&record->operands[i].values) >=
-                (largest ? largest_in(&largest->values) : LARGE_INPUT))
+        if (is_large_activation(&record->operands[i]) &&
+            (!largest || largest_in(&record->operands[i].values) >= largest_in(&largest->values)))
             largest = &record->operands[i];
     return largest;
 }
@@ -322,6 +391,12 @@ static void advise_on_large(const struct message *message, const struct operand 
             message,
             " Its input holds the constant %g from %s: if that is a mask, apply it after this op.",
             -largest, SITE(message, large->producer));
+    else if (large->producer && message->finding->too_large > 0 &&
+             (message->finding->record->op->policy == OP_PRODUCT || largest >= HUGE_ACTIVATION))
+        APPEND(message,
+               " Its input reaches %s: for pretrained weights use bf16, which has the range; for a "
+               "model of your own, consider normalising.",
+               FIGURE(largest));
     else
         APPEND(message, " Its input reaches %s: consider normalising.", FIGURE(largest));
 }
@@ -330,9 +405,19 @@ static void advise_on_op(const struct message *message)
 {
     const struct finding *finding = message->finding;
     const struct record *record = finding->record;
-    const struct operand *large = finding->backward ? NULL : large_operand(record);
+    const struct operand *large =
+        finding->backward ? NULL : large_operand(finding->in_fp32 ? finding->in_fp32 : record);
+    const char *advice = finding->in_fp32 || (large && largest_in(&large->values) >= HUGE_INPUT)
+                             ? NULL
+                         : record->out.values.nans > 0 ? record->op->nan_advice
+                                                       : record->op->infinity_advice;
     bool in_fp16 = finding->culprit->dtype == CLAMP_F16;
-    if (finding->zeros)
+    if (finding->selector)
+        APPEND(message,
+               " Give that branch a harmless input where it is not taken, with a second "
+               "clamp_where before %s.",
+               record->op->name);
+    else if (finding->zeros)
         APPEND(message,
                " Keep that %s away from zero: add an epsilon, or rescale what it is made from.",
                finding->zeros->domain == DOMAIN_DIVISOR ? "divisor" : "input");
@@ -343,14 +428,14 @@ static void advise_on_op(const struct message *message)
                " fp16 ends at 65504: %s, use bf16, or let a trainer in heal mode pin such sites to "
                "fp32.",
                finding->backward ? "allow a lower loss scale" : "make the inputs smaller");
+    else if (advice)
+        APPEND(message, " %s", advice);
     else if (large)
         advise_on_large(message, large);
     else if (finding->cause == CLAMP_CAUSE_BACKWARD_OVERFLOW && message->incident->lowest_scale > 1)
         APPEND(message, " A loss scale that may fall further would probably need no pins.");
     else if (finding->in_fp32 && in_fp16)
         APPEND(message, " bf16 has the range to run this without pins.");
-    else if (record->op->advice)
-        APPEND(message, " %s", record->op->advice);
     else
         APPEND(message, " Check those ranges against what %s can take.", record->op->name);
 }
@@ -365,12 +450,36 @@ static void append_what_to_change(const struct message *message)
         APPEND(message,
                " Training cannot go on from these weights. A bad gradient never reaches them, so "
                "check how they were initialised or loaded, and the learning rate.");
+    else if (finding->cause == CLAMP_CAUSE_ROUNDING)
+        APPEND(message,
+               " Keep those values in fp32, or avoid the difference of nearly equal numbers: "
+               "subtract a mean before squaring, as clamp_var and clamp_layer_norm do.");
+    else if (finding->cause == CLAMP_CAUSE_GRADIENT_UNDERFLOW)
+        APPEND(message, " bf16 has the range for these gradients with no scale.");
     else if (finding->record)
         advise_on_op(message);
     else if (finding->cause == CLAMP_CAUSE_UNKNOWN)
         APPEND(message, " The loss callback must compute the same thing each time it is called.");
     else if (message->incident->action == CLAMP_ACTION_SKIPPED)
         APPEND(message, " Raise max_replays, or lower init_scale.");
+}
+
+/* Whatever overflowed is only a consequence, so it gets no advice of its own. */
+static void append_divergence(const struct message *message)
+{
+    const struct explosion *explosion = &message->incident->explosion;
+    APPEND(message,
+           "the run diverged: the loss went from %s to %s after updates at a learning rate of %s. "
+           "Precision is not the cause. Lower the learning rate, or add a warm-up or gradient "
+           "clipping, and start again from earlier weights.",
+           FIGURE(explosion->loss_before), FIGURE(explosion->loss), FIGURE(explosion->lr));
+    if (!message->finding->record)
+        return;
+    APPEND(message, " As a result, %s is not finite.", SITE(message, message->finding->record));
+    if (message->incident->action == CLAMP_ACTION_PINNED)
+        APPEND(message, " Pins keep the run going as it would in fp32, which cures nothing.");
+    else if (message->incident->action == CLAMP_ACTION_SKIPPED)
+        APPEND(message, " Skipped the batch.");
 }
 
 void incident_describe(const clamp_context *ctx, const struct incident *incident, struct text *text)
@@ -380,6 +489,10 @@ void incident_describe(const clamp_context *ctx, const struct incident *incident
         text_add(text, "step %lld, rank %d: ", (long long)incident->step, incident->rank);
     else if (incident->step > 0)
         text_add(text, "step %lld: ", (long long)incident->step);
+    if (incident->explosion.loss_before > 0) {
+        append_divergence(&message);
+        return;
+    }
     append_what_happened(&message);
     append_what_was_done(&message);
     append_what_to_change(&message);

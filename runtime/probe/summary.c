@@ -59,3 +59,11 @@ double largest_in(const struct summary *summary)
 {
     return isnan(summary->min) ? 0 : fmax(fabs(summary->min), fabs(summary->max));
 }
+
+double root_mean_square_of(const struct summary *summary)
+{
+    double squares = 0;
+    for (int e = 0; e < EXPONENTS; e++)
+        squares += ldexp(summary->exponents[e], 2 * (e - 127));
+    return summary->count > 0 ? sqrt(squares / (double)summary->count) : 0;
+}

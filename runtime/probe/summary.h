@@ -45,4 +45,7 @@ static inline bool has_nan_or_plus_infinity(const struct summary *summary)
 /* The largest finite magnitude; 0 if there is none. */
 double largest_in(const struct summary *summary);
 
+/* Of the finite elements, from the histogram, and so to within a factor of 2. */
+double root_mean_square_of(const struct summary *summary);
+
 #endif

@@ -170,6 +170,10 @@ struct record *trace_forward(struct trace *trace, const struct op_request *reque
         operand->promotes_dtype = input_promotes_dtype(request, i);
     }
     record->out = operand_of_all(trace, "result", results, result_count);
+    clamp_tensor *maxima =
+        call->op->line_maxima && !trace->results_only ? call->op->line_maxima(call) : NULL;
+    if (maxima && clamp_ok(ctx))
+        record->line_maxima = operand_of(trace, "line maxima", maxima);
     for (int i = 0; i < result_count; i++)
         results[i]->origin = mark_of(trace, record);
     if (RESERVE(ctx, trace->unresolved, trace->unresolved_capacity, trace->unresolved_count + 1))
@@ -262,6 +266,8 @@ bool trace_resolve(struct trace *trace)
             for (int k = 0; k < record->operand_count; k++)
                 resolve_operand(trace, &record->operands[k]);
             resolve_operand(trace, &record->out);
+            if (record->line_maxima.role)
+                resolve_operand(trace, &record->line_maxima);
         }
         assign_blame(trace);
     }

@@ -35,7 +35,8 @@ struct record {
 
     int operand_count; /* those that are there; none for a view */
     struct operand *operands;
-    struct operand out; /* several results count as one, of the first's shape */
+    struct operand out;         /* several results count as one, of the first's shape */
+    struct operand line_maxima; /* if the op has them; otherwise its role is NULL */
 
     bool has_grad;
     struct operand grad;     /* of `out`, as backward found it */

@@ -86,6 +86,7 @@ const char page_style[] =
     "th,td{padding:2px 5px;text-align:right;border-bottom:1px solid var(--rule)}\n"
     "th:first-child,td:first-child,th.plot{text-align:left}th:first-child,td:first-child"
         "{padding-left:0}\n"
+    "summary{margin-top:12px;cursor:pointer;color:var(--line)}\n"
     "td.warn,td.bad{font-weight:600}td small{font-size:11px;color:inherit}\n"
     ".plot{padding-left:18px;width:25%}.plot svg{height:22px}th.plot svg{height:34px}"
         ".plot svg text{font-size:11px}\n"

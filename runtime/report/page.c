@@ -44,14 +44,17 @@ static void put_run_tiles(struct writer *out, const clamp_report *report)
     put(out, "</div>\n");
 }
 
-static void put_audit_tiles(struct writer *out, const clamp_audit *audit)
+/* After a divergence, that one batch shows nothing is no good news. */
+static void put_audit_tiles(struct writer *out, const clamp_audit *audit, bool diverged)
 {
     struct text loss_name = {0};
     text_add(&loss_name, "Loss in %s at O%d", clamp_dtype_name(audit->precision),
              (int)audit->level);
     put(out, "<div class=tiles>");
-    put_tile(out, "Findings", audit->finding_count > 0 ? "warn" : "good",
-             audit->finding_count > 0 ? COUNT_TEXT(audit->finding_count) : "none");
+    if (audit->finding_count > 0)
+        put_tile(out, "Findings", "warn", COUNT_TEXT(audit->finding_count));
+    else
+        put_tile(out, "Findings", diverged ? "bad" : "good", diverged ? "diverged" : "none");
     put_tile(out, loss_name.chars, isfinite(audit->loss) ? "" : "bad", NUMBER_TEXT(audit->loss, 6));
     put_tile(out, "Loss in fp32", isfinite(audit->fp32_loss) ? "" : "bad",
              NUMBER_TEXT(audit->fp32_loss, 6));
@@ -81,7 +84,9 @@ static void put_events(struct writer *out, const clamp_report *report)
         if (event->count > 1)
             text_add(&when, "%s times, last at step %s", COUNT_TEXT(event->count),
                      COUNT_TEXT(event->last_step));
-        const char *class = event->pin_count > 0                          ? "pin"
+        const char *class = event->cause == CLAMP_CAUSE_DIVERGED ? "bad"
+                            : event->pin_count > 0 || event->action == CLAMP_ACTION_RAISED_SCALE
+                                ? "pin"
                             : event->action == CLAMP_ACTION_LOWERED_SCALE ? "soft"
                                                                           : "bad";
         put_item(out, class, clamp_cause_name(event->cause), when.chars, event->message);
@@ -92,10 +97,10 @@ static void put_events(struct writer *out, const clamp_report *report)
     put(out, "</section>\n");
 }
 
-static void put_findings(struct writer *out, const clamp_audit *audit)
+static void put_findings(struct writer *out, const clamp_audit *audit, bool diverged)
 {
     put(out, "<section><h2>Audit of one batch</h2>\n");
-    put_audit_tiles(out, audit);
+    put_audit_tiles(out, audit, diverged);
     for (int64_t i = 0; i < audit->finding_count; i++) {
         const clamp_audit_finding *finding = audit->findings[i];
         put_item(out, finding->kind == CLAMP_FINDING_NOT_FINITE ? "bad" : "warn",
@@ -103,18 +108,35 @@ static void put_findings(struct writer *out, const clamp_audit *audit)
                  finding->cause == CLAMP_CAUSE_UNKNOWN ? "" : clamp_cause_name(finding->cause),
                  finding->message);
     }
-    put_item(out, audit->recommended ? "good" : "bad", "Recommendation", "", audit->advice);
+    put_item(out, audit->recommended && !diverged ? "good" : "bad", "Recommendation", "",
+             diverged ? "Lower the learning rate. No precision cures a divergence."
+                      : audit->advice);
     put(out, "</section>\n");
+}
+
+static const struct event *first_divergence_of(const clamp_report *report)
+{
+    for (size_t i = 0; i < report->event_count; i++)
+        if (report->events[i].cause == CLAMP_CAUSE_DIVERGED)
+            return &report->events[i];
+    return NULL;
+}
+
+static void put_alarm(struct writer *out, const char *title, const char *message)
+{
+    put(out, "<section class=bad><h2>%s</h2><p>", title);
+    put_html(out, message);
+    put(out, "</p></section>\n");
 }
 
 void put_page(struct writer *out, const clamp_report *report, const char *error)
 {
     put_head(out, report);
-    if (*error) {
-        put(out, "<section class=bad><h2>Stopped with an error</h2><p>");
-        put_html(out, error);
-        put(out, "</p></section>\n");
-    }
+    const struct event *divergence = first_divergence_of(report);
+    if (*error)
+        put_alarm(out, "Stopped with an error", error);
+    if (divergence)
+        put_alarm(out, "The run diverged", divergence->message);
     if (report->whole.records > 0) {
         put_run_tiles(out, report);
         put_charts(out, report);
@@ -123,7 +145,7 @@ void put_page(struct writer *out, const clamp_report *report, const char *error)
         put_events(out, report);
     if (report->audit) {
         const clamp_audit *audit = &report->audit->public;
-        put_findings(out, audit);
+        put_findings(out, audit, divergence);
         put_site_table(out, audit);
         put_gradient_table(out, audit);
     }

@@ -1,9 +1,12 @@
 /* An audit's sites, with their histograms, and its gradients. */
 #include "report/report.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
-enum { MAX_ROWS = 300, PLOT_WIDTH = 300, PLOT_HEIGHT = 22 };
+/* A table of more than FEW_ROWS shows its WORST_ROWS, and the rest on a click. */
+enum { FEW_ROWS = 30, WORST_ROWS = 12, MAX_ROWS = 300, PLOT_WIDTH = 300, PLOT_HEIGHT = 22 };
 
 /* Exponents of two. Values below a type's LEAST round to zero; those from its LIMIT overflow. */
 enum { F16_LEAST = -25, F16_NORMAL = -14, F16_LIMIT = 16, BF16_LEAST = -134, BF16_LIMIT = 128 };
@@ -137,34 +140,106 @@ static void put_values(struct writer *out, const clamp_audit_values *values, dou
         put(out, "%s", PERCENT_TEXT(values->flushed));
 }
 
-static bool stands_out(const clamp_audit_values *values)
-{
-    return values && (has_non_finite(values) || values->headroom < SAFE_HEADROOM ||
-                      values->flushed >= NOTABLE_SHARE);
-}
-
-/* A long table has its first rows, and as many again of the later ones that stand out. */
-static bool has_room(int64_t *shown, bool is_notable)
-{
-    bool room = *shown < (is_notable ? 2 * MAX_ROWS : MAX_ROWS);
-    *shown += room;
-    return room;
-}
-
-static void end_table(struct writer *out, int64_t shown, int64_t count)
-{
-    put(out, "</table>");
-    if (shown < count)
-        put(out, "<p class=note>%s more rows are left out. The audit's JSON has them all.</p>",
-            COUNT_TEXT(count - shown));
-    put(out, "</section>\n");
-}
-
 static void put_name(struct writer *out, const char *name)
 {
     put(out, "\n<tr><td><code>");
     put_html(out, name);
     put(out, "</code>");
+}
+
+struct table {
+    const clamp_audit *audit;
+    int64_t count;
+    void (*put_heading)(struct writer *out, const clamp_audit *audit);
+    void (*put_row)(struct writer *out, const clamp_audit *audit, int64_t row);
+    double (*badness)(const clamp_audit *audit, int64_t row); /* from 1 on, the row stands out */
+};
+
+/* The worst row after `previous` in that order, where equals go by position; -1 if there is none.
+ */
+static int64_t next_worst(const struct table *table, int64_t previous)
+{
+    double limit = previous < 0 ? INFINITY : table->badness(table->audit, previous),
+           most = -INFINITY;
+    int64_t worst = -1;
+    for (int64_t row = 0; row < table->count; row++) {
+        double badness = table->badness(table->audit, row);
+        if ((badness < limit || (badness == limit && row > previous)) && badness > most) {
+            most = badness;
+            worst = row;
+        }
+    }
+    return worst;
+}
+
+/* The first rows, and as many again of the later ones that stand out. */
+static void put_rows_in_order(struct writer *out, const struct table *table)
+{
+    int64_t shown = 0;
+    table->put_heading(out, table->audit);
+    for (int64_t row = 0; row < table->count; row++) {
+        if (shown < (table->badness(table->audit, row) >= 1 ? 2 * MAX_ROWS : MAX_ROWS)) {
+            table->put_row(out, table->audit, row);
+            shown++;
+        }
+    }
+    put(out, "</table>");
+    if (shown < table->count)
+        put(out, "<p class=note>%s more rows are left out. The audit's JSON has them all.</p>",
+            COUNT_TEXT(table->count - shown));
+}
+
+static void put_table(struct writer *out, const struct table *table)
+{
+    if (table->count > FEW_ROWS) {
+        table->put_heading(out, table->audit);
+        for (int64_t shown = 0, row = -1; shown < WORST_ROWS && (row = next_worst(table, row)) >= 0;
+             shown++)
+            table->put_row(out, table->audit, row);
+        put(out, "</table><details><summary>Those are the worst %d. Show all %s in order</summary>",
+            WORST_ROWS, COUNT_TEXT(table->count));
+    }
+    put_rows_in_order(out, table);
+    put(out, "%s</section>\n", table->count > FEW_ROWS ? "</details>" : "");
+}
+
+static void put_site_heading(struct writer *out, const clamp_audit *audit)
+{
+    put(out, "<table><thead><tr><th>site<th width=42>type");
+    put_plot_heading(out, "Result", "");
+    put_plot_heading(out, audit->scale == 1 ? "Gradient" : "Gradient × ",
+                     audit->scale == 1 ? "" : SCALE_TEXT(audit->scale));
+    put(out, "<tbody>");
+}
+
+static void put_site(struct writer *out, const clamp_audit *audit, int64_t row)
+{
+    const clamp_audit_site *site = audit->sites[row];
+    put_name(out, site->name);
+    put_cell(out, site->result->dtype == CLAMP_F32 ? "soft" : NULL);
+    put(out, "%s", clamp_dtype_name(site->result->dtype));
+    put_values(out, site->result, 1);
+    put_values(out, site->gradient, audit->scale);
+}
+
+/* A site that only received a NaN comes after all whose own values do not fit. */
+static double badness_of(const clamp_audit_values *values)
+{
+    if (!values)
+        return 0;
+    bool is_spoiled = values->nans + values->infinities > values->fp32_non_finite;
+    double flushed = values->flushed >= NOTABLE_SHARE ? 1 + values->flushed : 0;
+    return fmax(SAFE_HEADROOM / values->headroom, is_spoiled ? 1 : flushed);
+}
+
+/* The sites of findings come first, in their order. */
+static double site_badness(const clamp_audit *audit, int64_t row)
+{
+    const clamp_audit_site *site = audit->sites[row];
+    for (int64_t i = 0; i < audit->finding_count; i++)
+        if (strcmp(audit->findings[i]->where, site->name) == 0)
+            return DBL_MAX / (double)(i + 1);
+    return fmin(fmax(badness_of(site->result), badness_of(site->gradient)), FLT_MAX);
 }
 
 void put_site_table(struct writer *out, const clamp_audit *audit)
@@ -176,50 +251,49 @@ void put_site_table(struct writer *out, const clamp_audit *audit)
         "axis is squeezed, out to bf16's limits of 5e-41 and 3e38.</p>\n"
         "<svg height=0><g id=zones>");
     put_zones(out, PLOT_HEIGHT);
-    put(out, "</g></svg>\n<table><thead><tr><th>site<th width=42>type");
-    put_plot_heading(out, "Result", "");
-    put_plot_heading(out, audit->scale == 1 ? "Gradient" : "Gradient × ",
-                     audit->scale == 1 ? "" : SCALE_TEXT(audit->scale));
-    put(out, "<tbody>");
-    int64_t shown = 0;
-    for (int64_t i = 0; i < audit->site_count; i++) {
-        const clamp_audit_site *site = audit->sites[i];
-        if (!has_room(&shown, stands_out(site->result) || stands_out(site->gradient)))
-            continue;
-        put_name(out, site->name);
-        put_cell(out, site->result->dtype == CLAMP_F32 ? "soft" : NULL);
-        put(out, "%s", clamp_dtype_name(site->result->dtype));
-        put_values(out, site->result, 1);
-        put_values(out, site->gradient, audit->scale);
+    put(out, "</g></svg>\n");
+    put_table(out,
+              &(struct table){audit, audit->site_count, put_site_heading, put_site, site_badness});
+}
+
+static void put_gradient_heading(struct writer *out, const clamp_audit *audit)
+{
+    put(out,
+        "<table><thead><tr><th width=35%%>parameter<th>norm in %s<th>largest<th>norm in "
+        "fp32<th>cosine<th>relative error<tbody>",
+        clamp_dtype_name(audit->precision));
+}
+
+static void put_gradient(struct writer *out, const clamp_audit *audit, int64_t row)
+{
+    const clamp_audit_gradient *gradient = audit->gradients[row];
+    put_name(out, gradient->name);
+    put(out, "<td>%s<td>%s<td>%s", NUMBER_TEXT(gradient->norm, 3),
+        NUMBER_TEXT(gradient->largest, 3), NUMBER_TEXT(gradient->fp32_norm, 3));
+    if (gradient->is_noise && !gradient->disagrees) {
+        put(out, "<td class=soft colspan=2>zero in fp32, but for rounding");
+        return;
     }
-    end_table(out, shown, audit->site_count);
+    if (isfinite(gradient->cosine))
+        put(out, "<td>%.6f", gradient->cosine);
+    else
+        put(out, "<td>NaN");
+    put_cell(out, gradient->disagrees ? "bad" : NULL);
+    put(out, "%s", PERCENT_TEXT(gradient->relative_error));
+}
+
+static double gradient_badness(const clamp_audit *audit, int64_t row)
+{
+    const clamp_audit_gradient *gradient = audit->gradients[row];
+    double error =
+        isnan(gradient->relative_error) ? FLT_MAX : fmin(gradient->relative_error, FLT_MAX);
+    return gradient->disagrees ? 1 + error : gradient->is_noise ? 0 : error / (1 + error);
 }
 
 void put_gradient_table(struct writer *out, const clamp_audit *audit)
 {
-    put(out,
-        "<section><h2>Gradients</h2><p class=note>Each parameter's gradient in %s, unscaled, "
-        "against its gradient in fp32.</p>\n<table><thead><tr><th width=35%%>parameter<th>norm"
-        "<th>largest<th>norm in fp32<th>cosine<th>relative error<tbody>",
-        clamp_dtype_name(audit->precision));
-    int64_t shown = 0;
-    for (int64_t i = 0; i < audit->gradient_count; i++) {
-        const clamp_audit_gradient *gradient = audit->gradients[i];
-        if (!has_room(&shown, gradient->disagrees))
-            continue;
-        put_name(out, gradient->name);
-        put(out, "<td>%s<td>%s<td>%s", NUMBER_TEXT(gradient->norm, 3),
-            NUMBER_TEXT(gradient->largest, 3), NUMBER_TEXT(gradient->fp32_norm, 3));
-        if (gradient->is_noise && !gradient->disagrees) {
-            put(out, "<td class=soft colspan=2>zero in fp32, but for rounding");
-            continue;
-        }
-        if (isfinite(gradient->cosine))
-            put(out, "<td>%.6f", gradient->cosine);
-        else
-            put(out, "<td>NaN");
-        put_cell(out, gradient->disagrees ? "bad" : NULL);
-        put(out, "%s", PERCENT_TEXT(gradient->relative_error));
-    }
-    end_table(out, shown, audit->gradient_count);
+    put(out, "<section><h2>Gradients</h2><p class=note>Each parameter's gradient, unscaled, "
+             "against its gradient in fp32.</p>\n");
+    put_table(out, &(struct table){audit, audit->gradient_count, put_gradient_heading, put_gradient,
+                                   gradient_badness});
 }

@@ -15,6 +15,12 @@ struct attempt {
     clamp_tensor **grads_before;
     bool *had_grad;
 
+    float grads_scale; /* that those carry */
+
+    bool is_sampled; /* the next run fills in `samples`, which the caller reads */
+    struct samples samples;
+    bool watches_flags; /* an overflow fails the run even if a later op hides it */
+
     struct scaler_state before; /* the scaler as the batch found it */
     struct scaler_state after;  /* and after the last run */
 };
@@ -23,13 +29,17 @@ struct attempt {
 struct attempt attempt_begin(clamp_trainer *trainer, const struct batch *batch);
 void attempt_end(struct attempt *attempt);
 
-/* Runs the batch, checks its gradients and waits for the answer. False if they or the loss are not
- * finite, or after an error. */
+/* Runs the batch, checks its gradients and waits for the answer. False if it failed, or after an
+ * error. A run that succeeds is either kept or undone. */
 bool attempt_run(struct attempt *attempt);
+bool attempt_keep(struct attempt *attempt);
 
 /* Puts everything back as the batch found it, but with this loss scale. A lower one lasts until
  * the step's update, which then counts one overflow. */
 void attempt_undo(struct attempt *attempt, float scale);
+
+/* The same, with a scale that lasts. */
+void attempt_set_scale(struct attempt *attempt, float scale);
 
 /* The same for a batch that overflowed and is dropped: the scale, which this gives, falls as for a
  * skipped step. */

@@ -34,6 +34,31 @@ static void on_report(void *user, const struct step_report *report)
     trainer->stats.scale = report->state.scale;
     if (trainer->opts.on_step)
         trainer->opts.on_step(trainer->opts.user, &record);
+    divergence_watch(trainer, &record);
+}
+
+void trainer_announce(clamp_trainer *trainer, struct diagnosis *diagnosis)
+{
+    const clamp_diagnosis *facts = &diagnosis->public;
+    trainer->stats.causes[facts->cause]++;
+    trainer->history.has_diverged |= facts->cause == CLAMP_CAUSE_DIVERGED;
+    /* The routine search for a scale must not hide the pins before it. */
+    if (facts->action != CLAMP_ACTION_LOWERED_SCALE || !trainer->diagnosis ||
+        trainer->diagnosis->public.step != facts->step) {
+        object_unref(trainer->diagnosis);
+        trainer->diagnosis = object_ref(diagnosis);
+    }
+    if (facts->action != CLAMP_ACTION_STOPPED)
+        diagnosis_log(trainer->ctx, diagnosis);
+    if (trainer->opts.on_diagnosis)
+        trainer->opts.on_diagnosis(trainer->opts.user, facts);
+    if (facts->action == CLAMP_ACTION_STOPPED)
+        fail(trainer->ctx, CLAMP_ERROR_NUMERIC, "%s", facts->message);
+}
+
+double trainer_own_weight(const clamp_trainer *trainer)
+{
+    return trainer->replica ? trainer->replica->weight : 1;
 }
 
 static bool check_options(clamp_context *ctx, const clamp_trainer_opts *opts)
@@ -45,6 +70,11 @@ static bool check_options(clamp_context *ctx, const clamp_trainer_opts *opts)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "accumulate (%d) must be at least 1, and max_replays (%lld) at least 0",
                     opts->accumulate, (long long)opts->max_replays);
+    if (opts->check_every < -1)
+        return fail(
+            ctx, CLAMP_ERROR_ARGUMENT,
+            "check_every (%lld) must be a count of batches, 0 for never, or -1 for automatic",
+            (long long)opts->check_every);
     if (!(opts->clip_norm >= 0 && opts->clip_value >= 0) ||
         (opts->clip_norm > 0 && opts->clip_value > 0))
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
@@ -116,12 +146,15 @@ clamp_tensor *trainer_run_batch(clamp_trainer *trainer, const struct batch *batc
                                 const struct backward_watch *watch)
 {
     struct pass_frame frame;
-    pass_push(trainer->ctx, &frame);
-    clamp_tensor *loss = batch_forward(batch);
     struct scope_mark mark = scope_mark(trainer->ctx);
+    clamp_tensor *flags = tensor_within(trainer->scaler->state,
+                                        offsetof(struct scaler_state, status.flags) / sizeof(int),
+                                        SHAPE(sizeof(struct overflow_flags) / sizeof(int)));
+    pass_push(trainer->ctx, &frame)->overflow_flags = clamp_ok(trainer->ctx) ? flags : NULL;
+    clamp_tensor *loss = batch_forward(batch);
     backward_weighted(clamp_scaler_scale(trainer->scaler, loss), weight, watch);
-    scope_unwind(trainer->ctx, mark);
     pass_pop(trainer->ctx, &frame);
+    scope_unwind(trainer->ctx, mark);
     return loss;
 }
 
@@ -209,9 +242,10 @@ static void set_share_unit(clamp_trainer *trainer, double share)
 static bool take_batch(clamp_trainer *trainer, const struct batch *batch)
 {
     if (trainer->opts.on_overflow != CLAMP_SKIP)
-        return trainer_run_until_finite(trainer, batch);
+        return trainer_run_until_sound(trainer, batch);
     if (trainer->replica)
-        return replica_run_batch(trainer, batch, &(struct scaler_state){0});
+        return replica_run_batch(trainer, batch, &(struct scaler_state){0}) &&
+               replica_keep_batch(trainer);
     object_unref(trainer_run_batch(trainer, batch, 1, NULL));
     return true;
 }
@@ -233,9 +267,13 @@ bool clamp_trainer_step_share(clamp_trainer *trainer, clamp_loss_fn *loss_fn, vo
     if (trainer->accumulated_batches == 0)
         optim_end_step(trainer->optim, GRAD_NONE);
     set_share_unit(trainer, trainer->replica ? trainer->replica->total_share : share);
-    const struct batch batch = {
-        trainer->optim->model, loss_fn, user, trainer->opts.precision, trainer->opts.level,
-        trainer->ctx->random};
+    const struct batch batch = {trainer->optim->model,
+                                loss_fn,
+                                user,
+                                trainer->opts.precision,
+                                trainer->opts.level,
+                                trainer->ctx->random,
+                                .grads_are_spare = trainer->accumulated_batches == 0};
     if (take_batch(trainer, &batch) && clamp_ok(trainer->ctx)) {
         trainer->stats.steps++;
         trainer->accumulated_weight++;

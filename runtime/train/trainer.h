@@ -3,10 +3,20 @@
 #define TRAIN_TRAINER_H
 
 #include "autograd/watch.h"
+#include "diagnose/explain.h"
 #include "optim/optim.h"
-#include "probe/batch.h"
 
 #include <clamp/trainer.h>
+
+/* What the checks and the watch for divergence remember. Checkpoints store it. */
+struct history {
+    int64_t pinned_at; /* the batch that last got pins */
+    int releases;      /* how often pins were released */
+
+    double usual_loss; /* 0 before the first step */
+    int explosions_in_row, has_diverged;
+    double update_length, lr; /* of the last applied step, the first roughly */
+};
 
 struct clamp_trainer {
     struct object object;
@@ -18,6 +28,7 @@ struct clamp_trainer {
     struct replica *replica; /* NULL without them */
 
     clamp_train_stats stats;
+    struct history history;
     struct diagnosis *diagnosis; /* the latest; counted */
     int accumulated_batches;     /* whose gradients are waiting for the optimizer */
     /* The accumulated gradients and losses are the sum of each batch's, times its share /
@@ -39,8 +50,30 @@ void trainer_drop_accumulated_batches(clamp_trainer *trainer);
 /* Tells the optimizer how to clip, and what to divide the gradients by. */
 void trainer_prepare_optim(clamp_trainer *trainer, double weight);
 
+/* Counts and logs a diagnosis, and tells the program. */
+void trainer_announce(clamp_trainer *trainer, struct diagnosis *diagnosis);
+
+/* What this rank's loss is multiplied by, besides the scale. */
+double trainer_own_weight(const clamp_trainer *trainer);
+
+/* ---- checks.c ---- */
+
+/* Whether the current batch is to be compared with fp32. */
+bool check_is_due(const clamp_trainer *trainer, bool has_new_pins);
+
+/* If it is time, removes the trainers' pins that this batch does without on every rank. */
+void release_spare_pins(clamp_trainer *trainer, const struct batch *batch);
+
+/* ---- divergence.c ---- */
+
+/* Hears of each step, and announces a loss that updates have made explode. */
+void divergence_watch(clamp_trainer *trainer, const clamp_step_record *record);
+
+/* For a batch that failed, with this probed fp32 rerun: the explosion that explains it, if any. */
+struct explosion divergence_behind(clamp_trainer *trainer, const struct rerun *fp32);
+
 /* heal.c: trainer_run_batch with replays. False after an error, or if the batch was dropped,
  * which this counts. */
-bool trainer_run_until_finite(clamp_trainer *trainer, const struct batch *batch);
+bool trainer_run_until_sound(clamp_trainer *trainer, const struct batch *batch);
 
 #endif

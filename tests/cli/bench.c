@@ -71,3 +71,11 @@ TEST(sizes_past_the_limits_are_refused)
     CHECK_EXIT(BENCH("matmul", "--rows", "2000000000", "--alone"), 2, "elements");
     CHECK_EXIT(BENCH("step", "--batch", "2000000000", "--alone"), 1, "elements");
 }
+
+TEST(the_cost_of_checks_is_given_as_ratios)
+{
+    json_t *row =
+        only_row(BENCH("checks", "--model", "mlp", "--steps", "3", "--precision", "fp16"));
+    CHECK(json_field(row, "time") > 0 && json_field(row, "evaluation") > 0);
+    CHECK(json_field(row, "memory") >= 1 && json_field(row, "memory") <= 1.1);
+}

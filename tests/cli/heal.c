@@ -111,7 +111,8 @@ TEST(only_the_batches_with_a_nan_are_skipped)
     for (size_t i = 0; i < COUNT_OF(setups); i++) {
         struct outcome run =
             TRAIN(images, "--model", setups[i][0], "--precision", setups[i][1], "--log", log);
-        CHECK_EXIT(run, 0, "step 3: the input \"images\"", "NaN", "first at [4, ");
+        CHECK_EXIT(run, 0, "step 3: the input \"images\"", "NaN", "first at [4, ",
+                   "spoiled.npy has NaN or infinity in 4 of its rows", "row 24, 29, 70, 119");
         CHECK_EQ(skipped_in_log(log), 1 << 3 | 1 << 8 | 1 << 12);
         CHECK(json_field(run.json, "applied") == 9 && count_of_cause(run, "bad_input") == 3);
         CHECK(size_of(run, "pinned") == 0 && size_of(run, "causes") == 1);
@@ -155,7 +156,8 @@ TEST(accumulation_loses_only_those_batches_and_resumes_exactly)
     CHECK(json_field(run.json, "skipped") == 5 && json_field(run.json, "applied") == 6);
     double loss = json_field(run.json, "loss");
 
-    TRAIN(images, "--accumulate", "3", "--steps", "3", "--save", saved); /* two batches in hand */
+    TRAIN(images, "--accumulate", "3", "--steps", "3", "--save",
+          saved); /* two batches accumulated */
     run = TRAIN(images, "--accumulate", "3", "--steps", "23", "--resume", saved);
     CHECK(json_field(run.json, "skipped") == 5 && count_of_cause(run, "bad_input") == 5);
     CHECK(json_field(run.json, "loss") == loss);
@@ -167,7 +169,7 @@ TEST(evaluation_that_overflows_is_done_in_fp32)
     const char *dim = write_images("dim.npy");
     draw_images(1e6);
     struct outcome run = TRAIN(dim, "--steps", "36", TESTED_ON(write_images("bright.npy")));
-    CHECK_EXIT(run, 0, "evaluation overflowed fp16 in 12");
+    CHECK_EXIT(run, 0, "fc1/linear#0 overflowed fp16 in evaluation");
     CHECK(json_field(run.json, "accuracy") == 1 && json_field(run.json, "test_loss") >= 0);
     CHECK_EXIT(TRAIN(write_spoiled_images(), "--steps", "0"), 0, "not finite in 3", "even in fp32");
 }
@@ -175,4 +177,41 @@ TEST(evaluation_that_overflows_is_done_in_fp32)
 TEST(a_run_that_applies_nothing_says_so)
 {
     CHECK_EXIT(TRAIN(write_spoiled_images(), "--steps", "2", "--accumulate", "4"), 0, "not moved");
+}
+
+TEST(a_rate_that_is_too_high_is_named_in_the_log_the_json_and_the_report)
+{
+    draw_images(1);
+    const char *images = write_images("dim.npy"), *log = temp_path("log.jsonl"),
+               *page = temp_path("page.html");
+    const char *precisions[] = {"fp16", "bf16"};
+    for (size_t i = 0; i < COUNT_OF(precisions); i++) {
+        struct outcome run = TRAIN(images, "--lr", "10", "--steps", "6", "--precision",
+                                   precisions[i], "--log", log, "--report", page);
+        CHECK_EXIT(run, 0, "the run diverged", "learning rate of 10");
+        CHECK(!strstr(run.err, "normalising") && count_of_cause(run, "diverged") >= 1);
+        char *lines = read_text_file(log), *html = read_text_file(page);
+        CHECK(strstr(lines, "\"cause\": \"diverged\"") && strstr(lines, "\"lr\": 10.0, \"loss\""));
+        CHECK(strstr(html, "<h2>The run diverged</h2>") && !strstr(html, ">none<"));
+        free(lines);
+        free(html);
+    }
+}
+
+TEST(the_pins_of_one_wild_image_go_again)
+{
+    draw_images(1);
+    pixels[13][0] = 1e9f;
+    const char *images = write_images("wild.npy");
+    struct outcome run =
+        TRAIN(images, "--steps", "2", "--clip", "1", "--report", temp_path("page.html"));
+    CHECK_EXIT(run, 0, "Nothing is left in 16 bits");
+    char *html = read_text_file(temp_path("page.html"));
+    CHECK(size_of(run, "pinned") > 0 && !strstr(html, "Use fp16"));
+    free(html);
+    run = TRAIN(images, "--steps", "12", "--clip", "1");
+    CHECK_EXIT(run, 0, "step 10: released the pins");
+    CHECK_EQ(size_of(run, "pinned"), 0);
+    CHECK(size_of(TRAIN(images, "--steps", "12", "--clip", "1", "--check-every", "0"), "pinned") >
+          0);
 }

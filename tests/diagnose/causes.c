@@ -222,6 +222,6 @@ TEST(repeats_are_summed_up_and_routine_overflows_are_quiet)
 TEST(every_cause_has_a_name)
 {
     CHECK(strcmp(clamp_cause_name(CLAMP_CAUSE_BAD_PARAMETER), "bad_parameter") == 0);
-    CHECK(!clamp_cause_name((clamp_cause)(CLAMP_CAUSE_BAD_PARAMETER + 1)) &&
+    CHECK(!clamp_cause_name((clamp_cause)(CLAMP_CAUSE_DIVERGED + 1)) &&
           !clamp_cause_name((clamp_cause)-1));
 }

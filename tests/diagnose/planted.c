@@ -41,6 +41,7 @@ struct net {
     int place;         /* the block that the plant comes before */
     int variant, carriers;
     bool plant_recomputed;
+    bool hides;          /* a forward overflow, from the loss and the gradients */
     clamp_tensor *extra; /* a tensor that the plant reads */
 
     /* What the diagnosis must say. A site may be only the start of one. */
@@ -159,6 +160,8 @@ static clamp_tensor *plant_forward_overflow(struct net *net, clamp_tensor *t)
         t = clamp_add_scalar(clamp_mul_scalar(t, 2e4), 5e4);
     else
         t = clamp_div_scalar(t, 1e-5);
+    if (net->hides)
+        return carry(net, clamp_clip(t, 0, 3));
     return clamp_mul_scalar(carry(net, t), 1e-5);
 }
 
@@ -192,6 +195,40 @@ static clamp_tensor *plant_backward_overflow(struct net *net, clamp_tensor *t)
     return net->variant == 2 ? clamp_mul_scalar(clamp_div_scalar(t, 1e-3), 1e3) : clamp_log(t);
 }
 
+/* Each takes away again what it has added, in fp32, so only one site rounds the large sum. */
+static clamp_tensor *plant_rounding(struct net *net, clamp_tensor *t)
+{
+    static const char *const sites[] = {"plant/add#0", "plant/sub#0", "plant/linear#0",
+                                        "plant/cast#0"};
+    expect(net, sites[net->variant], sites[net->variant], false);
+    const double large = 0x1p14;
+    clamp_tensor *offset = clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(net->width), large);
+    if (net->variant == 0)
+        t = clamp_add_scalar(t, large);
+    else if (net->variant == 1)
+        t = clamp_sub_scalar(t, -large);
+    else if (net->variant == 2)
+        t = clamp_linear(t, clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(net->width, net->width), 0.125),
+                         offset);
+    clamp_autocast_begin_off(ctx);
+    if (net->variant == 3)
+        t = clamp_cast(clamp_add(t, offset), net->precision);
+    t = clamp_sub(t, offset);
+    clamp_autocast_end(ctx);
+    return carry(net, t);
+}
+
+/* The gradient of the first product is about 5e-8, and all that its parameter gets. */
+static clamp_tensor *plant_gradient_underflow(struct net *net, clamp_tensor *t)
+{
+    expect(net, "plant/linear#0", "", true);
+    clamp_tensor *faint = clamp_linear(clamp_mul_scalar(clamp_detach(t), 2e4), net->extra, NULL);
+    clamp_autocast_begin_off(ctx);
+    t = clamp_add(t, clamp_mul(faint, clamp_full(ctx, CLAMP_F32, CLAMP_SCALAR, 5e-8)));
+    clamp_autocast_end(ctx);
+    return carry(net, t);
+}
+
 static clamp_tensor *plant_fp32_fault(struct net *net, clamp_tensor *t)
 {
     static const char *const sites[] = {"plant/log#0", "plant/div#0", "plant/exp#0",
@@ -218,6 +255,10 @@ static clamp_tensor *plant(void *user, clamp_tensor *const *inputs)
         return plant_underflow(net, t);
     case CLAMP_CAUSE_BACKWARD_OVERFLOW:
         return plant_backward_overflow(net, t);
+    case CLAMP_CAUSE_ROUNDING:
+        return plant_rounding(net, t);
+    case CLAMP_CAUSE_GRADIENT_UNDERFLOW:
+        return plant_gradient_underflow(net, t);
     case CLAMP_CAUSE_FAILS_IN_FP32:
         return plant_fp32_fault(net, t);
     case CLAMP_CAUSE_BAD_INPUT:
@@ -278,7 +319,11 @@ static void net_init(struct net *net, clamp_cause cause, uint64_t seed)
         (struct net){.random = seed, .cause = cause, .culprit = "", .model = clamp_model_new(ctx)};
     clamp_seed(ctx, seed);
     bool needs_fp16 = cause >= CLAMP_CAUSE_SCALE_TOO_HIGH && cause <= CLAMP_CAUSE_BACKWARD_OVERFLOW;
+    needs_fp16 |= cause == CLAMP_CAUSE_GRADIENT_UNDERFLOW;
     net->precision = needs_fp16 ? CLAMP_F16 : (clamp_dtype)pick(net, CLAMP_BF16 + 1);
+    if (cause == CLAMP_CAUSE_ROUNDING && net->precision == CLAMP_F32)
+        net->precision = CLAMP_BF16;
+    net->hides = seed / CLAMP_MAX_CAUSES % 2;
     net->level = (clamp_level)(CLAMP_O1 + pick(net, 3));
     net->width = 8 + 4 * (int64_t)pick(net, 3);
     net->block_count = 1 + pick(net, MAX_BLOCKS);
@@ -295,6 +340,9 @@ static void net_init(struct net *net, clamp_cause cause, uint64_t seed)
     net->labels = clamp_cast(clamp_uniform(ctx, CLAMP_F32, CLAMP_DIMS(ROWS), 0, 2.9), CLAMP_I32);
     net->extra = clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(net->width, net->width), 1e4);
 
+    if (cause == CLAMP_CAUSE_GRADIENT_UNDERFLOW)
+        net->extra =
+            clamp_model_add_parameter(net->model, "faint", clamp_mul_scalar(net->extra, 1e-6));
     if (cause == CLAMP_CAUSE_BAD_PARAMETER)
         spoil_a_parameter(net);
     if (cause == CLAMP_CAUSE_BAD_INPUT) {
@@ -366,8 +414,12 @@ static void check_case(clamp_cause cause, clamp_action action, uint64_t seed)
     net_init(&net, cause, seed);
     /* Pinned plants have gradients that need a low scale, and the way down is slow. */
     const clamp_scaler_opts *scaler =
-        CLAMP_SCALER_OPTS(.init_scale = action == CLAMP_ACTION_PINNED ? 4 : 0x1p18);
-    bool own_scaler = action == CLAMP_ACTION_PINNED || action == CLAMP_ACTION_LOWERED_SCALE;
+        CLAMP_SCALER_OPTS(.init_scale = action == CLAMP_ACTION_PINNED         ? 4
+                                        : action == CLAMP_ACTION_RAISED_SCALE ? 0x1p-4
+                                                                              : 0x1p18,
+                          .min_scale = action == CLAMP_ACTION_RAISED_SCALE ? 0x1p-4 : 1);
+    bool own_scaler = action == CLAMP_ACTION_PINNED || action == CLAMP_ACTION_LOWERED_SCALE ||
+                      action == CLAMP_ACTION_RAISED_SCALE;
     clamp_optim *adam = clamp_adam_new(net.model, NULL);
     clamp_trainer *trainer =
         clamp_trainer_new(adam, CLAMP_TRAINER_OPTS(.precision = net.precision, .level = net.level,
@@ -385,7 +437,9 @@ static void check_case(clamp_cause cause, clamp_action action, uint64_t seed)
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
     bool trains = action != CLAMP_ACTION_SKIPPED && action != CLAMP_ACTION_STOPPED;
     CHECKF(stats->applied == trains && (trains || stats->scale == scale), "seed %d", (int)seed);
-    if (action == CLAMP_ACTION_PINNED)
+    if (cause == CLAMP_CAUSE_ROUNDING)
+        CHECKF(!clamp_policy_site_at(ctx, 1, NULL), "seed %d has a second pin", (int)seed);
+    else if (action == CLAMP_ACTION_PINNED)
         check_no_pin_is_spare(cause, seed);
     CHECKF((*take_pins() != '\0') == (action == CLAMP_ACTION_PINNED), "seed %d", (int)seed);
     clamp_trainer_free(&trainer);
@@ -415,6 +469,8 @@ PLANTED(a_scale_too_high_is_lowered, SCALE_TOO_HIGH, LOWERED_SCALE)
 PLANTED(a_forward_overflow_is_pinned, FORWARD_OVERFLOW, PINNED)
 PLANTED(an_underflow_is_pinned, UNDERFLOW, PINNED)
 PLANTED(a_backward_overflow_is_pinned, BACKWARD_OVERFLOW, PINNED)
+PLANTED(lost_digits_are_pinned, ROUNDING, PINNED)
+PLANTED(faint_gradients_raise_the_scale, GRADIENT_UNDERFLOW, RAISED_SCALE)
 PLANTED(a_bad_input_is_skipped, BAD_INPUT, SKIPPED)
 PLANTED(a_fault_in_fp32_is_skipped, FAILS_IN_FP32, SKIPPED)
 PLANTED(a_bad_parameter_stops_the_run, BAD_PARAMETER, STOPPED)

@@ -1,6 +1,6 @@
 #include "support/test.h"
 
-#include "probe/difference.h"
+#include "probe/samples.h"
 #include "probe/summary.h"
 
 static struct summary summarise(clamp_tensor *tensor)
@@ -96,4 +96,19 @@ TEST(differences_of_any_size_come_back_in_one_read)
     CHECK_NEAR(difference_finish(&readback, pending[1]).error / 0x1p200, 25, 1e-5);
     CHECK_NEAR(difference_finish(&readback, pending[2]).error / 0x1p-200, 1, 1e-6);
     readback_free(&readback);
+}
+
+TEST(samples_cover_the_whole_tensor)
+{
+    enum { COUNT = 3001 };
+    struct samples all = {{ctx}}, half = {{ctx}};
+    clamp_tensor *x = clamp_full(ctx, CLAMP_F16, CLAMP_DIMS(COUNT), 2);
+    samples_add_parameter(&all, x);
+    clamp_tensor_assign(clamp_slice(x, 0, COUNT * 3 / 4, CLAMP_END, 1), VECTOR(CLAMP_F32, 0));
+    samples_add_parameter(&half, x);
+    CHECK(readback_read(&all.readback) && readback_read(&half.readback));
+    CHECK_NEAR(worst_gradient_error(&half, 1, &all, 1), 0.5, 2e-3);
+    CHECK_EQ(worst_gradient_error(&all, 2, &all, 1), 0.5);
+    samples_free(&all);
+    samples_free(&half);
 }

@@ -105,7 +105,7 @@ TEST(classes_finds_its_scale_with_no_alarm_in_anomaly_mode)
     CHECK(clamp_trainer_step(trainer, classes_loss, &run));
     clamp_anomaly_end(ctx);
     const clamp_train_stats *stats = clamp_trainer_stats(trainer);
-    CHECK(stats->applied == 1 && stats->replayed >= 3 && !*take_pins());
+    CHECK(stats->applied == 1 && stats->replayed == 2 && !*take_pins());
 }
 
 TEST(volume_stops_in_skip_mode_and_blames_the_forward_pass)
@@ -125,6 +125,14 @@ TEST(volume_is_pinned_at_the_first_convolution_and_follows_fp32)
     }
 }
 
+/* Here the head's rounding of activations near 10,000 is as large as the last errors. */
+TEST(volume_gets_a_pin_when_rounding_starts_to_matter)
+{
+    struct result result = volume(8, OPTS(), 0);
+    CHECK(result.stats.causes[CLAMP_CAUSE_ROUNDING] == 1 && strstr(take_pins(), "head/linear#0"));
+    CHECK_NEAR(result.late_loss, volume(8, OPTS(.precision = CLAMP_F32), 0).late_loss, 0.02);
+}
+
 TEST(walk_never_steps_in_skip_mode)
 {
     CHECK_EQ(walk(0, OPTS(.on_overflow = CLAMP_SKIP), 0).stats.applied, 0);
@@ -139,14 +147,17 @@ TEST(walk_follows_fp32)
                     "the constant -65504 from masked_fill#0");
         CHECK(strstr(take_pins(), "div#0 "));
         check_follows_fp32(walk, seed, &result);
+        CHECK(result.stats.scale >= 8);
     }
 }
 
 TEST(walk_trades_scale_for_pins_under_a_higher_floor)
 {
-    struct result result = walk(0, OPTS(.scaler = CLAMP_SCALER_OPTS(.min_scale = 1024)), 0);
+    struct result result =
+        walk(0, OPTS(.scaler = CLAMP_SCALER_OPTS(.min_scale = 1024), .check_every = 0), 0);
     CHECK(result.stats.applied == STEPS && result.stats.scale >= 1024);
-    CHECK(strcmp(take_pins(), "div#0 matmul#1 ") == 0);
+    const char *pins = take_pins();
+    CHECKF(strcmp(pins, "div#0 matmul#1 ") == 0, "%s", pins);
 }
 
 TEST(performer_fails_in_fp32_and_goes_on_with_sane_batches)

@@ -73,7 +73,8 @@ TEST(all_modes_give_the_same_bits_when_nothing_overflows)
                   .level = (clamp_level)(CLAMP_O1 + setup % 3), .accumulate = 1 + setup % 2,
                   .clip_norm = 0.1);
             CHECK_EQ(train(&jobs[mode], "......")->applied, setup % 2 ? 3 : 6);
-            CHECK(jobs[mode].calls == 6 && same_state(&jobs[mode], &jobs[CLAMP_SKIP]));
+            CHECK_EQ(jobs[mode].calls, mode == CLAMP_HEAL ? 6 + 3 : 6); /* checks of 1, 2 and 4 */
+            CHECK(same_state(&jobs[mode], &jobs[CLAMP_SKIP]));
         }
     }
 }
@@ -86,7 +87,7 @@ TEST(replays_leave_the_bits_of_a_run_that_began_at_the_right_scale)
         const clamp_train_stats *stats = train(&rescued, ".");
         CHECK(stats->applied == 1 && stats->skipped == 0 && stats->replayed > 1);
         CHECK(stats->scale == 0x1p23 && rescued.heard.routine == 1);
-        CHECK_EQ(rescued.calls, 1 + stats->replayed + (mode == CLAMP_HEAL));
+        CHECK_EQ(rescued.calls, 1 + stats->replayed + (mode == CLAMP_HEAL ? 2 : 0));
         START(&lucky, .on_overflow = CLAMP_SKIP,
               FROM_SCALE(clamp_trainer_diagnosis(rescued.trainer)->next_scale));
         CHECK(train(&lucky, ".")->applied == 1 && same_state(&rescued, &lucky));
@@ -112,7 +113,7 @@ TEST(bf16_needs_no_pin_for_what_fp16_does)
 {
     struct job job;
     START(&job, .precision = CLAMP_BF16);
-    CHECK(train(&job, "LG")->applied == 2 && job.calls == 2 && !*take_pins());
+    CHECK(train(&job, "LG")->applied == 2 && job.calls == 2 + 2 && !*take_pins());
 }
 
 TEST(a_bad_batch_costs_only_itself_and_keeps_the_scale)
@@ -149,7 +150,8 @@ TEST(replay_mode_drops_what_no_scale_cures)
 TEST(replays_are_bounded)
 {
     for (clamp_overflow_mode mode = CLAMP_REPLAY; mode <= CLAMP_HEAL; mode++) {
-        for (int most = 0; most <= 2; most += 2) {
+        /* With a second replay, heal would go straight to a scale that fits. */
+        for (int most = 0; most <= (mode == CLAMP_HEAL ? 1 : 2); most++) {
             struct job job;
             START(&job, .on_overflow = mode, .max_replays = most, FROM_SCALE(0x1p24));
             const clamp_train_stats *stats = train(&job, "G");
@@ -266,7 +268,7 @@ TEST(pins_survive_a_checkpoint)
     START(&second, .level = CLAMP_O2);
     clamp_checkpoint_load(ctx, path, CLAMP_CHECKPOINT_OPTS(.trainer = second.trainer));
     const clamp_train_stats *stats = train(&second, "LL");
-    CHECK(second.calls == 2 && stats->causes[CLAMP_CAUSE_FORWARD_OVERFLOW] == 1);
+    CHECK(second.calls == 2 + 1 && stats->causes[CLAMP_CAUSE_FORWARD_OVERFLOW] == 1);
     CHECK(same_state(&first, &second) && strcmp(take_pins(), "fc1/linear#0 ") == 0);
 }
 
@@ -280,7 +282,7 @@ static clamp_tensor *fails_once(void *user)
 TEST(a_callback_that_does_not_repeat_itself_is_told_so)
 {
     struct job job;
-    START(&job, );
+    START(&job, .check_every = 0);
     CHECK(clamp_trainer_step(job.trainer, fails_once, &job));
     CHECK_HEARD(&job.heard, CLAMP_CAUSE_UNKNOWN, "", "the same thing each time");
     CHECK(clamp_trainer_stats(job.trainer)->skipped == 1 && !*take_pins());

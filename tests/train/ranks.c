@@ -310,3 +310,45 @@ TEST(settings_from_a_checkpoint_reach_every_rank)
     CHECK_AGREE(crew, 2);
     CHECK(same_bits(crew[0].x, crew[1].x));
 }
+
+/* Only the culprit's examples make rounding cancel the variance of a norm that is made by hand. */
+static clamp_tensor *norm_by_hand(void *user)
+{
+    const struct member *member = user;
+    clamp_tensor *h = clamp_linear(member->x, clamp_model_get(member->model, "w"), NULL);
+    clamp_tensor *mean = clamp_mean(h, CLAMP_ALL_AXES, false),
+                 *squares = clamp_mean(clamp_mul(h, h), CLAMP_ALL_AXES, false);
+    clamp_tensor *z =
+        clamp_mul(clamp_sub(h, mean),
+                  clamp_rsqrt(clamp_add_scalar(clamp_sub(squares, clamp_mul(mean, mean)), 1e-5)));
+    return clamp_max(z, CLAMP_ALL_AXES, false);
+}
+
+static void train_a_norm_by_hand(struct member *member)
+{
+    member->model = clamp_model_new(member->ctx);
+    clamp_model_add_parameter(member->model, "w",
+                              clamp_full(member->ctx, CLAMP_F32, CLAMP_DIMS(1, 1), 1));
+    clamp_model_add_buffer(member->model, "mask",
+                           clamp_zeros(member->ctx, CLAMP_F32, CLAMP_SCALAR));
+    member_start(member);
+    clamp_optim_set_lr(member->optim, 1e-30);
+    for (const char *batch = member->plan->batches; *batch; batch++) {
+        bool cancels = *batch == 'C' && member->rank == member->plan->culprit;
+        const float x[] = {cancels ? 5.09375f : -1, cancels ? 5.15625f : 1};
+        member->x = clamp_from_host(member->ctx, CLAMP_F32, CLAMP_DIMS(2, 1), x);
+        clamp_trainer_step(member->trainer, norm_by_hand, member);
+    }
+}
+
+TEST(ranks_agree_on_lost_digits_and_on_releasing_their_pins)
+{
+    const char *const cases[][2] = {{"C", "mul#0 "}, {"C.......C", "mul#0 "}, {"C........", ""}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct plan plan = {PLAN_OPTS(.precision = CLAMP_BF16), cases[i][0], .culprit = 1};
+        const struct member *crew = crew_run(2, &plan, train_a_norm_by_hand);
+        CHECK_AGREE(crew, 2);
+        CHECK(ending_of(crew)->cause == CLAMP_CAUSE_ROUNDING && ending_of(crew)->rank == 1);
+        CHECKF(strcmp(ending_of(crew)->pins, cases[i][1]) == 0, "%s", ending_of(crew)->pins);
+    }
+}

@@ -158,8 +158,17 @@ static void attention_backward(struct op_call *call)
             grad_add_broadcast(call, i, args.tensors[GRADS + i]);
 }
 
+static clamp_tensor *mask_line_maxima(const struct op_call *call)
+{
+    clamp_tensor *mask = call->in[MASK];
+    if (!mask || mask->shape.rank == 0 || tensor_count(mask) == 0)
+        return NULL;
+    return reduce(mask, 1u << (mask->shape.rank - 1), REDUCE_MAX, 1, mask->dtype);
+}
+
 static const struct op attention_op = {
     .name = "attention",
+    .line_maxima = mask_line_maxima,
     .policy = OP_PRODUCT,
     .inputs = {{"query", IN_FLOAT, GRAD_OF(KEY)},
                {"key", IN_FLOAT, GRAD_OF(QUERY)},

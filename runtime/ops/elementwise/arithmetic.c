@@ -20,9 +20,16 @@
     .inputs = {{"a", IN_FLOAT, a, a_domain}, {"b", IN_FLOAT, b, b_domain}},                        \
     .zeros = ZEROS_FROM_FACTOR
 #define NEVER_ZERO READS_X, .zeros = ZEROS_FROM_UNDERFLOW
+#define EXPONENTIAL                                                                                \
+    NEVER_ZERO, .infinity_advice = "It cannot take inputs above 88.7, even in fp32: subtract "     \
+                                   "their maximum first, as clamp_softmax does, or clip them."
+#define LOG1P_ADVICE                                                                               \
+    "It cannot take inputs of -1 or less: keep them above, with clamp_clip for example."
+#define ABOVE_MINUS_ONE READS_X, .nan_advice = LOG1P_ADVICE, .infinity_advice = LOG1P_ADVICE
 #define SELECTS(a, b)                                                                              \
-    .inputs = {                                                                                    \
-        {a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
+    .selects = true, .inputs = {{a, IN_FLOAT},                                                     \
+                                {b, IN_FLOAT},                                                     \
+                                {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
 
 /* clang-format off */
 #define TABLE(ROW) \
@@ -40,9 +47,9 @@
     ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
     ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
-    ROW(exp,        OP_WIDE_RANGE, NEVER_ZERO, "vec_exp(a)", "g * vec_exp(a)") \
+    ROW(exp,        OP_WIDE_RANGE, EXPONENTIAL, "vec_exp(a)", "g * vec_exp(a)") \
     ROW(log,        OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "log(a)", "g / a") \
-    ROW(log1p,      OP_WIDE_RANGE, READS_X, "log1p(a)", "g / (1.0f + a)") \
+    ROW(log1p,      OP_WIDE_RANGE, ABOVE_MINUS_ONE, "log1p(a)", "g / (1.0f + a)") \
     ROW(sqrt,       OP_PLAIN,      READS_X_IN(DOMAIN_NOT_NEGATIVE), "sqrt(a)", "0.5f * g / sqrt(a)") \
     ROW(rsqrt,      OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "1.0f / sqrt(a)", \
         "-0.5f * g / sqrt(a) / a") \

@@ -133,14 +133,17 @@ static void class_loss_backward(struct op_call *call)
             add_gradient(call, which, axis);
 }
 
-#define IGNORED_LABELS_ADVICE                                                                      \
-    "If every label of the batch is ignored, its mean is 0/0: leave such batches out."
+#define CLASS_LOSS_ADVICE                                                                          \
+    .nan_advice = "It got no label to average over: every label is ignored, or has a weight of "   \
+                  "0. Leave such batches out.",                                                    \
+    .infinity_advice =                                                                             \
+        "It cannot take -infinity for a label's own class: leave that class unmasked."
 
 static const struct op cross_entropy_op = {
     .name = "cross_entropy",
     .policy = OP_REDUCTION,
     .inputs = {{"logits", IN_FLOAT, ANY_GRAD}, {"target", IN_ANY | IN_LABELS, ANY_GRAD}},
-    .advice = IGNORED_LABELS_ADVICE,
+    CLASS_LOSS_ADVICE,
     .forward = cross_entropy_forward,
     .backward = class_loss_backward,
 };
@@ -149,7 +152,7 @@ static const struct op nll_loss_op = {
     .name = "nll_loss",
     .policy = OP_REDUCTION,
     .inputs = {{"log_probabilities", IN_FLOAT}, {"labels", IN_I32 | IN_U8 | IN_LABELS, ANY_GRAD}},
-    .advice = IGNORED_LABELS_ADVICE,
+    CLASS_LOSS_ADVICE,
     .forward = nll_loss_forward,
     .backward = class_loss_backward,
 };

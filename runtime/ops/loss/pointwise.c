@@ -78,18 +78,21 @@ static void loss_backward(struct op_call *call)
             add_gradient(call, which);
 }
 
-#define LOSS_OP(op_name, op_class)                                                                 \
+#define LOSS_OP(op_name, op_class, advice)                                                         \
     {                                                                                              \
-        .name = op_name, .policy = op_class,                                                       \
+        .name = op_name, .policy = op_class, .nan_advice = advice,                                 \
         .inputs = {{"input", IN_FLOAT, ANY_GRAD}, {"target", IN_FLOAT, ANY_GRAD}},                 \
         .forward = loss_forward, .backward = loss_backward,                                        \
     }
 static const struct op losses[] = {
-    [LOSS_MSE] = LOSS_OP("mse_loss", OP_REDUCTION),
-    [LOSS_L1] = LOSS_OP("l1_loss", OP_REDUCTION),
-    [LOSS_HUBER] = LOSS_OP("huber_loss", OP_REDUCTION),
-    [LOSS_BCE] = LOSS_OP("binary_cross_entropy", OP_ALWAYS_FLOAT),
-    [LOSS_BCE_WITH_LOGITS] = LOSS_OP("binary_cross_entropy_with_logits", OP_REDUCTION),
+    [LOSS_MSE] = LOSS_OP("mse_loss", OP_REDUCTION, EMPTY_MEAN_ADVICE),
+    [LOSS_L1] = LOSS_OP("l1_loss", OP_REDUCTION, EMPTY_MEAN_ADVICE),
+    [LOSS_HUBER] = LOSS_OP("huber_loss", OP_REDUCTION, EMPTY_MEAN_ADVICE),
+    [LOSS_BCE] = LOSS_OP("binary_cross_entropy", OP_ALWAYS_FLOAT,
+                         "It cannot take an input or a target outside [0, 1]. For logits, use "
+                         "clamp_binary_cross_entropy_with_logits."),
+    [LOSS_BCE_WITH_LOGITS] =
+        LOSS_OP("binary_cross_entropy_with_logits", OP_REDUCTION, EMPTY_MEAN_ADVICE),
 };
 
 static clamp_tensor *apply(enum loss_kind kind, clamp_tensor *input, clamp_tensor *target,

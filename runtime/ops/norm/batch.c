@@ -157,6 +157,7 @@ static void group_norm_forward(struct op_call *call)
 
 static const struct op group_norm_op = {
     .name = "group_norm",
+    .nan_advice = ZERO_EPS_ADVICE,
     .policy = OP_WIDE_RANGE,
     .inputs = {NORM_INPUT_SPECS},
     .forward = group_norm_forward,
@@ -204,6 +205,8 @@ static void batch_norm_forward(struct op_call *call)
 
 static const struct op batch_norm_op = {
     .name = "batch_norm",
+    .nan_advice = "It cannot take a variance that is not above -eps: check running_var, and give "
+                  "it a positive eps.",
     .policy = OP_PLAIN, /* as under PyTorch's autocast: its statistics are fp32 in any case */
     .inputs = {NORM_INPUT_SPECS,
                {"running_mean", IN_FLOAT | IN_OPTIONAL | IN_AS_IS | IN_NO_GRAD},

@@ -78,6 +78,7 @@ static void norm_backward(struct op_call *call)
 #define NORM_OP(op_name)                                                                           \
     static const struct op op_name##_op = {                                                        \
         .name = #op_name,                                                                          \
+        .nan_advice = ZERO_EPS_ADVICE,                                                             \
         .policy = OP_WIDE_RANGE,                                                                   \
         .inputs = {NORM_INPUT_SPECS},                                                              \
         .recomputes = true,                                                                        \

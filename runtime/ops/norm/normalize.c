@@ -50,6 +50,7 @@ static void normalize_backward(struct op_call *call)
 
 static const struct op normalize_op = {
     .name = "normalize",
+    .nan_advice = "It cannot take a line of zeros while its eps is 0: give it a positive eps.",
     .policy = OP_WIDE_RANGE,
     .inputs = {{"input", IN_FLOAT, ANY_GRAD}},
     .forward = normalize_forward,

@@ -33,4 +33,7 @@ clamp_tensor *norm_saved_input(const struct op_call *call, int i);
 /* Adds the sum of the rows of `parts` to the gradient of input i, if that is wanted. */
 void norm_add_parts(struct op_call *call, int i, clamp_tensor *parts);
 
+#define ZERO_EPS_ADVICE                                                                            \
+    "It cannot take a line with no spread while its eps is 0: give it a positive eps."
+
 #endif

@@ -1,5 +1,6 @@
 #include "ops/families.h"
 #include "ops/norm/shared.h"
+#include "ops/reduce/reduce.h"
 
 #include <clamp/ops/softmax.h>
 
@@ -33,12 +34,23 @@ static void softmax_backward(struct op_call *call)
     grad_add(call, 0, out);
 }
 
+static clamp_tensor *softmax_line_maxima(const struct op_call *call)
+{
+    const struct softmax_attrs *attrs = call->attrs;
+    clamp_tensor *x = call->in[0];
+    int axis = attrs->axis < 0 ? attrs->axis + x->shape.rank : attrs->axis;
+    return x->shape.rank > 0 && tensor_count(x) > 0
+               ? reduce(x, 1u << axis, REDUCE_MAX, 1, CLAMP_F32)
+               : NULL;
+}
+
 #define SOFTMAX_OP(op_name, op_zeros)                                                              \
     static const struct op op_name##_op = {                                                        \
         .name = #op_name,                                                                          \
         .policy = OP_WIDE_RANGE,                                                                   \
         .inputs = {{"input", IN_FLOAT, ANY_GRAD}},                                                 \
         .zeros = op_zeros,                                                                         \
+        .line_maxima = softmax_line_maxima,                                                        \
         .forward = softmax_forward,                                                                \
         .backward = softmax_backward,                                                              \
     }

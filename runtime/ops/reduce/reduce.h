@@ -6,6 +6,8 @@
 
 #include "reduce/terms.h"
 
+#define EMPTY_MEAN_ADVICE "It cannot take the mean of no elements: leave empty batches out."
+
 enum reduce_kind { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN };
 
 /* Bit i stands for axis i. */

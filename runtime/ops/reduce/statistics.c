@@ -151,20 +151,22 @@ static void statistic_backward(struct op_call *call)
     grad_add(call, 0, grad);
 }
 
-#define STATISTIC(op_name, op_class, kind, backward_function)                                      \
+#define STATISTIC(op_name, op_class, kind, ...)                                                    \
     static const struct statistic op_name##_op = {                                                 \
         {.name = #op_name,                                                                         \
          .policy = op_class,                                                                       \
          .inputs = {{"input", IN_FLOAT, ANY_GRAD}},                                                \
          .forward = statistic_forward,                                                             \
-         .backward = backward_function},                                                           \
+         .backward = __VA_ARGS__},                                                                 \
         kind,                                                                                      \
         op_name##_passes,                                                                          \
     }
+#define TOO_FEW "It needs more elements than its correction: give it more, or a correction of 0."
 STATISTIC(max, OP_PLAIN, STATISTIC_EXTREME, statistic_backward);
 STATISTIC(min, OP_PLAIN, STATISTIC_EXTREME, statistic_backward);
 STATISTIC(argmax, OP_PLAIN, STATISTIC_ARGMAX, NULL);
-STATISTIC(var, OP_REDUCTION, STATISTIC_VARIANCE, statistic_backward);
+STATISTIC(var, OP_REDUCTION, STATISTIC_VARIANCE, statistic_backward, .nan_advice = TOO_FEW,
+          .infinity_advice = TOO_FEW);
 STATISTIC(norm, OP_REDUCTION, STATISTIC_NORM, statistic_backward);
 STATISTIC(logsumexp, OP_REDUCTION, STATISTIC_LOGSUMEXP, statistic_backward);
 

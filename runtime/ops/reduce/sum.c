@@ -29,12 +29,12 @@ static void sum_backward(struct op_call *call)
     grad_add(call, 0, tensor_expand(tensor_as(share, grad_dtype(call, 0)), shape));
 }
 
-#define SUM_OP(op_name)                                                                            \
+#define SUM_OP(op_name, advice)                                                                    \
     {                                                                                              \
-        .name = op_name, .policy = OP_REDUCTION, .inputs = {{"input", IN_FLOAT | IN_U8}},          \
-        .forward = sum_forward, .backward = sum_backward,                                          \
+        .name = op_name, .nan_advice = advice, .policy = OP_REDUCTION,                             \
+        .inputs = {{"input", IN_FLOAT | IN_U8}}, .forward = sum_forward, .backward = sum_backward, \
     }
-static const struct op sum_op = SUM_OP("sum"), mean_op = SUM_OP("mean");
+static const struct op sum_op = SUM_OP("sum", NULL), mean_op = SUM_OP("mean", EMPTY_MEAN_ADVICE);
 
 static clamp_tensor *sum_or_mean(const struct op *op, clamp_tensor *x, clamp_dims axes,
                                  bool keep_axes)

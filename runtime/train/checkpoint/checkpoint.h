@@ -50,6 +50,7 @@ struct snapshot {
     int has_trainer;
     clamp_trainer_opts trainer;
     clamp_train_stats stats;
+    struct history history;
     int accumulated_batches;
     double share_unit, accumulated_weight;
 };

@@ -63,6 +63,7 @@ static bool read_run_fields(struct load *load)
                                           .applied = next->optim.steps,
                                           .skipped = next->skipped,
                                           .loss = NAN};
+        next->history = (struct history){0};
         next->accumulated_batches = 0;
     }
     if (next->accumulated_weight == 0) /* a file with no shares */
@@ -339,6 +340,7 @@ static void commit(struct load *load)
     commit_scaler(run->scaler, &load->next);
     if (run->trainer) {
         run->trainer->stats = load->next.stats;
+        run->trainer->history = load->next.history;
         run->trainer->accumulated_batches = load->next.accumulated_batches;
         run->trainer->share_unit = load->next.share_unit;
         run->trainer->accumulated_weight = load->next.accumulated_weight;

@@ -80,6 +80,7 @@ static void take_snapshot(struct run *run)
     if (run->trainer) {
         now->trainer = run->trainer->opts;
         now->stats = run->trainer->stats;
+        now->history = run->trainer->history;
         now->accumulated_batches = run->trainer->accumulated_batches;
     }
     if (now->accumulated_batches > 0) {

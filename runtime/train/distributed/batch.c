@@ -6,6 +6,7 @@ struct part_result {
     uint64_t draws;
     float grad_norm;
     int bad_loss, overflow;
+    struct overflow_flags flags;
     int rounds; /* of its running statistics */
 };
 
@@ -25,23 +26,33 @@ static clamp_tensor *start_part(clamp_trainer *trainer, const struct batch *batc
     return loss;
 }
 
+static bool is_at_fault(const struct part_result *part)
+{
+    return part->bad_loss || part->overflow || part->flags.forward || part->flags.backward;
+}
+
 /* Adds all parts to the status of the step's earlier batches. */
-static struct step_status add_parts(clamp_trainer *trainer, struct step_status status, int *rounds)
+static struct step_status add_parts(clamp_trainer *trainer, struct step_status status)
 {
     const clamp_ranks *ranks = trainer->opts.ranks;
     struct replica *replica = trainer->replica;
     double loss = 0;
     status.grad_norm = 0;
+    replica->rounds = 0;
     for (int rank = ranks->hook.count - 1; rank >= 0; rank--) {
         struct part_result part;
         ranks_read_payload(ranks, rank, &part, sizeof part);
         loss += part.weighted_loss;
-        *rounds = (int)max64(*rounds, part.rounds);
+        replica->rounds = (int)max64(replica->rounds, part.rounds);
+        if (part.flags.forward && !status.flags.forward)
+            status.flags.forward = SITE_OF_ANOTHER_RANK;
+        if (part.flags.backward && !status.flags.backward)
+            status.flags.backward = SITE_OF_ANOTHER_RANK;
         status.bad_loss |= part.bad_loss;
         status.overflow |= part.overflow;
         if (part.draws > trainer->ctx->random.draws)
             trainer->ctx->random.draws = part.draws;
-        if (part.bad_loss || part.overflow) {
+        if (is_at_fault(&part)) {
             replica->first_at_fault = rank;
             status.grad_norm = part.grad_norm;
         }
@@ -80,21 +91,28 @@ bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
                                     after->status.grad_norm,
                                     after->status.bad_loss,
                                     after->status.overflow,
+                                    after->status.flags,
                                     replica->statistics.rounds};
     object_unref(loss);
-    replica->at_fault = own.bad_loss || own.overflow;
+    replica->at_fault = is_at_fault(&own);
     if (!ranks_allgather(ranks, &own, sizeof own))
         return false;
 
     before.status.replayed_from = after->status.replayed_from;
-    int rounds = 0;
-    after->status = add_parts(trainer, before.status, &rounds);
-    tensor_upload(trainer->scaler->state, after);
-    if (trainer->opts.on_overflow == CLAMP_SKIP || outcome_of(&after->status) == STEP_APPLIED) {
-        statistics_combine(&replica->statistics, batch->model, ranks, replica->weight, rounds);
-        if (is_last)
-            buckets_keep(&replica->buckets, trainer->scaler->id);
-    }
+    before.status.flags = own.flags;
+    after->status = add_parts(trainer, before.status);
+    return tensor_upload(trainer->scaler->state, after);
+}
+
+bool replica_keep_batch(clamp_trainer *trainer)
+{
+    clamp_ranks *ranks = trainer->opts.ranks;
+    struct replica *replica = trainer->replica;
+    if (replica->statistics.count > 0 && ranks_barrier(ranks))
+        statistics_combine(&replica->statistics, trainer->optim->model, ranks, replica->weight,
+                           replica->rounds);
+    if (trainer->accumulated_batches + 1 >= trainer->opts.accumulate)
+        buckets_keep(&replica->buckets, trainer->scaler->id);
     return clamp_ok(trainer->ctx);
 }
 

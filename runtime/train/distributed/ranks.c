@@ -106,13 +106,16 @@ void ranks_read_payload(const clamp_ranks *ranks, int rank, void *to, size_t siz
     memcpy(to, ranks->headers[rank].payload, size);
 }
 
-bool ranks_all(clamp_ranks *ranks, bool holds)
+float ranks_least(clamp_ranks *ranks, float value)
 {
-    if (ranks && !ranks_allgather(ranks, &holds, sizeof holds))
-        return false;
-    for (int rank = 0; ranks && holds && rank < ranks->hook.count; rank++)
-        ranks_read_payload(ranks, rank, &holds, sizeof holds);
-    return holds;
+    if (ranks && !ranks_allgather(ranks, &value, sizeof value))
+        return 0;
+    for (int rank = 0; ranks && rank < ranks->hook.count; rank++) {
+        float other;
+        ranks_read_payload(ranks, rank, &other, sizeof other);
+        value = other < value ? other : value;
+    }
+    return value;
 }
 
 static void destroy_ranks(void *self)

@@ -54,8 +54,8 @@ bool ranks_barrier(clamp_ranks *ranks);
 /* Copies a rank's payload from the last allgather. */
 void ranks_read_payload(const clamp_ranks *ranks, int rank, void *to, size_t size);
 
-/* An allgather that gives whether `holds` is true everywhere. `ranks` may be NULL. */
-bool ranks_all(clamp_ranks *ranks, bool holds);
+/* An allgather that gives the least of the ranks' values; 0 after an error. `ranks` may be NULL. */
+float ranks_least(clamp_ranks *ranks, float value);
 
 void ranks_sum(clamp_ranks *ranks, float *values, size_t count, clamp_dtype wire);
 void ranks_broadcast(clamp_ranks *ranks, void *data, size_t bytes, int from);

@@ -45,10 +45,10 @@ static uint64_t digest_settings(const clamp_trainer *trainer)
 {
     const clamp_trainer_opts *opts = &trainer->opts;
     const clamp_optim *optim = trainer->optim;
-    const int64_t choices[] = {
-        opts->precision,     opts->level,        opts->on_overflow, opts->accumulate,
-        opts->max_replays,   opts->bucket_bytes, opts->wire,        optim->model->precision,
-        optim->model->level, optim->has_average};
+    const int64_t choices[] = {opts->precision,     opts->level,       opts->on_overflow,
+                               opts->accumulate,    opts->max_replays, opts->bucket_bytes,
+                               opts->wire,          opts->check_every, optim->model->precision,
+                               optim->model->level, optim->has_average};
     uint64_t digest = 0;
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         mix_word(&digest, (uint64_t)choices[i]);
@@ -76,6 +76,7 @@ static uint64_t digest_progress(const clamp_trainer *trainer)
         const char *name = name_string(trainer->ctx, rule->name);
         mix(&digest, name, strlen(name));
         MIX(&digest, rule->rule);
+        MIX(&digest, rule->healed);
     }
     return digest;
 }

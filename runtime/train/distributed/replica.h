@@ -17,7 +17,8 @@ struct replica {
     /* The current batch. */
     double total_share; /* of all ranks */
     double weight;      /* of this rank's loss; they add up to 1 */
-    bool at_fault;      /* its own part was not finite in the last run */
+    int rounds;         /* of running statistics: the most that a rank has */
+    bool at_fault;      /* its own part failed in the last run */
     int first_at_fault; /* the lowest such rank in the last run that failed */
 };
 
@@ -37,10 +38,13 @@ void replica_set_random(clamp_trainer *trainer, struct random_state common);
 /* ---- batch.c ---- */
 
 /* Runs this rank's part of a batch. `after` gets the scaler's state, with the status of the whole
- * batch. If the batch is kept the running statistics are pooled, and if it is also its step's
- * last the gradients are summed. False after an error. */
+ * batch. False after an error. */
 bool replica_run_batch(clamp_trainer *trainer, const struct batch *batch,
                        struct scaler_state *after);
+
+/* After that: pools the running statistics, and for a step's last batch takes the summed gradients.
+ */
+bool replica_keep_batch(clamp_trainer *trainer);
 
 /* Gives every rank the sum of the accumulated gradients. */
 bool replica_sum_gradients(clamp_trainer *trainer, clamp_dtype wire);

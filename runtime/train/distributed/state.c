@@ -65,6 +65,7 @@ static void transfer_numbers(struct serializer *serializer, void *user)
     SERIALIZE_VALUE(serializer, random);
     replica_set_random(trainer, random);
     SERIALIZE_VALUE(serializer, trainer->stats);
+    SERIALIZE_VALUE(serializer, trainer->history);
     SERIALIZE_VALUE(serializer, trainer->accumulated_batches);
     SERIALIZE_VALUE(serializer, trainer->share_unit);
     SERIALIZE_VALUE(serializer, trainer->accumulated_weight);

@@ -134,8 +134,6 @@ static void pool_round(struct statistics *statistics, clamp_ranks *ranks, size_t
 void statistics_combine(struct statistics *statistics, const clamp_model *model, clamp_ranks *ranks,
                         double weight, int rounds)
 {
-    if (statistics->count == 0)
-        return;
     average_writes(statistics, ranks, weight);
     size_t end = 0;
     for (int round = 0; round < rounds; round++) {

@@ -38,13 +38,15 @@ json_t *bench_result(const struct bench *bench, struct metric metric, json_t *ro
 
 int command_bench(int argc, char **argv)
 {
-    static json_t *(*const benchmarks[])(const struct bench *) = {bench_matmul, bench_step,
-                                                                  bench_update, bench_ops};
+    static json_t *(*const benchmarks[])(const struct bench *) = {
+        bench_matmul, bench_step, bench_update, bench_ops, bench_checks};
     static const char *const layouts[] = {"nn", "nt", "tn"};
     struct bench bench = {.seconds = 1,
                           .precision = -1,
                           .model = MODEL_GPT,
                           .on_overflow = CLAMP_HEAL,
+                          .check_every = -1,
+                          .steps = 1000,
                           .batch = -1,
                           .context = -1,
                           .tensors = 32,
@@ -56,7 +58,7 @@ int command_bench(int argc, char **argv)
     bool json = false;
     /* clang-format off */
     const struct flag flags[] = {
-        {"the benchmark", "matmul|step|update|ops", "a product, a training step, its optimizer's part, or single ops", .choice = &benchmark},
+        {"the benchmark", "matmul|step|update|ops|checks", "a product, a training step, its optimizer's part, single ops, or the cost of checks", .choice = &benchmark},
         {"the pattern", "[PATTERN]", "ops: only those whose name has this text", .text = &bench.pattern},
         {"--precision", PRECISIONS, "default: each in turn", .choice = &bench.precision},
         {"--seconds", "X", "to spend on each case (default 1)", .number = &bench.seconds},
@@ -66,9 +68,11 @@ int command_bench(int argc, char **argv)
         {"--columns", "N", "matmul: of the product", .count = &product->n, .least = 1},
         {"--depth", "N", "matmul: terms in each sum", .count = &product->k, .least = 1},
         {"--layout", "nn|nt|tn", "matmul: t marks a transposed operand (default nn)", .choice = &layout},
-        {"--model", ALL_MODELS, "step: default gpt", .choice = &bench.model},
+        {"--model", ALL_MODELS, "step, checks: default gpt", .choice = &bench.model},
         {"--context", "N", "step: gpt2's tokens in an example (default 1024)", .count = &bench.context, .least = 1},
         {"--batch", "N", "step: default, the model's", .count = &bench.batch, .least = 1},
+        {"--check-every", "N", "step: compare every Nth batch with fp32; 0 is never", .count = &bench.check_every},
+        {"--steps", "N", "checks: of the run (default 1000)", .count = &bench.steps, .least = 2},
         {"--on-overflow", OVERFLOW_MODES, "step: default heal", .choice = &bench.on_overflow},
         {"--tensors", "N", "update: parameters (default 32)", .count = &bench.tensors, .least = 1, .most = 65536},
         {"--values", "N", "update: in each of them (default 1048576)", .count = &bench.values, .least = 1},

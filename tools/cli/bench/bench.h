@@ -14,6 +14,7 @@ struct bench {
 
     struct gemm_shape product;
     int model, on_overflow;
+    int64_t check_every, steps;
     int64_t batch, context;
     int64_t tensors, values;
     const char *pattern; /* or NULL */
@@ -23,6 +24,7 @@ json_t *bench_matmul(const struct bench *bench);
 json_t *bench_step(const struct bench *bench);
 json_t *bench_update(const struct bench *bench);
 json_t *bench_ops(const struct bench *bench);
+json_t *bench_checks(const struct bench *bench);
 
 /* Whether the name of any of its cases has `pattern`. If not, reports the wrong usage. */
 bool bench_ops_has(const char *pattern);

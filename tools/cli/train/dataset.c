@@ -59,6 +59,7 @@ bool dataset_load_images(struct dataset *data, clamp_context *ctx, const char *i
     if (!data->images || !check_images(data->images, images))
         return false;
     data->count = data->images->shape.values[0];
+    name_bad_images(data, images);
     add_to_checksum(data, data->images->data, data->images->count,
                     clamp_dtype_size(data->images->dtype));
 

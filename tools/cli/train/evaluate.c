@@ -24,25 +24,13 @@ static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
     return right;
 }
 
-enum { LOSS, RIGHT, WIDENED, NOT_FINITE, TOTALS };
-
-static clamp_tensor *logits_in(const struct job *job, clamp_dtype precision)
-{
-    clamp_autocast_begin(job->ctx, precision, job->flags->level);
-    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
-    clamp_autocast_end(job->ctx);
-    return logits;
-}
+enum { LOSS, RIGHT, NOT_FINITE, TOTALS };
 
 static void evaluate_batch(const struct job *job, const struct dataset *data, double totals[TOTALS])
 {
-    clamp_tensor *logits = logits_in(job, job->flags->precision);
+    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
     double loss = clamp_tensor_item(network_loss(logits, job->batch.targets));
-    if (!isfinite(loss)) { /* pins cover only what training has met */
-        logits = logits_in(job, CLAMP_F32);
-        loss = clamp_tensor_item(network_loss(logits, job->batch.targets));
-        totals[isfinite(loss) ? WIDENED : NOT_FINITE]++;
-    }
+    totals[NOT_FINITE] += !isfinite(loss);
     totals[LOSS] += (double)job->batch.size / (double)data->count * loss;
     if (data->images)
         totals[RIGHT] += (double)count_right(logits, data->integers + job->batch.first);
@@ -53,21 +41,15 @@ struct evaluation job_evaluate(struct job *job, struct dataset *data)
     clamp_context *ctx = job->ctx;
     struct sampler sampler = {.batch = job->sampler.batch, .ranks = job->ranks};
     double totals[TOTALS] = {0};
-    clamp_no_grad_begin(ctx);
     for (bool ok = true; ok && sampler.position.epoch == 0;) {
-        clamp_scope_begin(ctx, NULL);
+        clamp_eval_begin(job->network.model);
         ok = dataset_next(data, &sampler, &job->batch);
         if (job->batch.size > 0)
             evaluate_batch(job, data, totals);
-        clamp_scope_end(ctx, NULL);
+        clamp_eval_end(job->network.model, NULL);
     }
-    clamp_no_grad_end(ctx);
     if (!clamp_ranks_sum(job->ranks, totals, TOTALS) || !clamp_ok(ctx))
         return (struct evaluation){NAN, NAN};
-    if (totals[WIDENED] > 0)
-        say("evaluation overflowed %s in %.0f of its batches, which were run again in fp32. "
-            "`clamp audit` names the sites",
-            clamp_dtype_name(job->flags->precision), totals[WIDENED]);
     if (totals[NOT_FINITE] > 0)
         say("the loss is not finite in %.0f of the batches evaluated, even in fp32. Look at the "
             "data and the weights with `clamp inspect`",

@@ -3,6 +3,7 @@
 #include "element.h"
 #include "median.h"
 
+#include <math.h>
 #include <stdio.h>
 
 enum { SAMPLED_IMAGES = 512 };
@@ -101,4 +102,25 @@ void compare_image_scales(const struct dataset *train, const struct dataset *tes
             "mislead: a typical training image spans %.3g to %.3g (%s), and a test image %.3g to "
             "%.3g (%s). Prepare both in the same way",
             a.low, a.high, origin_of(train), b.low, b.high, origin_of(test));
+}
+
+void name_bad_images(const struct dataset *data, const char *path)
+{
+    enum { MOST_NAMED = 20 };
+    char rows[MOST_NAMED * sizeof ", 9223372036854775807"];
+    size_t length = 0;
+    long long count = 0;
+    for (int64_t row = 0; row < data->count && data->images->dtype != CLAMP_U8; row++) {
+        float pixels[PIXELS];
+        dataset_read_image(data, row, pixels);
+        bool finite = true;
+        for (int i = 0; i < PIXELS; i++)
+            finite &= isfinite(pixels[i]) != 0;
+        if (!finite && count++ < MOST_NAMED)
+            length += (size_t)snprintf(rows + length, sizeof rows - length, "%s%lld",
+                                       length ? ", " : "", (long long)row);
+    }
+    if (count > 0)
+        say("%s has NaN or infinity in %lld of its rows. Counting from 0: row %s%s", path, count,
+            rows, count > MOST_NAMED ? " and more" : "");
 }

@@ -11,4 +11,7 @@ bool check_images(const clamp_array *images, const char *path);
 /* Warns if the typical images of the two sets span different ranges. */
 void compare_image_scales(const struct dataset *train, const struct dataset *test);
 
+/* Names the rows of the file that hold NaN or infinity. */
+void name_bad_images(const struct dataset *data, const char *path);
+
 #endif

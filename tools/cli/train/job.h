@@ -31,8 +31,7 @@ struct evaluation {
     double loss, accuracy; /* accuracy is NaN for tokens */
 };
 
-/* evaluate.c: over a whole data set, at the job's precision, or in fp32 for a batch that
- * overflows. NaN on failure. */
+/* evaluate.c: over a whole data set, at the job's precision. NaN on failure. */
 struct evaluation job_evaluate(struct job *job, struct dataset *data);
 
 #endif

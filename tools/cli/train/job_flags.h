@@ -7,7 +7,7 @@
 /* A count or choice that was not given is -1. */
 struct job_flags {
     int model, precision, level, on_overflow, wire;
-    int64_t epochs, steps, batch, accumulate, seed, save_every;
+    int64_t epochs, steps, batch, accumulate, seed, save_every, check_every;
     double lr, clip;
     bool is_audit; /* the command */
     bool has_seed; /* without it, the seed is 0 */

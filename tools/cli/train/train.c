@@ -35,9 +35,10 @@ static bool make_trainer(struct run *run)
         adamw,
         CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
                            .on_overflow = flags->on_overflow, .accumulate = (int)flags->accumulate,
-                           .clip_norm = flags->clip, .on_step = progress_on_step,
-                           .on_diagnosis = progress_on_diagnosis, .user = &run->progress,
-                           .ranks = run->job.ranks, .wire = flags->wire ? CLAMP_BF16 : CLAMP_F32));
+                           .clip_norm = flags->clip, .check_every = flags->check_every,
+                           .on_step = progress_on_step, .on_diagnosis = progress_on_diagnosis,
+                           .user = &run->progress, .ranks = run->job.ranks,
+                           .wire = flags->wire ? CLAMP_BF16 : CLAMP_F32));
     return run->trainer && (!flags->resume || run_resume(&run->job, run->trainer, flags->resume));
 }
 
