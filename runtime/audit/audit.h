@@ -42,7 +42,7 @@ struct reference {
     double norm;       /* of all gradients */
 };
 
-struct reference reference_new(const struct batch *given, double tolerance);
+struct reference reference_new(const struct batch *batch, double tolerance);
 void reference_free(struct reference *reference);
 
 /* The batch at one precision, with some pins. */

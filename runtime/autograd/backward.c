@@ -218,12 +218,14 @@ static void run_node(struct node *node, bool retain_graph)
     if (node->grad)
         set_total(node, tensor_as(node->grad, node->grad_dtype));
     call->grad = node->grad;
+    const struct observer *observer = autograd_state(ctx)->pass.observer;
+    if (observer && observer->before_backward && clamp_ok(ctx))
+        observer->before_backward(observer->user, node);
     if (node->is_result)
         pass_to_call(node);
     else if (clamp_ok(ctx))
         call->op->backward(call);
     ctx->device->watch = outer_watch;
-    const struct observer *observer = autograd_state(ctx)->pass.observer;
     if (observer && observer->backward && clamp_ok(ctx))
         observer->backward(observer->user, node);
     call->grad = NULL;

@@ -83,7 +83,7 @@ static void run(struct autograd *state, const struct op_request *request, struct
 
     call->dtype = policy_choose(ctx, state, request, call->site);
     call->recorded = should_record(state, request);
-    if (evaluation_checks(state, call))
+    if (evaluation_checks(state, request, call->dtype))
         evaluation_compute(request, call, compute);
     else
         compute(request, call);
@@ -98,7 +98,7 @@ static void run(struct autograd *state, const struct op_request *request, struct
     const struct observer *observer = state->pass.observer;
     if (observer && observer->forward && clamp_ok(ctx))
         observer->forward(observer->user, request, call);
-    if (clamp_ok(ctx) && call->recorded && dtype_is_float(call->out->dtype))
+    if (clamp_ok(ctx) && call->recorded && call->out && dtype_is_float(call->out->dtype))
         tape_record(state, call, request->inputs, request->attrs_size);
 }
 

@@ -4,12 +4,24 @@
 
 #include "step/types.h"
 
+static bool can_overflow(const struct op_request *request)
+{
+    bool can = !request->op->is_bounded && request->op->policy != OP_VIEW &&
+               request->op->policy != OP_CONTAINER;
+    for (int i = 0; i < request->input_count && request->op->is_bounded; i++) {
+        const clamp_tensor *input = request->inputs[i];
+        can |= input && dtype_is_float(input->dtype) && input->dtype != CLAMP_F16;
+    }
+    return can;
+}
+
 /* bf16 has fp32's range, and a trainer watches its own passes. */
-bool evaluation_checks(const struct autograd *state, const struct op_call *call)
+bool evaluation_checks(const struct autograd *state, const struct op_request *request,
+                       clamp_dtype dtype)
 {
     const struct pass *pass = &state->pass;
-    return pass->modes.eval_depth > 0 && call->dtype == CLAMP_F16 && !pass->trained &&
-           !pass->in_user_op && call->op->policy != OP_VIEW && call->op->policy != OP_CONTAINER;
+    return pass->modes.eval_depth > 0 && dtype == CLAMP_F16 && !pass->trained &&
+           !pass->in_user_op && can_overflow(request);
 }
 
 static void explain(struct autograd *state, const struct op_call *call)

@@ -5,7 +5,8 @@
 
 #include "autograd/state.h"
 
-bool evaluation_checks(const struct autograd *state, const struct op_call *call);
+bool evaluation_checks(const struct autograd *state, const struct op_request *request,
+                       clamp_dtype dtype);
 
 /* `compute` casts the inputs to call->dtype and runs forward. */
 void evaluation_compute(const struct op_request *request, struct op_call *call,

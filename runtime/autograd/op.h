@@ -75,7 +75,8 @@ struct op {
     bool recomputes;   /* forward is cheap, and can run again on what backward keeps: see cast.c */
     bool is_users;     /* made by the program */
     enum op_zeros zeros;
-    bool selects; /* it passes on one of its inputs, and gives the other a gradient of zero */
+    bool is_bounded; /* its result fits any type that its inputs and constants do */
+    bool selects;    /* it passes on one of its inputs, and gives the other a gradient of zero */
 
     /* What it could not take, and what to do, when finite inputs give NaN or infinity in fp32 and
      * no domain says why. Sentences, or NULL. */

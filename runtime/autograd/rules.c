@@ -1,5 +1,7 @@
 #include "autograd/rules.h"
 
+#include "autograd/sites.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -71,7 +73,7 @@ static int position_of(const struct rule_list *list, int name)
 
 static void compact(struct rules *rules, struct rule_list *list)
 {
-    if (list->removed == 0)
+    if (list->removed == 0 || !list->positions)
         return;
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {
@@ -142,17 +144,6 @@ const struct rule *rules_at(struct rules *rules, size_t index)
     return index < rules->sites.count ? &rules->sites.items[index] : NULL;
 }
 
-/* 0 if the name does not end in an ordinal. */
-static int stem_of(clamp_context *ctx, int id)
-{
-    const char *name = name_string(ctx, id), *mark = strrchr(name, '#');
-    if (!mark || mark[1 + strspn(mark + 1, "0123456789+")] != '\0')
-        return 0;
-    struct text stem = {0};
-    text_add(&stem, "%.*s", (int)(mark - name), name);
-    return name_intern(ctx, stem.chars);
-}
-
 static void cover(struct coverage *coverage, enum pin_reach from, int position)
 {
     for (enum pin_reach reach = from; reach <= ALL_PINS_SPREAD; reach++)
@@ -170,7 +161,7 @@ static bool build_index(clamp_context *ctx, struct rules *rules)
     struct site_index *index = rules->index = host_alloc(ctx, 1, sizeof *index);
     for (size_t i = 0; i < rules->sites.count && index && clamp_ok(ctx); i++) {
         const struct rule *rule = &rules->sites.items[i];
-        int stem = rule->rule == CLAMP_RULE_FLOAT ? stem_of(ctx, rule->name) : 0;
+        int stem = rule->rule == CLAMP_RULE_FLOAT ? site_stem(ctx, rule->name) : 0;
         if (rule->rule != CLAMP_RULE_DEFAULT && strchr(name_string(ctx, rule->name), '*')) {
             if (RESERVE(ctx, index->wildcards, index->wildcard_capacity, index->wildcard_count + 1))
                 index->wildcards[index->wildcard_count++] = (struct wildcard){(int)i + 1, stem};
@@ -186,7 +177,7 @@ static bool build_index(clamp_context *ctx, struct rules *rules)
 static struct coverage find_coverage(clamp_context *ctx, const struct rules *rules, int site)
 {
     const struct site_index *index = rules->index;
-    int stem = stem_of(ctx, site);
+    int stem = site_stem(ctx, site);
     struct coverage coverage =
         (size_t)stem < index->stem_capacity ? index->of_stem[stem] : (struct coverage){0};
     cover(&coverage, PINS_EXACT, position_of(&rules->sites, site));

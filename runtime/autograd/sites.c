@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { NAMED_USES = 10000 };
 
@@ -56,6 +57,16 @@ int sites_next(clamp_context *ctx, struct sites *sites, const char *op, bool alw
             snprintf(ordinal, sizeof ordinal, "%d+", NAMED_USES);
     }
     return name_intern_joined(ctx, name_string(ctx, stem), "#", ordinal);
+}
+
+int site_stem(clamp_context *ctx, int id)
+{
+    const char *name = name_string(ctx, id), *mark = strrchr(name, '#');
+    if (!mark || mark[1 + strspn(mark + 1, "0123456789+")] != '\0')
+        return 0;
+    struct text stem = {0};
+    text_add(&stem, "%.*s", (int)(mark - name), name);
+    return name_intern(ctx, stem.chars);
 }
 
 struct sites_mark sites_begin_rerun(clamp_context *ctx, struct sites *sites,

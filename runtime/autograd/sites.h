@@ -34,6 +34,9 @@ void sites_restart(struct sites *sites);
 int sites_next(clamp_context *ctx, struct sites *sites, const char *op, bool always_named,
                struct site_counts *log);
 
+/* The name id of a site or a pattern without its ordinal; 0 if it ends in none. */
+int site_stem(clamp_context *ctx, int id);
+
 /* Between these two the counts start from 0, or from where `log` began, and are then put back. They
  * nest, and take time only for the sites that run. */
 struct sites_mark {

@@ -26,6 +26,8 @@ struct observer {
     void (*forward)(void *user, const struct op_request *request, const struct op_call *call);
     void (*backward)(void *user, struct node *node);
     void *user;
+    /* Comes before a backward instead, which may then overwrite its gradient. */
+    void (*before_backward)(void *user, struct node *node);
 };
 
 /* All that decides what an op does, besides its inputs, its site and the random numbers. Library

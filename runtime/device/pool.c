@@ -19,7 +19,7 @@ TAILQ_HEAD(idle_list, buffer);
 struct pool {
     struct idle_list idle, bins[BINS]; /* all idle buffers, and those of each size class */
     size_t used_bytes, peak_used_bytes;
-    bool guards;
+    bool guards, frugal;
 };
 
 bool pool_open(clamp_context *ctx)
@@ -65,6 +65,7 @@ static size_t bin_of(size_t capacity)
 
 static struct buffer *unlist(struct pool *pool, struct buffer *buffer)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_LAST */
     TAILQ_REMOVE(&pool->bins[bin_of(buffer->capacity)], buffer, in_bin);
     TAILQ_REMOVE(&pool->idle, buffer, in_pool);
     return buffer;
@@ -92,6 +93,12 @@ void pool_change_pass(clamp_context *ctx)
     size_t used = ctx->device->pool->used_bytes;
     if (ctx->counters.bytes - used > used / 32 + NEGLIGIBLE_BYTES)
         pool_trim(ctx);
+}
+
+void pool_set_frugal(clamp_context *ctx, bool frugal)
+{
+    ctx->device->pool->frugal = frugal;
+    pool_change_pass(ctx);
 }
 
 bool pool_make_room(clamp_context *ctx, cl_int status)
@@ -209,6 +216,8 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
         capacity = needed;
     struct buffer *buffer = reuse(pool, capacity, lifetime);
     if (!buffer) {
+        if (pool->frugal)
+            pool_change_pass(ctx);
         limit_idle(ctx, pool);
         buffer = create(ctx, capacity);
     }

@@ -45,6 +45,10 @@ bool pool_trim(clamp_context *ctx);
  * not of both. It keeps the idle buffers if they are too few to matter. */
 void pool_change_pass(clamp_context *ctx);
 
+/* For a pass that will not repeat itself: while this is on, the pool releases its idle buffers
+ * before it grows. Each switch is a pool_change_pass. */
+void pool_set_frugal(clamp_context *ctx, bool frugal);
+
 /* Sets `status` to an OpenCL call's, and makes the call again if memory ran out and the pool could
  * free some. Any enqueue can run out, as NVIDIA's driver allocates a buffer at its first use. */
 #define RETRY_IF_FULL(ctx, status, call)                                                           \

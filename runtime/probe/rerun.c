@@ -32,10 +32,13 @@ static void observe_forward(void *user, const struct op_request *request,
 static void observe_backward(void *user, struct node *node)
 {
     const struct running *running = user;
-    if (running->opts->probed && !running->opts->results_only)
-        trace_backward(&running->rerun->trace, node);
-    if (running->opts->sampled)
-        samples_add_gradient(&running->rerun->samples, node);
+    trace_backward(&running->rerun->trace, node);
+}
+
+static void sample_gradient(void *user, struct node *node)
+{
+    const struct running *running = user;
+    samples_add_gradient(&running->rerun->samples, node);
 }
 
 static void borrow_leaf(struct node *leaf, struct borrowed_leaf *borrowed, bool overwrites_grad)
@@ -76,7 +79,9 @@ static struct probe run_pass(const struct batch *batch, const struct rerun_opts 
 {
     clamp_context *ctx = batch->model->ctx;
     struct running running = {opts, rerun};
-    const struct observer observer = {observe_forward, observe_backward, &running};
+    const struct observer observer = {observe_forward,
+                                      opts->probed && !opts->results_only ? observe_backward : NULL,
+                                      &running, opts->sampled ? sample_gradient : NULL};
     struct scope_mark mark = scope_mark(ctx);
     clamp_tensor *flags = tensor_zeros(ctx, CLAMP_I32, SHAPE(sizeof rerun->flags / sizeof(int)));
     struct parameter_override override = {0};

@@ -5,6 +5,9 @@
 
 enum { RESULT_SAMPLE = 256, WEIGHT_SAMPLE = 16, PARAMETER_SAMPLE = 1024 };
 
+/* An op that runs this often on one path is taken for an unrolled loop. */
+enum { LOOP_USES = 16 };
+
 static const double JUMP = 8, FAR_OFF_LOSS = 0.1;
 
 /* A parameter's gradient this far below the largest is rounding noise, as for a bias before a norm.
@@ -75,7 +78,7 @@ void samples_add_gradient(struct samples *samples, const struct node *node)
                  samples->gradient_count + 1))
         return;
     samples->gradients[samples->gradient_count++] = (struct gradient_size){
-        tensor_count(node->grad),
+        call->site, tensor_count(node->grad),
         difference_start(&samples->readback, tensor_contiguous(node->grad), 1, NULL)};
 }
 
@@ -196,15 +199,38 @@ static bool has_zero_weight(const struct samples *samples)
     return false;
 }
 
+static double mean_square(const struct samples *samples, const struct gradient_size *gradient)
+{
+    return gradient->count > 0
+               ? difference_finish(&samples->readback, gradient->sums).aa / (double)gradient->count
+               : INFINITY;
+}
+
 bool has_faint_gradient(const struct samples *samples)
 {
-    bool has_zeros = false;
+    clamp_context *ctx = samples->readback.ctx;
+    struct tally {
+        int uses;
+        bool any_sound, any_faint, any_zero;
+    } *by_stem = NULL;
+    size_t capacity = 0;
     for (size_t i = 0; i < samples->gradient_count; i++) {
-        const struct gradient_size *gradient = &samples->gradients[i];
-        double squares = difference_finish(&samples->readback, gradient->sums).aa;
-        if (squares > 0 && squares < FAINT_GRADIENT * FAINT_GRADIENT * (double)gradient->count)
-            return true;
-        has_zeros |= squares == 0 && gradient->count > 0;
+        size_t stem = (size_t)site_stem(ctx, samples->gradients[i].site);
+        if (!RESERVE(ctx, by_stem, capacity, stem + 1))
+            break;
+        double square = mean_square(samples, &samples->gradients[i]);
+        bool is_sound = square >= FAINT_GRADIENT * FAINT_GRADIENT;
+        by_stem[stem].uses++;
+        by_stem[stem].any_sound |= is_sound;
+        by_stem[stem].any_faint |= !is_sound && square > 0;
+        by_stem[stem].any_zero |= square == 0;
     }
-    return has_zeros && !has_zero_weight(samples);
+    bool faint = false, zero = false;
+    for (size_t stem = 0; stem < capacity; stem++) {
+        bool counts = by_stem[stem].uses < LOOP_USES || !by_stem[stem].any_sound;
+        faint |= counts && by_stem[stem].any_faint;
+        zero |= counts && by_stem[stem].any_zero;
+    }
+    free(by_stem);
+    return faint || (zero && !has_zero_weight(samples));
 }

@@ -31,6 +31,7 @@ struct samples {
     struct sample_list weights;    /* that backward multiplied by */
     struct sample_list parameters; /* each one's gradient, if the caller adds them */
     struct gradient_size {
+        int site;
         int64_t count;
         struct pending_difference sums;
     } * gradients;
@@ -70,7 +71,8 @@ double worst_gradient_error(const struct samples *mixed, double scale, const str
 double largest_gradient(const struct samples *samples);
 
 /* Whether an fp16 gradient is below FAINT_GRADIENT. One of zeros is innocent if a weight is all
- * zero, as a LoRA adapter's is at first. */
+ * zero, as a LoRA adapter's is at first. So is one step of an unrolled loop that has sound ones
+ * too: gradients vanish through time in fp32 as well. */
 bool has_faint_gradient(const struct samples *samples);
 
 #endif

@@ -88,7 +88,7 @@ const char page_style[] =
         "{padding-left:0}\n"
     "summary{margin-top:12px;cursor:pointer;color:var(--line)}\n"
     "td.warn,td.bad{font-weight:600}td small{font-size:11px;color:inherit}\n"
-    ".plot{padding-left:18px;width:25%}.plot svg{height:22px}th.plot svg{height:34px}"
+    ".plot{padding-left:18px;width:22%}.plot svg{height:22px}th.plot svg{height:34px}"
         ".plot svg text{font-size:11px}\n"
     ".plot path{fill:currentColor}.zone{fill:var(--zone)}.thin{fill:var(--thin)}"
         ".wide{fill:var(--wide)}\n"

@@ -229,7 +229,8 @@ static double badness_of(const clamp_audit_values *values)
         return 0;
     bool is_spoiled = values->nans + values->infinities > values->fp32_non_finite;
     double flushed = values->flushed >= NOTABLE_SHARE ? 1 + values->flushed : 0;
-    return fmax(SAFE_HEADROOM / values->headroom, is_spoiled ? 1 : flushed);
+    double fullness = SAFE_HEADROOM / values->headroom;
+    return is_spoiled ? 1 + fullness : fmax(fullness, flushed);
 }
 
 /* The sites of findings come first, in their order. */

@@ -55,12 +55,15 @@ static void sample_forward(void *user, const struct op_request *request, const s
         sampler->outer->forward(sampler->outer->user, request, call);
 }
 
-static void sample_backward(void *user, struct node *node)
+static void sample_gradient(void *user, struct node *node)
 {
-    const struct sampler *sampler = user;
-    samples_add_gradient(sampler->samples, node);
-    if (sampler->outer && sampler->outer->backward)
-        sampler->outer->backward(sampler->outer->user, node);
+    samples_add_gradient(((const struct sampler *)user)->samples, node);
+}
+
+static void pass_backward_on(void *user, struct node *node)
+{
+    const struct observer *outer = ((const struct sampler *)user)->outer;
+    outer->backward(outer->user, node);
 }
 
 bool attempt_run(struct attempt *attempt)
@@ -69,7 +72,9 @@ bool attempt_run(struct attempt *attempt)
     struct pass_frame frame;
     struct pass *pass = pass_push(trainer->ctx, &frame);
     struct sampler sampler = {&attempt->samples, pass->observer};
-    const struct observer observer = {sample_forward, sample_backward, &sampler};
+    const struct observer observer = {
+        sample_forward, sampler.outer && sampler.outer->backward ? pass_backward_on : NULL,
+        &sampler, sample_gradient};
     pass->journal = &attempt->journal;
     samples_free(&attempt->samples);
     if (attempt->is_sampled)

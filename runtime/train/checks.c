@@ -136,7 +136,7 @@ static void vote(const clamp_trainer *trainer, const struct batch *batch, struct
     for (size_t i = 0; i < needed.count; i++)
         rules_set(ctx, &set, (struct rule){needed.sites[i], true, CLAMP_RULE_FLOAT});
     for (size_t i = 0; i < all.count; i++)
-        votes[i] = rules_get(&set, all.sites[i], true).rule == CLAMP_RULE_FLOAT;
+        votes[i] = rules_get(&set, all.sites[i], true).rule == CLAMP_RULE_FLOAT ? 1.0f : 0.0f;
     rules_free(&set);
     free(needed.sites);
 }

@@ -194,7 +194,7 @@ static bool check_calls_for_replay(struct recovery *recovery)
     struct attempt *attempt = &recovery->attempt;
     bool suspect = readback_read(&attempt->samples.readback) &&
                    samples_are_suspect(&attempt->samples, &recovery->reference);
-    if (ranks_least(trainer->opts.ranks, !suspect) > 0 || !clamp_ok(trainer->ctx))
+    if (ranks_least(trainer->opts.ranks, suspect ? 0.0f : 1.0f) > 0 || !clamp_ok(trainer->ctx))
         return false;
 
     attempt_undo(attempt, recovery->scale);
@@ -244,11 +244,11 @@ static bool run(struct recovery *recovery)
     struct attempt *attempt = &recovery->attempt;
     attempt->is_sampled = recovery->checks_left > 0 && check_is_due(trainer, recovery->pinned);
     if (attempt->is_sampled && !recovery->reference.trace.ctx && trainer_own_weight(trainer) > 0) {
-        pool_change_pass(trainer->ctx);
+        pool_set_frugal(trainer->ctx, true);
         recovery->reference =
             rerun_batch(attempt->batch, (struct rerun_opts){1, .in_fp32 = true, .sampled = true,
                                                             .forward_only = true});
-        pool_change_pass(trainer->ctx);
+        pool_set_frugal(trainer->ctx, false);
     }
     return attempt_run(attempt);
 }

@@ -105,7 +105,7 @@ static clamp_tensor *two_overflows(void *unused)
     clamp_tensor *stream = VALUES(CLAMP_F32, CLAMP_DIMS(1, 2), 1, 2);
     for (int block = 1; block <= 2; block++) {
         clamp_tensor *h = clamp_normalize(stream, 1, 1e-6);
-        stream = clamp_add(stream, clamp_linear(clamp_mul_scalar(h, -300 * block), w, NULL));
+        stream = clamp_add(stream, clamp_linear(clamp_mul_scalar(h, -300.0 * block), w, NULL));
     }
     return total(clamp_normalize(stream, 1, 1e-6));
 }

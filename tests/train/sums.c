@@ -75,7 +75,7 @@ TEST(one_outlier_costs_the_scale_no_more_than_a_skip)
     double scale_in_skip_mode = 0;
     for (clamp_overflow_mode mode = CLAMP_SKIP; mode <= CLAMP_HEAL; mode++) {
         clamp_model *model = clamp_model_new(ctx);
-        const int64_t count = 512 * 512;
+        const int64_t count = 512L * 512;
         struct regression job = {clamp_linear_new(model, "fc", 1, 1, CLAMP_LINEAR_OPTS(.bias = 0)),
                                  clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(count, 1), 1),
                                  clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(count, 1), 0.002)};
@@ -119,7 +119,7 @@ static void train_a_norm(struct member *member)
                                         CLAMP_BATCH_NORM_LAYER_OPTS(.momentum = 0.5));
     member->x = clamp_from_host(member->ctx, CLAMP_F32,
                                 CLAMP_DIMS(member->ranks ? HALF_BATCH : 2 * HALF_BATCH, 1),
-                                values + member->rank * HALF_BATCH);
+                                &values[member->rank ? HALF_BATCH : 0]);
     member_start(member);
     clamp_trainer_step(member->trainer, normalised_twice, member);
 }

@@ -26,10 +26,11 @@
 #define LOG1P_ADVICE                                                                               \
     "It cannot take inputs of -1 or less: keep them above, with clamp_clip for example."
 #define ABOVE_MINUS_ONE READS_X, .nan_advice = LOG1P_ADVICE, .infinity_advice = LOG1P_ADVICE
+#define BOUNDED(...) __VA_ARGS__, .is_bounded = true
 #define SELECTS(a, b)                                                                              \
-    .selects = true, .inputs = {{a, IN_FLOAT},                                                     \
-                                {b, IN_FLOAT},                                                     \
-                                {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
+    .selects = true, .is_bounded = true,                                                           \
+    .inputs = {                                                                                    \
+        {a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
 
 /* clang-format off */
 #define TABLE(ROW) \
@@ -42,26 +43,31 @@
     ROW(pow,        OP_WIDE_RANGE, PRODUCT(FOR_BOTH, DOMAIN_BASE, FOR_BOTH, DOMAIN_ALL), \
         "power(a, b)", "b == 0.0f ? 0.0f : g * b * power(a, b - 1.0f)", \
         "a == 0.0f && b >= 0.0f ? 0.0f : g * power(a, b) * log(a)") \
-    ROW(minimum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MIN_KEEPING_NAN(a, b)", \
+    ROW(minimum,    OP_PLAIN,      BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MIN_KEEPING_NAN(a, b)", \
         "a > b ? 0.0f : a == b ? 0.5f * g : g", "b > a ? 0.0f : a == b ? 0.5f * g : g") \
-    ROW(maximum,    OP_PLAIN,      READS(FOR_BOTH, FOR_BOTH), "MAX_KEEPING_NAN(a, b)", \
+    ROW(maximum,    OP_PLAIN,      BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
-    ROW(abs,        OP_PLAIN,      READS_X, "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
+    ROW(abs,        OP_PLAIN,      BOUNDED(READS_X), \
+        "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
     ROW(exp,        OP_WIDE_RANGE, EXPONENTIAL, "vec_exp(a)", "g * vec_exp(a)") \
     ROW(log,        OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "log(a)", "g / a") \
     ROW(log1p,      OP_WIDE_RANGE, ABOVE_MINUS_ONE, "log1p(a)", "g / (1.0f + a)") \
     ROW(sqrt,       OP_PLAIN,      READS_X_IN(DOMAIN_NOT_NEGATIVE), "sqrt(a)", "0.5f * g / sqrt(a)") \
     ROW(rsqrt,      OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "1.0f / sqrt(a)", \
         "-0.5f * g / sqrt(a) / a") \
-    ROW(clip,       OP_PLAIN,      READS_X, "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
-    ROW(relu,       OP_PLAIN,      READS_Y, "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
+    ROW(clip,       OP_PLAIN,      BOUNDED(READS_X), \
+        "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
+    ROW(relu,       OP_PLAIN,      BOUNDED(READS_Y), \
+        "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
     ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
-    ROW(gelu,       OP_PLAIN,      READS_X, "a * normal_cdf(a)", \
+    ROW(gelu,       OP_PLAIN,      BOUNDED(READS_X), "a * normal_cdf(a)", \
         "g * (normal_cdf(a) + a * normal_pdf(a))") \
-    ROW(gelu_tanh,  OP_PLAIN,      READS_X, "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
-    ROW(silu,       OP_PLAIN,      READS_X, "a * sigmoid(a)", "g * silu_slope(a)") \
-    ROW(sigmoid,    OP_PLAIN,      NEVER_ZERO, "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
-    ROW(tanh,       OP_PLAIN,      READS_X, "vec_tanh(a)", \
+    ROW(gelu_tanh,  OP_PLAIN,      BOUNDED(READS_X), \
+        "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
+    ROW(silu,       OP_PLAIN,      BOUNDED(READS_X), "a * sigmoid(a)", "g * silu_slope(a)") \
+    ROW(sigmoid,    OP_PLAIN,      BOUNDED(NEVER_ZERO), \
+        "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
+    ROW(tanh,       OP_PLAIN,      BOUNDED(READS_X), "vec_tanh(a)", \
         "4.0f * g * sigmoid(2.0f * a) * sigmoid(-2.0f * a)") \
     ROW(softplus,   OP_WIDE_RANGE, NEVER_ZERO, "a > 20.0f ? a : log1p(vec_exp(a))", \
         "g * sigmoid(a)") \

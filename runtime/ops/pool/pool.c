@@ -84,7 +84,7 @@ static void pool_backward(struct op_call *call)
 
 #define POOL_OP(op_name)                                                                           \
     {                                                                                              \
-        .name = op_name, .policy = OP_PLAIN, .inputs = {{"input", IN_FLOAT}},                      \
+        .name = op_name, .policy = OP_PLAIN, .is_bounded = true, .inputs = {{"input", IN_FLOAT}},  \
         .forward = pool_forward, .backward = pool_backward,                                        \
     }
 static const struct op max_ops[] = {POOL_OP("max_pool1d"), POOL_OP("max_pool2d"),

@@ -60,6 +60,7 @@ static void concat_backward(struct op_call *call)
 
 static const struct op concat_op = {
     .name = "concat",
+    .is_bounded = true,
     .policy = OP_PLAIN,
     .inputs = {{"input", IN_ANY | IN_REPEATS}},
     .forward = concat_forward,

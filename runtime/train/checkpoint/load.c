@@ -148,6 +148,7 @@ static void adapt_scaler(struct load *load)
 static void merge_schedule(struct load *load)
 {
     const struct lr_schedule *own = &load->run.now.schedule;
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): fields are stored to the bit */
     if (memcmp(&load->setup.schedule, own, sizeof *own) != 0)
         load->setup.schedule = load->next.schedule;
 }

@@ -20,7 +20,7 @@ bool workload_open(struct workload *work, const struct bench *bench, clamp_dtype
 void workload_close(struct workload *work);
 
 /* A clamp_loss_fn, and a timed_fn for upload, forward, backward and AdamW. */
-clamp_tensor *workload_loss(void *work);
-double workload_step(void *work);
+clamp_tensor *workload_loss(void *user);
+double workload_step(void *user);
 
 #endif

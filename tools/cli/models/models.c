@@ -25,12 +25,20 @@ static void build_mlp(struct network *net)
     net->forward = mlp_forward;
 }
 
+/* The scope frees what backward does not need before the next block runs. */
+static clamp_tensor *conv_block(const clamp_layer *conv, clamp_tensor *x)
+{
+    clamp_context *ctx = clamp_tensor_context(x);
+    clamp_scope_begin(ctx, NULL);
+    return clamp_scope_end(ctx,
+                           clamp_max_pool2d(clamp_relu(clamp_apply(conv, x)), CLAMP_DIMS(2), NULL));
+}
+
 static clamp_tensor *cnn_forward(const struct network *net, clamp_tensor *x)
 {
     int64_t batch = clamp_tensor_size(x, 0);
     x = clamp_reshape(x, CLAMP_DIMS(batch, 1, IMAGE_SIDE, IMAGE_SIDE));
-    x = clamp_max_pool2d(clamp_relu(clamp_apply(net->layers[0], x)), CLAMP_DIMS(2), NULL);
-    x = clamp_max_pool2d(clamp_relu(clamp_apply(net->layers[1], x)), CLAMP_DIMS(2), NULL);
+    x = conv_block(net->layers[1], conv_block(net->layers[0], x));
     x = clamp_relu(clamp_apply(net->layers[2], clamp_reshape(x, CLAMP_DIMS(batch, -1))));
     return clamp_apply(net->layers[3], x);
 }
