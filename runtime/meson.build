@@ -199,7 +199,12 @@ runtime_sources = files(
   'train/trainer.c',
 )
 
-runtime_dependencies = [opencl, clblast, jansson, zlib, libm, threads]
+private_dependencies = [clblast, jansson, zlib, libm, threads]
+if with_onnx
+  private_dependencies += [protobuf_c, minizip]
+endif
+
+runtime_dependencies = [opencl] + private_dependencies
 runtime_includes = [public_includes, kernel_includes, include_directories('.')]
 
 runtime = static_library(
@@ -227,7 +232,7 @@ libraries = [
     'description': 'Mixed-precision neural-network training on OpenCL',
     'archive': runtime,
     'public': [opencl],
-    'private': [clblast, jansson, zlib, libm, threads],
+    'private': private_dependencies,
     'requires': ['OpenCL'],
   },
 ]
