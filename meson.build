@@ -47,9 +47,9 @@ mpi = dependency('mpi', language: 'c', include_type: 'system', required: with_mp
 onnx_option = get_option('onnx').disable_auto_if(meson.is_subproject())
 protobuf_c = dependency('libprotobuf-c', required: onnx_option)
 protoc_c = find_program('protoc-c', native: true, required: onnx_option)
-# Through pkg-config, minizip's own crypt.h and zip.h would get into the path of every user of clamp.pc.
-minizip = cc.find_library('minizip', has_headers: 'minizip/unzip.h', required: onnx_option)
-with_onnx = protobuf_c.found() and protoc_c.found() and minizip.found()
+# Through pkg-config, `--static` would ask users of clamp.pc for the -dev packages of all that it links.
+libzip = cc.find_library('zip', has_headers: 'zip.h', required: onnx_option)
+with_onnx = protobuf_c.found() and protoc_c.found() and libzip.found()
 summary({'.onnx and .npz files': with_onnx, 'MPI': mpi.found()}, bool_yn: true)
 
 public_includes = include_directories('include')

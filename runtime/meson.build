@@ -92,6 +92,7 @@ runtime_sources = files(
   'io/staging.c',
   'io/stored.c',
   'io/stored_rules.c',
+  'io/weights.c',
   'nn/adopt.c',
   'nn/evaluate.c',
   'nn/flat.c',
@@ -201,7 +202,10 @@ runtime_sources = files(
 
 private_dependencies = [clblast, jansson, zlib, libm, threads]
 if with_onnx
-  private_dependencies += [protobuf_c, minizip]
+  runtime_sources += files('io/npz.c')
+  private_dependencies += [protobuf_c, libzip]
+else
+  runtime_sources += files('io/npz_disabled.c')
 endif
 
 runtime_dependencies = [opencl] + private_dependencies

@@ -127,6 +127,10 @@ test_files = {
   'train/trainer': 'host',
 }
 
+if with_onnx
+  test_files += {'io/npz': 'host'}
+endif
+
 subdir('device')
 subdir('fuzz')
 

@@ -1,4 +1,5 @@
-/* safetensors files: named tensors, and a model's weights. docs/formats.md has the limits.
+/* safetensors files: named tensors, and a model's weights. Whatever reads one also reads NumPy's
+ * .npz. docs/formats.md has the limits.
  *
  * Every save replaces its file in one step, so a failure leaves the old one, and waits for the
  * device. Names and metadata must be UTF-8. */
@@ -21,7 +22,7 @@ CLAMP_API void clamp_weights_close(clamp_weights **weights);
 /* Lives with the open file; later versions add fields at the end. */
 typedef struct clamp_weights_entry {
     const char *name;
-    const char *stored_type; /* as the file spells it, such as "F64" */
+    const char *stored_type; /* as safetensors spells it, such as "F64", or else as NumPy does */
     clamp_dims shape;
     int64_t count;
     int readable;      /* 0 for a type that can only be listed, such as "F8_E4M3" */

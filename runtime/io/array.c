@@ -31,8 +31,9 @@ clamp_tensor *clamp_npy_load(clamp_context *ctx, const char *path)
     struct source source;
     struct stored stored;
     clamp_tensor *tensor = NULL;
-    if (source_open(&source, ctx, "clamp_npy_load", path) && read_header(&source, &stored)) {
-        tensor = stored_read_tensor(&source, &stored);
+    if (source_open(&source, ctx, "clamp_npy_load", path) && read_header(&source, &stored) &&
+        stored_fits_tensor(&source, &stored)) {
+        tensor = array_into_tensor(ctx, stored_read_array(&source, &stored));
         source_expect_end(&source);
     }
     source_close(&source);

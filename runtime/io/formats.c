@@ -52,16 +52,30 @@ static bool is_pickle(const struct source *source)
     return source->start[0] == 0x80 && source->start[1] >= 2 && source->start[1] <= 5;
 }
 
-/* By the name of the first member. */
+static const char *first_zip_member(const struct source *source)
+{
+    return (const char *)source->start + 30;
+}
+
+/* An archive with no members is only the record that ends it. */
+bool may_be_npz(const struct source *source)
+{
+    return !source->inflater && (source_starts_with(source, MAGIC("PK\5\6")) ||
+                                 (source_starts_with(source, MAGIC("PK\3\4")) &&
+                                  !strstr(first_zip_member(source), "/data.pkl")));
+}
+
 static const char *zip_verdict(const struct source *source)
 {
-    const char *name = (const char *)source->start + 30;
+    const char *name = first_zip_member(source);
+    if (source->inflater)
+        return "is a gzipped zip archive. Unpack it with gunzip";
     if (strstr(name, ".npy"))
-        return "is a NumPy .npz archive. Unzip it, and name one of the .npy files inside";
+        return "is a NumPy .npz archive, which holds named arrays. Open it with clamp_weights_open "
+               "or --data, or unzip it and name one of the .npy files inside";
     if (strstr(name, ".pkl"))
         return "is a zipped pickle from torch.save. " CONVERT_PICKLE;
-    return "is a zip archive. If it is a NumPy .npz, unzip it. Otherwise it may be a pickle from "
-           "torch.save. " CONVERT_PICKLE;
+    return "is a zip archive, and may be a pickle from torch.save. " CONVERT_PICKLE;
 }
 
 /* A shorter file without a whole line may be one of ours that was cut off. */

@@ -7,12 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_HEADER_BYTES = 1 << 20, MAX_WORD = 32 };
+enum { MAX_HEADER_BYTES = 1 << 20, MAX_WORD = NPY_DESCR_SIZE };
+
+#define STRUCTURED "structured"
 
 struct parser {
     struct source *source;
     struct stored *stored;
     const char *next;
+    char *descr;
 };
 
 /* Skips white space, and then `token` if it is next. */
@@ -54,28 +57,60 @@ static bool take_size(struct parser *parser, int64_t *size)
     return found;
 }
 
+/* The fields of a structured type, after their opening bracket. */
+static bool skip_fields(struct parser *parser)
+{
+    char quote = 0;
+    for (int depth = 1; depth > 0; parser->next++) {
+        char next = *parser->next;
+        if (!next)
+            return false;
+        if (quote && next == '\\' && parser->next[1])
+            parser->next++;
+        else if (quote)
+            quote = (char)(next == quote ? 0 : quote);
+        else if (next == '\'' || next == '"')
+            quote = next;
+        else
+            depth += (next == '[') - (next == ']');
+    }
+    return true;
+}
+
+static const char *without_byte_order(const char *descr)
+{
+    return descr + (strspn(descr, "<>|=") > 0);
+}
+
 static bool parse_type(struct parser *parser)
 {
-    char descr[MAX_WORD];
-    if (take(parser, "["))
-        return refuse(parser->source, "holds a structured array. Save each field by itself");
-    if (!take_word(parser, descr))
+    if (take(parser, "[")) {
+        memcpy(parser->descr, STRUCTURED, sizeof STRUCTURED);
+        return skip_fields(parser);
+    }
+    if (!take_word(parser, parser->descr))
         return false;
-    const char *code = descr + (strspn(descr, "<>|=") > 0);
+    parser->stored->big_endian = parser->descr[0] == '>';
+    parser->stored->type = element_of_numpy(without_byte_order(parser->descr));
+    return true;
+}
+
+bool npy_refuse_type(const struct source *source, const char *descr)
+{
+    const char *code = without_byte_order(descr);
+    if (strcmp(descr, STRUCTURED) == 0)
+        return refuse(source, "holds a structured array. Save each field by itself");
     if (code[0] == 'O')
-        return refuse(parser->source,
+        return refuse(source,
                       "holds an object array, which is a pickle that libclamp never loads. Save "
                       "numbers in rows of equal length, such as with .astype(numpy.float32)");
     if (code[0] == 'V')
-        return refuse(parser->source,
+        return refuse(source,
                       "holds the NumPy type '%s': raw bytes, as ml_dtypes writes %s. If so, save "
                       "numpy.load(path).view(ml_dtypes.%s).astype(numpy.float32) instead",
                       descr, strcmp(code, "V2") == 0 ? "bfloat16" : "its types",
                       strcmp(code, "V2") == 0 ? "bfloat16" : "THAT_TYPE");
-    parser->stored->big_endian = descr[0] == '>';
-    parser->stored->type = element_of_numpy(code);
-    return parser->stored->type ||
-           refuse(parser->source,
+    return refuse(source,
                   "holds the NumPy type '%s', but only booleans, integers and floats of up to 64 "
                   "bits can be read. Convert it with .astype",
                   descr);
@@ -131,6 +166,8 @@ static bool read_header_size(struct source *source, size_t *size)
     unsigned char start[NPY_MAGIC_SIZE + 2], length[4] = {0};
     if (!source_read(source, start, sizeof start))
         return false;
+    if (memcmp(start, NPY_MAGIC, NPY_MAGIC_SIZE) != 0)
+        return refuse(source, "is not a .npy file");
     int major = start[NPY_MAGIC_SIZE], minor = start[NPY_MAGIC_SIZE + 1];
     if (major < 1 || major > 3 || minor != 0)
         return refuse(source, "is .npy version %d.%d, but libclamp reads 1.0 to 3.0", major, minor);
@@ -142,15 +179,23 @@ static bool read_header_size(struct source *source, size_t *size)
                   *size, MAX_HEADER_BYTES);
 }
 
-bool npy_read_header(struct source *source, struct stored *stored)
+bool npy_list_header(struct source *source, struct stored *stored, char descr[NPY_DESCR_SIZE])
 {
     *stored = (struct stored){0};
+    memset(descr, 0, NPY_DESCR_SIZE);
     size_t size = 0;
     char *header = read_header_size(source, &size) ? host_alloc(source->ctx, size + 1, 1) : NULL;
-    struct parser parser = {source, stored, header};
+    struct parser parser = {source, stored, header, descr};
     if (header && source_read(source, header, size) &&
         (!parse_dictionary(&parser) || parser.next != header + size))
         refuse(source, "has a damaged .npy header, near its character %td", parser.next - header);
     free(header);
     return clamp_ok(source->ctx) && stored_count_elements(source, stored);
+}
+
+bool npy_read_header(struct source *source, struct stored *stored)
+{
+    char descr[NPY_DESCR_SIZE];
+    return npy_list_header(source, stored, descr) &&
+           (stored->type || npy_refuse_type(source, descr));
 }

@@ -24,12 +24,13 @@ static inline bool is_reserved(const char *name)
     return strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0;
 }
 
-/* ---- safetensors_read.c ---- */
+/* ---- weights.c: an open file, which may also be a .npz ---- */
 
 struct weights_entry {
     clamp_weights_entry view;
     struct stored stored; /* with no type if it is one that we have never heard of */
     int64_t begin, end;   /* in bytes, from the end of the header */
+    int64_t member;       /* or its index in a .npz */
 };
 
 struct clamp_weights {
@@ -41,12 +42,18 @@ struct clamp_weights {
     struct weights_entry *entries;
     size_t count;
     int64_t data_start;
+    struct zip *archive; /* NULL unless it is a .npz */
 };
 
 clamp_weights *weights_open(clamp_context *ctx, const char *function, const char *path);
 
 /* NULL if there is none. */
 const struct weights_entry *weights_find(const clamp_weights *weights, const char *name);
+
+/* ---- safetensors_read.c ---- */
+
+/* Checks the header, and gives each entry its `stored`, its place, and its view's two strings. */
+bool safetensors_read_header(clamp_weights *weights);
 
 /* ---- safetensors_write.c: calls do nothing once the context has failed. ---- */
 

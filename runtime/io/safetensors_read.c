@@ -1,7 +1,6 @@
 #include "core/json.h"
 #include "io/formats.h"
 #include "io/safetensors.h"
-#include "tensor/tensor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +18,7 @@ static bool parse_header(clamp_weights *weights)
 {
     struct source *source = &weights->source;
     if (!is_safetensors(source))
-        return refuse_format(source, "a safetensors file");
+        return refuse_format(source, "a safetensors or .npz file");
     if (source->inflater)
         return refuse(source, "is a gzipped safetensors file. Unpack it with gunzip");
     size_t size = little_endian(source->start, HEADER_LENGTH_BYTES);
@@ -94,12 +93,7 @@ static bool parse_entry(struct source *source, const char *name, const json_t *f
                       (long long)stored->count, type, name, (long long)stored_bytes(stored),
                       (long long)(entry->end - entry->begin));
 
-    bool readable = stored->type && stored->type->how != UNREADABLE;
-    entry->view = (clamp_weights_entry){.name = name,
-                                        .stored_type = type,
-                                        .count = stored->count,
-                                        .readable = readable,
-                                        .dtype = readable ? stored->type->dtype : CLAMP_F32};
+    entry->view = (clamp_weights_entry){.name = name, .stored_type = type};
     return true;
 }
 
@@ -153,110 +147,7 @@ static bool check_offsets(clamp_weights *weights)
     return source_expect_end(source);
 }
 
-static bool index_entries(clamp_weights *weights)
+bool safetensors_read_header(clamp_weights *weights)
 {
-    weights->indices = json_object();
-    for (size_t i = 0; i < weights->count; i++) {
-        struct weights_entry *entry = &weights->entries[i];
-        entry->view.shape = stored_shape(&entry->stored);
-        if (json_object_set_new(weights->indices, entry->view.name, json_integer((json_int_t)i)))
-            return fail(weights->source.ctx, CLAMP_ERROR_MEMORY, "the host is out of memory");
-    }
-    return true;
-}
-
-static void destroy_weights(void *self)
-{
-    clamp_weights *weights = self;
-    source_close(&weights->source);
-    json_decref(weights->header);
-    json_decref(weights->indices);
-    free(weights->entries);
-    free(weights);
-}
-
-clamp_weights *weights_open(clamp_context *ctx, const char *function, const char *path)
-{
-    clamp_weights *weights =
-        clamp_ok(ctx) ? object_new(ctx, sizeof *weights, destroy_weights) : NULL;
-    if (!weights)
-        return NULL;
-    if (!source_open(&weights->source, ctx, function, path) || !parse_header(weights) ||
-        !parse_entries(weights) || !check_offsets(weights) || !index_entries(weights)) {
-        object_unref(weights);
-        return NULL;
-    }
-    handle_open(&weights->handle, ctx, weights);
-    return weights;
-}
-
-clamp_weights *clamp_weights_open(clamp_context *ctx, const char *path)
-{
-    return weights_open(ctx, "clamp_weights_open", path);
-}
-
-void clamp_weights_close(clamp_weights **weights)
-{
-    if (weights && *weights) {
-        handle_close(&(*weights)->handle);
-        *weights = NULL;
-    }
-}
-
-const struct weights_entry *weights_find(const clamp_weights *weights, const char *name)
-{
-    const json_t *index = weights && name ? json_object_get(weights->indices, name) : NULL;
-    return index ? &weights->entries[json_integer_value(index)] : NULL;
-}
-
-const clamp_weights_entry *clamp_weights_at(const clamp_weights *weights, int index)
-{
-    bool exists = weights && index >= 0 && (size_t)index < weights->count;
-    return exists ? &weights->entries[index].view : NULL;
-}
-
-const clamp_weights_entry *clamp_weights_find(const clamp_weights *weights, const char *name)
-{
-    const struct weights_entry *entry = weights_find(weights, name);
-    return entry ? &entry->view : NULL;
-}
-
-const char *clamp_weights_metadata(const clamp_weights *weights, const char *key)
-{
-    if (!weights || !key)
-        return NULL;
-    return json_string_value(json_object_get(json_object_get(weights->header, METADATA_KEY), key));
-}
-
-/* Moves to the entry's first element. NULL on failure. */
-static const struct stored *seek_entry(clamp_weights *weights, const char *name)
-{
-    const struct weights_entry *entry = weights_find(weights, name);
-    if (!entry)
-        refuse(&weights->source, "has no tensor named \"%.200s\"", name ? name : "");
-    else if (!entry->view.readable)
-        refuse(&weights->source,
-               "%.200s has the type %.40s, which libclamp cannot read. Convert it to F32, F16 or "
-               "BF16 in Python",
-               name, entry->view.stored_type);
-    if (!entry || !clamp_ok(weights->source.ctx))
-        return NULL;
-    source_seek(&weights->source, weights->data_start + entry->begin);
-    return &entry->stored;
-}
-
-const clamp_array *clamp_weights_array(clamp_weights *weights, const char *name)
-{
-    const struct stored *stored = weights ? seek_entry(weights, name) : NULL;
-    return stored ? stored_read_array(&weights->source, stored) : NULL;
-}
-
-clamp_tensor *clamp_weights_tensor(clamp_weights *weights, const char *name)
-{
-    if (!weights)
-        return NULL;
-    const struct stored *stored = seek_entry(weights, name);
-    if (!stored)
-        return tensor_placeholder(weights->source.ctx);
-    return clamp_tensor_set_name(stored_read_tensor(&weights->source, stored), name);
+    return parse_header(weights) && parse_entries(weights) && check_offsets(weights);
 }

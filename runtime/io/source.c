@@ -9,10 +9,7 @@
 #include <zlib.h>
 
 enum {
-    MAX_DEFLATE_RATIO = 1032, /* two bits for a run of 258 bytes */
-    BOMB_RATIO = 100,         /* images and tokens stay far below it */
-    BOMB_SIZE = 256 << 20,    /* anything smaller unpacks within a second or so */
-    GZIP_ONLY = 16,           /* added to zlib's window bits */
+    GZIP_ONLY = 16, /* added to zlib's window bits */
     MAX_TRANSFER = 1 << 30,
 };
 
@@ -90,7 +87,9 @@ static size_t read_gzipped(struct source *source, unsigned char *data, size_t si
 
 static size_t read_contents(struct source *source, void *data, size_t size)
 {
-    size_t done = (source->inflater ? read_gzipped : read_plain)(source, data, size);
+    size_t done = source->member     ? source->member->read(source, data, size)
+                  : source->inflater ? read_gzipped(source, data, size)
+                                     : read_plain(source, data, size);
     source->position += (int64_t)done;
     return done;
 }

@@ -1,10 +1,23 @@
-/* Reading a file, gzipped or plain. Every failure is recorded with the file's name. */
+/* Reading a file: plain, gzipped or in an archive. Every failure is recorded with its name. */
 #ifndef IO_SOURCE_H
 #define IO_SOURCE_H
 
 #include "core/context.h"
 
-enum { SOURCE_START_SIZE = 64 };
+enum {
+    SOURCE_START_SIZE = 64,
+    MAX_DEFLATE_RATIO = 1032, /* two bits for a run of 258 bytes */
+    BOMB_RATIO = 100,         /* images and tokens stay far below it */
+    BOMB_SIZE = 256 << 20,    /* anything smaller unpacks within a second or so */
+};
+
+struct source;
+
+/* A file in an archive. `read` gives fewer than `size` bytes only at the end, or after an error. */
+struct archive_member {
+    size_t (*read)(struct source *source, unsigned char *data, size_t size);
+    bool deflated;
+};
 
 struct source {
     clamp_context *ctx;
@@ -13,6 +26,7 @@ struct source {
     int64_t file_size, file_position;
     int64_t position;          /* in the contents, which differ from the file if it is gzipped */
     struct inflater *inflater; /* NULL if it is not */
+    struct archive_member *member; /* if set, the contents are its own, of `file_size` bytes */
 
     /* How the contents begin, to tell the format by. Zeros follow the end. */
     unsigned char start[SOURCE_START_SIZE + 1];

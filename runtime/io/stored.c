@@ -106,13 +106,14 @@ static bool resize(clamp_context *ctx, struct array *array, size_t bytes)
     return true;
 }
 
-/* A plain file's size vouches for its header. Behind gzip, room is made as elements arrive. */
+/* A plain file's size vouches for its header. If it is compressed, room is made as elements
+ * arrive. */
 static bool read_elements(struct source *source, const struct stored *stored, struct array *array,
                           void *chunk)
 {
     const struct element *type = stored->type;
     size_t total = (size_t)stored->count, size = clamp_dtype_size(type->dtype);
-    size_t capacity = source->inflater ? 0 : total;
+    size_t capacity = source->inflater || (source->member && source->member->deflated) ? 0 : total;
     if (!resize(source->ctx, array, capacity * size))
         return false;
 
@@ -198,15 +199,16 @@ void clamp_array_free(const clamp_array **array)
     *array = NULL;
 }
 
-clamp_tensor *stored_read_tensor(struct source *source, const struct stored *stored)
+bool stored_fits_tensor(struct source *source, const struct stored *stored)
 {
-    if (stored->rank > CLAMP_MAX_RANK || stored->count > CLAMP_MAX_ELEMENTS) {
-        refuse_shape(source, stored, "is past a tensor's limits. Read it as a host array");
-        return tensor_placeholder(source->ctx);
-    }
-    const clamp_array *array = stored_read_array(source, stored);
-    clamp_tensor *tensor = clamp_from_host(source->ctx, stored->type->dtype, stored_shape(stored),
-                                           array ? array->data : NULL);
+    return (stored->rank <= CLAMP_MAX_RANK && stored->count <= CLAMP_MAX_ELEMENTS) ||
+           refuse_shape(source, stored, "is past a tensor's limits. Read it as a host array");
+}
+
+clamp_tensor *array_into_tensor(clamp_context *ctx, const clamp_array *array)
+{
+    clamp_tensor *tensor = array ? clamp_from_host(ctx, array->dtype, array->shape, array->data)
+                                 : tensor_placeholder(ctx);
     clamp_array_free(&array);
     return tensor;
 }

@@ -38,7 +38,10 @@ void text_add_dims(struct text *text, clamp_dims dims);
 /* Reads the elements, which are next in the source and of a readable type. NULL on failure. */
 const clamp_array *stored_read_array(struct source *source, const struct stored *stored);
 
-/* Likewise, to the device. */
-clamp_tensor *stored_read_tensor(struct source *source, const struct stored *stored);
+/* Fails on a shape that only a host array can have. */
+bool stored_fits_tensor(struct source *source, const struct stored *stored);
+
+/* Frees the array. A placeholder if that is NULL. */
+clamp_tensor *array_into_tensor(clamp_context *ctx, const clamp_array *array);
 
 #endif

@@ -7,6 +7,9 @@ fuzz_targets = {
   'safetensors': ['header_mutator.c'],
   'tuning': [],
 }
+if with_onnx
+  fuzz_targets += {'npz': ['arrays.c']}
+endif
 
 # Only the build of tools/fuzz has libFuzzer. Any other compiles the targets, so that they keep up.
 has_fuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')

@@ -255,7 +255,7 @@ TEST(says_what_a_wrong_file_is)
     CHECK_REFUSED(FORMAT_FIXTURE("objects.npy"), "object array", "pickle", "astype");
     CHECK_REFUSED(FORMAT_FIXTURE("structured.npy"), "structured");
     CHECK_REFUSED(FORMAT_FIXTURE("complex.npy"), "'<c8'");
-    CHECK_REFUSED(FORMAT_FIXTURE("archive.npz"), ".npz", "Unzip");
+    CHECK_REFUSED(FORMAT_FIXTURE("archive.npz"), ".npz", "clamp_weights_open");
     CHECK_REFUSED(FORMAT_FIXTURE("legacy.pt"), "pickle", "numpy.save");
     CHECK_REFUSED(FORMAT_FIXTURE("types.safetensors"), "is a safetensors file");
     CHECK_REFUSED(plain(LITERAL("<!DOCTYPE html>")), "web page");

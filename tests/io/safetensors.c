@@ -150,7 +150,7 @@ TEST(says_what_a_wrong_file_is)
     CHECK_REFUSED(write_file(temp_path("config"), "{\"n_head\": 4}", 13), "is JSON text");
     CHECK_REFUSED(FORMAT_FIXTURE("zipped.pt"), "zipped pickle", "save_file");
     CHECK_REFUSED(FORMAT_FIXTURE("legacy.pt"), "Python pickle", "save_file");
-    CHECK_REFUSED(FORMAT_FIXTURE("f4.npy"), "not a safetensors file", "is a .npy file");
+    CHECK_REFUSED(FORMAT_FIXTURE("f4.npy"), "not a safetensors or .npz file", "is a .npy file");
 }
 
 TEST(what_is_saved_comes_back_aligned)

@@ -121,7 +121,7 @@ int command_inspect(int argc, char **argv)
     const char *path = NULL, *device = NULL;
     bool json = false;
     const struct flag flags[] = {
-        {"the file", "FILE", "safetensors, .npy or IDX", .text = &path},
+        {"the file", "FILE", "safetensors, .npz, .npy or IDX", .text = &path},
         DEVICE_FLAG(&device),
         JSON_FLAG(&json),
         {0},
