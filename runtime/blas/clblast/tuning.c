@@ -1,6 +1,9 @@
 #include "blas/clblast/tuning.h"
 
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #define SWITCH(name) [name] = {#name, 0, 1}
 #define COUNT(name) [name] = {#name, 1, 256}
@@ -55,9 +58,10 @@ struct tile_shape {
 /* clang-format off */
 
 /* 16 vector registers of 8 floats. VWN 1 lets the compiler broadcast from memory, and GEMMK 1 spares
- * it the index arithmetic that otherwise fills the front end. */
+ * it the index arithmetic that otherwise fills the front end. With KWI 1, PoCL 7 keeps the sums in
+ * memory. */
 static const struct tile_shape avx2[] = {
-    {1, 24, 4, 1, 6, 8, 1, 2}, {1, 16, 4, 1, 4, 8, 1, 1}, {1, 24, 4, 1, 6, 8, 1, 1},
+    {1, 24, 4, 1, 6, 8, 1, 2}, {1, 16, 4, 1, 4, 8, 1, 4}, {1, 24, 4, 1, 6, 8, 1, 1},
     {1, 24, 4, 2, 12, 8, 1, 1}, {1, 16, 6, 3, 8, 8, 1, 1},
     {1, 16, 4, 2, 8, 16, 1, 1}, {0, 16, 6, 1, 8, 16, 1, 1},
     {0, 16, 6, 1, 16, 16, 1, 1}, {0, 24, 4, 1, 16, 8, 1, 1}, {0, 16, 4, 1, 16, 16, 1, 1},
@@ -94,6 +98,22 @@ static void set_values(int64_t *values, struct tile_shape tile, bool for_cpu)
     memcpy(values, of, sizeof of);
 }
 
+/* Zen 3 keeps its multipliers busy with the second tile's eight sums, where older cores wait for
+ * them. That tile pads sizes less, and its narrower panels stay in the L1 cache at a longer k. */
+static bool prefers_second_tile(const struct device *device)
+{
+#ifdef __x86_64__
+    enum { ZEN_3_FAMILY = 0x19 };
+    unsigned signature, unused;
+    return device->info->kind == CLAMP_DEVICE_CPU && __builtin_cpu_is("amd") &&
+           __get_cpuid(1, &signature, &unused, &unused, &unused) &&
+           (signature >> 8 & 0xf) + (signature >> 20 & 0xff) >= ZEN_3_FAMILY;
+#else
+    (void)device;
+    return false;
+#endif
+}
+
 static bool candidate(const struct device *device, int index, int64_t *values)
 {
     bool for_cpu = device->shape.for_cpu, wide = device->native_float_width >= 16;
@@ -101,7 +121,11 @@ static bool candidate(const struct device *device, int index, int64_t *values)
     size_t count = !for_cpu ? COUNT_OF(gpu) : wide ? COUNT_OF(avx512) : COUNT_OF(avx2);
     if ((size_t)index >= count)
         return false;
+    if (tiles == avx2 && index < 2 && prefers_second_tile(device))
+        index = 1 - index;
     set_values(values, tiles[index], for_cpu);
+    if (&tiles[index] == &avx2[1])
+        values[DEPTH] = 384;
     return true;
 }
 
