@@ -11,10 +11,11 @@ INLINE float schedule_factor(struct lr_schedule schedule, int steps)
     steps -= schedule.warmup_steps;
     if (schedule.kind == SCHEDULE_STEP)
         return pown(schedule.gamma, steps / schedule.step_size);
-    if (schedule.kind != SCHEDULE_COSINE)
+    if (!schedule_has_end(schedule.kind))
         return 1.0f;
     const float done = fmin((float)steps / (schedule.total_steps - schedule.warmup_steps), 1.0f);
-    return schedule.final_factor + (1.0f - schedule.final_factor) * 0.5f * (1.0f + cospi(done));
+    const float left = schedule.kind == SCHEDULE_LINEAR ? 1.0f - done : 0.5f * (1.0f + cospi(done));
+    return schedule.final_factor + (1.0f - schedule.final_factor) * left;
 }
 
 /* 1 - beta^steps, with no cancellation. */

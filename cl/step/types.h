@@ -75,7 +75,13 @@ struct optim_state {
     float lr;  /* of the current step */
 };
 
-enum schedule_kind { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP }; /* clamp_schedule_kind */
+enum schedule_kind {
+    SCHEDULE_CONSTANT,
+    SCHEDULE_COSINE,
+    SCHEDULE_STEP,
+    SCHEDULE_LINEAR
+}; /* clamp_schedule_kind */
+#define schedule_has_end(kind) ((kind) == SCHEDULE_COSINE || (kind) == SCHEDULE_LINEAR)
 
 struct lr_schedule {
     int kind, warmup_steps, total_steps, step_size;

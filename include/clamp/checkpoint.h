@@ -41,6 +41,9 @@ typedef struct clamp_checkpoint_opts {
     /* A load takes the learning rate, groups, schedule and moving average from the file even where
      * the program sets them up otherwise. */
     int restore_settings;
+    /* A save leaves out the parameters that were frozen from the start. The program loads those
+     * itself before it resumes, and the file has their checksums to make sure. */
+    int64_t trained_only;
 } clamp_checkpoint_opts;
 
 #define CLAMP_CHECKPOINT_DEFAULTS .size = sizeof(clamp_checkpoint_opts)

@@ -17,6 +17,7 @@
 #include <clamp/layers/dropout.h>
 #include <clamp/layers/embedding.h>
 #include <clamp/layers/linear.h>
+#include <clamp/layers/lora.h>
 #include <clamp/layers/norm.h>
 #include <clamp/model.h>
 #include <clamp/ops/attention.h>

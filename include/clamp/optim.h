@@ -91,6 +91,7 @@ typedef enum clamp_schedule_kind {
     CLAMP_SCHEDULE_CONSTANT,
     CLAMP_SCHEDULE_COSINE, /* falls to final_factor at total_steps, and stays */
     CLAMP_SCHEDULE_STEP,   /* times gamma every step_size steps */
+    CLAMP_SCHEDULE_LINEAR, /* like the cosine, along a straight line */
 } clamp_schedule_kind;
 
 /* A factor on the learning rate, which moves with applied optimizer steps only, not with batches.

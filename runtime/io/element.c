@@ -5,6 +5,12 @@
 #include <math.h>
 #include <string.h>
 
+#define FP8(...)                                                                                   \
+    .bits = 8, FROM_FP8, CLAMP_BF16, &(const struct fp8_format)                                    \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
+
 static const struct element elements[] = {
     [CLAMP_F32] = {"F32", "f4", 0x0d, 32, AS_IS, CLAMP_F32},
     [CLAMP_F16] = {"F16", "f2", 0, 16, AS_IS, CLAMP_F16},
@@ -20,9 +26,11 @@ static const struct element elements[] = {
     {"U32", "u4", 0, 32, FROM_UNSIGNED, CLAMP_I32},
     {"U64", "u8", 0, 64, FROM_UNSIGNED, CLAMP_I32},
     {"C64", .bits = 64},
-    {"F8_E4M3", .bits = 8},
-    {"F8_E5M2", .bits = 8},
-    {"F8_E8M0", .bits = 8},
+    {"F8_E4M3", FP8(3, 7, FP8_ONE_NAN)},
+    {"F8_E5M2", FP8(2, 15, FP8_IEEE)},
+    {"F8_E4M3FNUZ", FP8(3, 8, FP8_NO_MINUS_ZERO)},
+    {"F8_E5M2FNUZ", FP8(2, 16, FP8_NO_MINUS_ZERO)},
+    {"F8_E8M0", FP8(0, 127, FP8_POWERS_OF_TWO)},
 };
 
 const struct element *element_named(const char *name)
@@ -113,6 +121,9 @@ size_t elements_convert(const struct element *type, void *to, const void *from, 
     case FROM_SIGNED:
     case FROM_UNSIGNED:
         return convert_integers(type, to, from, count, value);
+    case FROM_FP8:
+        fp8_widen(type->fp8, to, from, count);
+        return count;
     case FROM_BOOL:
         for (size_t i = 0; i < count; i++)
             ((uint8_t *)to)[i] = ((const uint8_t *)from)[i] != 0;

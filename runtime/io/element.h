@@ -2,15 +2,24 @@
 #ifndef IO_ELEMENT_H
 #define IO_ELEMENT_H
 
-#include "core/context.h"
+#include "io/fp8.h"
 
 struct element {
     const char *name;  /* safetensors' */
     const char *numpy; /* without the byte order; NULL if NumPy lacks it */
     int idx;           /* IDX's code, or 0 */
     int bits;
-    enum conversion { UNREADABLE, AS_IS, FROM_BOOL, FROM_SIGNED, FROM_UNSIGNED, FROM_DOUBLE } how;
+    enum conversion {
+        UNREADABLE,
+        AS_IS,
+        FROM_BOOL,
+        FROM_SIGNED,
+        FROM_UNSIGNED,
+        FROM_DOUBLE,
+        FROM_FP8
+    } how;
     clamp_dtype dtype;
+    const struct fp8_format *fp8;
 };
 
 /* NULL if there is none. */

@@ -95,8 +95,7 @@ static const char *text_verdict(const struct source *source)
     text += strspn(text, " \t\r\n");
     if (*text == '{' && (strstr(text, "\"weight_map\"") || strstr(text, "\"total_") ||
                          strstr(source->path, ".index.json")))
-        return "is the JSON index of a model in several shards, and holds no weights. Join the "
-               "shards in Python, such as with save_pretrained(folder, max_shard_size=\"1000GB\")";
+        return "is the JSON index of a model in several shards, or what is left of one";
     if (*text == '{' || *text == '[')
         return "is JSON text, such as a model's config.json. Weights are in a .safetensors file; "
                "write arrays with numpy.save";

@@ -5,11 +5,28 @@
 
 #include <string.h>
 
-void bundle_add_model(struct bundle *bundle, const char *prefix, const clamp_model *model)
+static bool is_chosen(const char *pattern, const struct entry *entry)
+{
+    return !pattern || name_matches(pattern, entry->name);
+}
+
+/* Running statistics stay fp32, and change whether or not their layer is frozen. */
+static void add_entries(struct bundle *bundle, const clamp_model *model,
+                        const clamp_save_opts *opts)
 {
     const struct entry *entry;
-    for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
-        bundle_add(bundle, prefix, entry->name, entry->tensor, CLAMP_F32);
+    for (size_t i = 0; (entry = model_entry_at(model, i)); i++) {
+        bool is_buffer = entry->kind == ENTRY_BUFFER;
+        if (is_chosen(opts->only, entry) &&
+            (!opts->trained_only || is_buffer || entry_is_trained(entry)))
+            bundle_add(bundle, opts->prefix, entry->name, entry->tensor,
+                       is_buffer ? CLAMP_F32 : opts->dtype);
+    }
+    if (bundle->count == 0 && (opts->only || opts->trained_only))
+        fail(bundle->ctx, CLAMP_ERROR_ARGUMENT,
+             "clamp_model_save: the model has nothing %s \"%.200s\"",
+             opts->trained_only ? "trained that matches" : "that matches",
+             opts->only ? opts->only : "*");
 }
 
 static bool is_pin(const struct rule *rule)
@@ -42,10 +59,13 @@ bool clamp_model_save(const clamp_model *model, const char *path, const clamp_sa
     clamp_save_opts opts = {CLAMP_SAVE_DEFAULTS};
     if (!model || !options_read(model->ctx, bundle.function, &opts, given))
         return false;
+    if (!dtype_is_float(opts.dtype))
+        return fail(model->ctx, CLAMP_ERROR_ARGUMENT,
+                    "clamp_model_save: the type must be fp32, fp16 or bf16");
     struct scope_mark mark = scope_mark(model->ctx);
     bundle_add_given_metadata(&bundle, &opts);
     add_pins(&bundle, opts.prefix);
-    bundle_add_model(&bundle, opts.prefix, model);
+    add_entries(&bundle, model, &opts);
     bundle_finish(&bundle, path);
     scope_unwind(model->ctx, mark);
     return clamp_ok(model->ctx);
@@ -77,16 +97,19 @@ static const char *tensorflow_name(const clamp_model *model, const char *name)
 }
 
 static void want_entry(struct staging *staging, const clamp_model *model, const struct entry *entry,
-                       const char *prefix)
+                       const clamp_load_opts *opts)
 {
     const clamp_weights *file = staging->file;
-    const char *name = entry->name;
+    const char *name = entry->name, *prefix = opts->prefix ? opts->prefix : "";
     if (!has_entry(file, prefix, name) && !has_entry(file, "", name)) {
         const char *other = tensorflow_name(model, name);
         name =
             other && (has_entry(file, prefix, other) || has_entry(file, "", other)) ? other : name;
     }
     bool prefixed = has_entry(file, prefix, name);
+    if (!prefixed && !has_entry(file, "", name) && opts->allow_missing_pattern &&
+        is_chosen(opts->allow_missing_pattern, entry))
+        return;
     staging->takes_prefix_off |= prefixed;
     /* Integers in a parameter's place are quantised, and mean nothing without their scales. */
     staging_want(staging, prefixed ? prefix : "", name, entry->tensor,
@@ -127,7 +150,9 @@ bool staging_want_model(struct staging *staging, clamp_model *model, const clamp
 {
     const struct entry *entry;
     for (size_t i = 0; (entry = model_entry_at(model, i)); i++)
-        want_entry(staging, model, entry, opts->prefix ? opts->prefix : "");
+        if (is_chosen(opts->only, entry) &&
+            !(staging->passes_over_omitted && is_omitted(staging->file, entry->name)))
+            want_entry(staging, model, entry, opts);
 
     /* A file that has none of them is the wrong file. */
     if (opts->allow_missing && staging->missing.count > 0 && staging->count > 0) {
@@ -135,12 +160,19 @@ bool staging_want_model(struct staging *staging, clamp_model *model, const clamp
                     staging->file->source.path, listing_finish(&staging->missing));
         staging->missing = (struct listing){0};
     }
-    return staging_check(staging) && check_extras(staging, opts->refuse_extra);
+    if (!staging_check(staging))
+        return false;
+    if (staging->count == 0 && (opts->only || opts->allow_missing_pattern))
+        return refuse(&staging->file->source,
+                      "has none of the model's tensors that match \"%.200s\"",
+                      opts->only ? opts->only : "*");
+    return (opts->only && !opts->refuse_extra) || check_extras(staging, opts->refuse_extra);
 }
 
 struct pin_reader {
     clamp_context *ctx;
     const char *prefix;
+    const char *const *renames;
     struct rules rules; /* the context's, and then the file's pins */
     struct listing overruled;
 };
@@ -152,9 +184,11 @@ static void take_pin(void *user, struct stored_rule stored)
     if (!is_pin(&pin))
         return;
     const char *pattern = name_string(reader->ctx, pin.name);
+    const struct text other = renamed(pattern, reader->renames);
+    pattern = reader->renames ? other.chars : pattern;
     size_t length = strlen(reader->prefix);
-    if (strncmp(pattern, reader->prefix, length) == 0 && pattern[length])
-        pin.name = name_intern(reader->ctx, pattern + length);
+    bool prefixed = strncmp(pattern, reader->prefix, length) == 0 && pattern[length];
+    pin.name = name_intern(reader->ctx, prefixed ? pattern + length : pattern);
     const struct rule own = rules_get(&reader->rules, pin.name, true);
     if (own.rule != CLAMP_RULE_DEFAULT && !is_pin(&own))
         listing_add(&reader->overruled, "%.200s", name_string(reader->ctx, pin.name));
@@ -162,14 +196,14 @@ static void take_pin(void *user, struct stored_rule stored)
     rules_set(reader->ctx, &reader->rules, pin);
 }
 
-static void read_and_commit(struct staging *staging, const char *prefix)
+static void read_and_commit(struct staging *staging, const clamp_load_opts *opts)
 {
     clamp_context *ctx = staging->ctx;
     struct autograd *state = autograd_state(ctx);
     if (!state)
         return;
-    struct pin_reader reader = {ctx, prefix && staging->takes_prefix_off ? prefix : "",
-                                rules_copy(ctx, &state->rules)};
+    struct pin_reader reader = {ctx, opts->prefix && staging->takes_prefix_off ? opts->prefix : "",
+                                opts->rename, rules_copy(ctx, &state->rules)};
     if (stored_rules_read(staging->file, take_pin, &reader) && staging_read(staging) &&
         staging_commit(staging)) {
         rules_replace(&state->rules, &reader.rules);
@@ -189,8 +223,9 @@ bool clamp_model_load(clamp_model *model, const char *path, const clamp_load_opt
     struct scope_mark mark = scope_mark(model->ctx);
     struct staging staging;
     if (staging_open(&staging, model->ctx, "clamp_model_load", path) &&
+        (!opts.rename || weights_rename(staging.file, opts.rename)) &&
         staging_want_model(&staging, model, &opts))
-        read_and_commit(&staging, opts.prefix);
+        read_and_commit(&staging, &opts);
     staging_close(&staging);
     scope_unwind(model->ctx, mark);
     return clamp_ok(model->ctx);

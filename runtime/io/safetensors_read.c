@@ -14,6 +14,22 @@ static void replace_null_escapes(char *json, size_t size)
             memcpy(&json[at], replacement, sizeof replacement);
 }
 
+json_t *source_read_json(struct source *source, size_t size, json_error_t *error)
+{
+    json_t *value = NULL;
+    if (size > MAX_JSON_BYTES)
+        refuse(source, "has %zu bytes of JSON, past the limit of %d", size, MAX_JSON_BYTES);
+    char *json = clamp_ok(source->ctx) ? host_alloc(source->ctx, size, 1) : NULL;
+    if (json && source_read(source, json, size)) {
+        replace_null_escapes(json, size);
+        if (!json_parse(json, size, &value, error))
+            fail(source->ctx, CLAMP_ERROR_MEMORY, "%s: the host is out of memory for its JSON",
+                 source->path);
+    }
+    free(json);
+    return value;
+}
+
 static bool parse_header(clamp_weights *weights)
 {
     struct source *source = &weights->source;
@@ -29,17 +45,10 @@ static bool parse_header(clamp_weights *weights)
         return refuse(source, "has a header of %zu bytes, past the limit of %d", size,
                       MAX_JSON_BYTES);
 
-    char *json = host_alloc(source->ctx, size, 1);
-    if (json && source_read(source, json, size)) {
-        json_error_t error;
-        replace_null_escapes(json, size);
-        if (!json_parse(json, size, &weights->header, &error))
-            fail(source->ctx, CLAMP_ERROR_MEMORY, "%s: the host is out of memory for its header",
-                 source->path);
-        else if (!weights->header)
-            refuse(source, "has a damaged header: %s, at its byte %d", error.text, error.position);
-    }
-    free(json);
+    json_error_t error = {0};
+    weights->header = source_read_json(source, size, &error);
+    if (!weights->header)
+        refuse(source, "has a damaged header: %s, at its byte %d", error.text, error.position);
     weights->data_start = source->position;
     return clamp_ok(source->ctx);
 }

@@ -1,6 +1,6 @@
 #include "io/safetensors.h"
 #include "io/sink.h"
-#include "tensor/tensor.h"
+#include "tensor/host_values.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -141,18 +141,39 @@ static void write_header(const struct bundle *bundle, struct sink *sink)
     free(json);
 }
 
+static void check_range(const struct bundle *bundle, const struct bundle_item *item,
+                        const clamp_tensor *values)
+{
+    if (dtype_overflow_limit(item->dtype) >= dtype_overflow_limit(values->dtype))
+        return;
+    int64_t count = tensor_count(values);
+    void *read = host_alloc(bundle->ctx, (size_t)count, clamp_dtype_size(values->dtype));
+    int64_t at = read && tensor_download(values, read)
+                     ? host_find_overflow(read, values->dtype, count, item->dtype)
+                     : count;
+    if (at < count)
+        fail(bundle->ctx, CLAMP_ERROR_ARGUMENT,
+             "%s: element %lld of %.200s is %g, which does not fit in %s. Save it in a type with "
+             "more range",
+             bundle->function, (long long)at, item->name, host_float_at(read, values->dtype, at),
+             clamp_dtype_name(item->dtype));
+    free(read);
+}
+
 /* Checksums are known only after the data, so the header is written twice, at the same length. */
 static void write_with_checksums(struct bundle *bundle, struct sink *sink)
 {
     for (size_t i = 0; i < bundle->count; i++)
-        checksum_add_tensor(bundle, bundle->items[i].name, 0);
+        checksum_add_tensor(bundle, bundle->items[i].name, bundle->items[i].dtype, 0);
     checksum_add_metadata(bundle);
     write_header(bundle, sink);
     for (size_t i = 0; i < bundle->count; i++) {
         const struct bundle_item *item = &bundle->items[i];
         struct scope_mark mark = scope_mark(bundle->ctx);
         const clamp_tensor *values = tensor_most_precise(item->tensor);
-        checksum_add_tensor(bundle, item->name, sink_write_tensor(sink, values, item->dtype));
+        check_range(bundle, item, values);
+        checksum_add_tensor(bundle, item->name, item->dtype,
+                            sink_write_tensor(sink, values, item->dtype));
         scope_unwind(bundle->ctx, mark);
     }
     checksum_add_metadata(bundle);
@@ -190,6 +211,11 @@ bool clamp_weights_save(clamp_context *ctx, const char *path, const clamp_named_
     if (count < 0 || (count > 0 && !tensors))
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "clamp_weights_save: the list is NULL, or its count (%d) is negative", count);
+    if (opts.only || opts.trained_only || opts.dtype != CLAMP_F32)
+        return fail(
+            ctx, CLAMP_ERROR_ARGUMENT,
+            "clamp_weights_save stores each tensor that it is given, in its own type: only, "
+            "trained_only and dtype are for clamp_model_save");
 
     bundle_add_given_metadata(&bundle, &opts);
     for (int i = 0; i < count; i++) {

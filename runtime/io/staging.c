@@ -49,6 +49,28 @@ static bool fits(struct staging *staging, const clamp_weights_entry *entry, stru
     return true;
 }
 
+/* Quantisers put them under the weight's name with one of two endings, and both multiply. */
+static bool want_scales(struct staging *staging, struct staged *item, const char *name)
+{
+    static const char *const endings[] = {"_scale", "_scale_inv"};
+    for (size_t i = 0; i < COUNT_OF(endings) && !item->scales; i++) {
+        struct text key = {0};
+        text_add(&key, "%s%s", name, endings[i]);
+        item->scales = weights_find(staging->file, key.chars);
+    }
+    if (!item->scales)
+        return true;
+    const clamp_weights_entry *scales = &item->scales->view;
+    staging->wanted[item->scales - staging->file->entries] = true;
+    if (scales->readable && dtype_is_float(scales->dtype) &&
+        fp8_find_block(item->entry->view.shape, scales->shape, &item->block))
+        return true;
+    listing_add(&staging->unfit,
+                "%.200s is not floats for the whole of its weight, each row, or blocks",
+                scales->name);
+    return false;
+}
+
 struct staged *staging_want(struct staging *staging, const char *prefix, const char *name,
                             clamp_tensor *target, enum staged_values values)
 {
@@ -67,8 +89,12 @@ struct staged *staging_want(struct staging *staging, const char *prefix, const c
     if (!fits(staging, &entry->view, target->shape, values) ||
         !RESERVE(staging->ctx, staging->items, staging->capacity, staging->count + 1))
         return NULL;
-    staging->items[staging->count] = (struct staged){target, entry, values, .factor = 1};
-    return &staging->items[staging->count++];
+    struct staged *item = &staging->items[staging->count];
+    *item = (struct staged){target, entry, values, .factor = 1};
+    if (entry->stored.type->fp8 && !want_scales(staging, item, key.chars))
+        return NULL;
+    staging->count++;
+    return item;
 }
 
 static void suggest_prefix(const struct staging *staging, struct text *message)
@@ -136,16 +162,32 @@ static void check_range(struct staging *staging, const struct staged *item)
                clamp_dtype_name(target->dtype));
 }
 
+/* NULL on failure. */
+static const clamp_array *read_values(const struct staged *item)
+{
+    const clamp_array *stored = weights_read(item->entry);
+    if (!stored || !item->scales)
+        return stored;
+    const clamp_array *scales = weights_read(item->scales);
+    const clamp_array *scaled =
+        scales ? array_new_like(item->target->ctx, stored, CLAMP_F32) : NULL;
+    if (scaled)
+        fp8_apply_scales((float *)scaled->data, stored, scales, item->block);
+    clamp_array_free(&stored);
+    clamp_array_free(&scales);
+    return scaled;
+}
+
 bool staging_read(struct staging *staging)
 {
     int64_t largest[COUNT_OF(staging->scratch)] = {0};
     for (size_t i = 0; i < staging->count; i++) {
         struct staged *item = &staging->items[i];
-        item->array = clamp_weights_array(staging->file, item->entry->view.name);
+        item->array = read_values(item);
         if (!item->array)
             return false;
         check_values(staging, item);
-        checksum_verify_tensor(staging->file, item->entry, item->array);
+        checksum_verify_tensor(item->entry, item->array);
         scale_values(item);
         check_range(staging, item);
         if (item->target->storage->remainder)

@@ -18,7 +18,9 @@ struct staged {
     clamp_tensor *target; /* contiguous; must outlive the staging */
     const struct weights_entry *entry;
     enum staged_values values;
-    double factor; /* on fp32 values */
+    double factor;                      /* on fp32 values */
+    const struct weights_entry *scales; /* of 8-bit floats, if the file has any */
+    struct fp8_block block;
     const clamp_array *array;
     struct remainder *remainder; /* counted; for a target whose master is offloaded */
 };
@@ -31,6 +33,7 @@ struct staging {
     size_t count, capacity;
     struct listing missing, unfit;
     const char *first_missing;
+    bool passes_over_omitted;            /* parameters that the file says it leaves out */
     bool takes_prefix_off;               /* of some name */
     clamp_tensor *scratch[CLAMP_U8 + 1]; /* by type; they belong to the current scope */
 };

@@ -166,6 +166,16 @@ static void destroy_array(void *self)
     free(array);
 }
 
+static const clamp_array *publish(clamp_context *ctx, struct array *array, clamp_dtype dtype,
+                                  clamp_dims shape, int64_t count)
+{
+    memcpy(array->dims, shape.values, (size_t)shape.count * sizeof *array->dims);
+    array->view = (clamp_array){
+        .dtype = dtype, .shape = {shape.count, array->dims}, .count = count, .data = array->data};
+    handle_open(&array->handle, ctx, array);
+    return &array->view;
+}
+
 const clamp_array *stored_read_array(struct source *source, const struct stored *stored)
 {
     clamp_context *ctx = source->ctx;
@@ -180,15 +190,16 @@ const clamp_array *stored_read_array(struct source *source, const struct stored 
         object_unref(array);
         return NULL;
     }
-    memcpy(array->dims, stored->dims, sizeof array->dims);
-    array->view = (clamp_array){
-        .dtype = stored->type->dtype,
-        .shape = {stored->rank, array->dims},
-        .count = stored->count,
-        .data = array->data,
-    };
-    handle_open(&array->handle, ctx, array);
-    return &array->view;
+    return publish(ctx, array, stored->type->dtype, stored_shape(stored), stored->count);
+}
+
+const clamp_array *array_new_like(clamp_context *ctx, const clamp_array *model, clamp_dtype dtype)
+{
+    struct array *array = object_new(ctx, sizeof *array, destroy_array);
+    if (array && resize(ctx, array, (size_t)model->count * clamp_dtype_size(dtype)))
+        return publish(ctx, array, dtype, model->shape, model->count);
+    object_unref(array);
+    return NULL;
 }
 
 void clamp_array_free(const clamp_array **array)

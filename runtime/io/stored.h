@@ -38,6 +38,9 @@ void text_add_dims(struct text *text, clamp_dims dims);
 /* Reads the elements, which are next in the source and of a readable type. NULL on failure. */
 const clamp_array *stored_read_array(struct source *source, const struct stored *stored);
 
+/* Of the same shape, with undefined contents. NULL on failure. */
+const clamp_array *array_new_like(clamp_context *ctx, const clamp_array *model, clamp_dtype dtype);
+
 /* Fails on a shape that only a host array can have. */
 bool stored_fits_tensor(struct source *source, const struct stored *stored);
 

@@ -272,9 +272,12 @@ void model_note_update(clamp_model *model)
 {
     /* Only a tape reads versions, and a program with its own backward pass never makes one. */
     const struct autograd *state = autograd_state(model->ctx);
-    for (size_t i = 0; state && state->nodes_made > 0 && i < model->parameters.count; i++) {
-        const struct entry *entry = &model->parameters.items[i];
+    for (size_t i = 0; i < model->parameters.count; i++) {
+        struct entry *entry = &model->parameters.items[i];
         if (model_leaf(model, i)->state != GRAD_PENDING)
+            continue;
+        entry->was_trained = true;
+        if (!state || state->nodes_made == 0)
             continue;
         tensor_count_write(entry->master ? entry->master : entry->tensor);
         if (entry->compute)

@@ -22,10 +22,11 @@ struct entry {
      * storage. */
     clamp_tensor *master, *compute;
     enum entry_kind kind;
-    size_t slab;   /* NO_SLAB for a buffer, a frozen parameter that lies apart, and until flat */
-    int64_t start; /* in the slab, or in the model's statistics */
-    bool is_apart; /* it has the storage that frozen.c gives at the model's precision */
-    bool is_fixed; /* the program chose its 16-bit type, which it keeps until it is trained */
+    size_t slab;      /* NO_SLAB for a buffer, a frozen parameter that lies apart, and until flat */
+    int64_t start;    /* in the slab, or in the model's statistics */
+    bool is_apart;    /* it has the storage that frozen.c gives at the model's precision */
+    bool was_trained; /* it has taken part in a step, of this run or of one that it resumes */
+    bool is_fixed;    /* the program chose its 16-bit type, which it keeps until it is trained */
 };
 
 #define NO_SLAB SIZE_MAX
@@ -96,6 +97,12 @@ static inline bool entry_shows_compute_copy(const struct entry *entry, clamp_lev
     return level == CLAMP_O2 && (entry->kind == ENTRY_WEIGHT || entry->kind == ENTRY_MATRIX);
 }
 
+/* Whether a parameter may differ from what the program loaded into it. */
+static inline bool entry_is_trained(const struct entry *entry)
+{
+    return entry->was_trained || !entry->tensor->node->frozen;
+}
+
 /* Where a parameter's gradient collects. */
 static inline struct node *model_leaf(const clamp_model *model, size_t index)
 {
@@ -142,7 +149,7 @@ clamp_tensor *uniform_for_fan_in(const clamp_model *model, struct shape shape, i
  * parameter that is not frozen or is flagged in `also`, which may be NULL. Cheap if they have. */
 bool model_prepare_gradients(clamp_model *model, const bool *also);
 
-/* Counts a write in place to every parameter. */
+/* Notes a step of each parameter that has a gradient. */
 void model_note_update(clamp_model *model);
 
 void model_free_slabs(clamp_model *model);

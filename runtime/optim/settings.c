@@ -53,14 +53,14 @@ bool clamp_optim_set_schedule(clamp_optim *optim, const clamp_schedule_opts *giv
     if (!optim || !options_read(optim->ctx, "clamp_optim_set_schedule", &opts, given))
         return false;
     const char *problem = NULL;
-    if ((unsigned)opts.kind > CLAMP_SCHEDULE_STEP)
+    if ((unsigned)opts.kind > CLAMP_SCHEDULE_LINEAR)
         problem = "kind is not a clamp_schedule_kind";
     else if (opts.warmup_steps < 0 || opts.step_size < 1)
         problem = "warmup_steps must be at least 0, and step_size at least 1";
-    else if (opts.kind == CLAMP_SCHEDULE_COSINE && opts.total_steps <= opts.warmup_steps)
+    else if (schedule_has_end((int)opts.kind) && opts.total_steps <= opts.warmup_steps)
         problem = "total_steps must be above warmup_steps";
-    else if (opts.kind != CLAMP_SCHEDULE_COSINE && (opts.total_steps || opts.final_factor != 0))
-        problem = "total_steps and final_factor need the kind CLAMP_SCHEDULE_COSINE";
+    else if (!schedule_has_end((int)opts.kind) && (opts.total_steps || opts.final_factor != 0))
+        problem = "total_steps and final_factor need the kind CLAMP_SCHEDULE_COSINE or _LINEAR";
     else if (opts.kind != CLAMP_SCHEDULE_STEP &&
              (opts.step_size != defaults.step_size || opts.gamma != defaults.gamma))
         problem = "step_size and gamma need the kind CLAMP_SCHEDULE_STEP";

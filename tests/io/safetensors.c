@@ -47,13 +47,15 @@ TEST(reads_each_type_that_python_writes)
 TEST(lists_what_it_cannot_read)
 {
     clamp_weights *file = clamp_weights_open(ctx, FORMAT_FIXTURE("types.safetensors"));
-    const clamp_weights_entry *entry = clamp_weights_find(file, "f8");
-    CHECK(entry && !entry->readable && strcmp(entry->stored_type, "F8_E4M3") == 0);
-    clamp_weights_tensor(file, "f8");
-    CHECK_ERROR(CLAMP_ERROR_FILE, "f8", "F8_E4M3", "Convert");
     CHECK(!clamp_weights_find(file, "absent") && !clamp_weights_metadata(file, "absent"));
     CHECK(!clamp_weights_array(file, "absent"));
     CHECK_ERROR(CLAMP_ERROR_FILE, "no tensor named \"absent\"");
+
+    file = clamp_weights_open(ctx, with_zeros("{" ENTRY("z", "C64", "1", "0,8") "}", 8));
+    const clamp_weights_entry *entry = clamp_weights_find(file, "z");
+    CHECK(entry && !entry->readable && strcmp(entry->stored_type, "C64") == 0);
+    clamp_weights_tensor(file, "z");
+    CHECK_ERROR(CLAMP_ERROR_FILE, "z has the type C64", "Convert");
 
     file = clamp_weights_open(ctx, with_zeros("{" ENTRY("a", "F4", "6", "0,3") "}", 3));
     entry = clamp_weights_at(file, 0);

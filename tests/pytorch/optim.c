@@ -130,6 +130,7 @@ FIXTURE_TEST(optim)
     RUN("cosine", ADAMW(.lr = 0.1), SCHEDULE(COSINE, .total_steps = STEPS));
     RUN("cosine-warm_up", ADAMW(.lr = 0.1),
         SCHEDULE(COSINE, .warmup_steps = 3, .total_steps = STEPS, .final_factor = 0.2));
+    RUN("linear", MOMENTUM(), SCHEDULE(LINEAR, .warmup_steps = 3, .total_steps = 10));
     RUN("step", MOMENTUM(), SCHEDULE(STEP, .step_size = 5));
     RUN("step-warm_up", MOMENTUM(),
         SCHEDULE(STEP, .warmup_steps = 2, .step_size = 3, .gamma = 0.5));

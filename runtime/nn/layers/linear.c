@@ -1,17 +1,16 @@
-#include "nn/model.h"
+#include "nn/layers/linear.h"
 
-#include <clamp/layers/linear.h>
 #include <clamp/ops/matmul.h>
-
-struct linear {
-    clamp_layer layer;
-    clamp_tensor *weight, *bias;
-};
 
 static clamp_tensor *apply_linear(const clamp_layer *layer, clamp_tensor *x)
 {
     const struct linear *linear = (const struct linear *)layer;
     return clamp_linear(x, linear->weight, linear->bias);
+}
+
+const struct linear *as_linear(const clamp_layer *layer)
+{
+    return layer && layer->apply == apply_linear ? (const struct linear *)layer : NULL;
 }
 
 clamp_layer *clamp_linear_new(clamp_model *model, const char *name, int64_t in_features,

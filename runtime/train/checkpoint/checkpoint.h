@@ -59,7 +59,7 @@ struct parameter_snapshot {
     int steps;
     int has_gradient;
     struct parameter_settings settings;
-    int frozen;
+    int frozen, was_trained;
 };
 
 /* ---- save.c ---- */

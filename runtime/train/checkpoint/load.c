@@ -55,7 +55,7 @@ static bool read_run_fields(struct load *load)
                       "holds the state of the optimizer %s, which is of no use to %s. Resume with "
                       "the same kind, or load it as weights",
                       optimizer_words[next->optimizer], optimizer_words[load->run.now.optimizer]);
-    if (next->schedule.kind == SCHEDULE_COSINE &&
+    if (schedule_has_end(next->schedule.kind) &&
         next->schedule.total_steps <= next->schedule.warmup_steps)
         return refuse(source_of(load), "is damaged: its schedule ends within its warm-up");
     if (!next->has_trainer) {
@@ -275,12 +275,23 @@ static bool want_state_tensors(struct load *load)
     return staging_check(&load->staging);
 }
 
+static bool check_omitted(const struct load *load)
+{
+    const struct entry_list *entries = &load->run.model->parameters;
+    for (size_t i = 0; i < entries->count && clamp_ok(load->run.ctx); i++)
+        checksum_verify_omitted(load->staging.file, entries->items[i].name,
+                                entries->items[i].tensor);
+    return clamp_ok(load->run.ctx);
+}
+
 static bool prepare(struct load *load)
 {
+    load->staging.passes_over_omitted = true;
     load->next = load->run.now;
     if (!read_version(load) ||
         !staging_want_model(&load->staging, load->run.model, CLAMP_LOAD_OPTS(.refuse_extra = 1)) ||
-        !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load))
+        !read_run_fields(load) || !read_parameter_fields(load) || !read_positions(load) ||
+        !check_omitted(load))
         return false;
     return merge_settings(load) && make_room(load) && prepare_averages(load) &&
            want_state_tensors(load) && staging_read(&load->staging);
@@ -297,6 +308,8 @@ static void commit_optimizer(struct load *load)
         run->parameter_states[i] = (struct parameter_state){.steps = parameter->steps};
         optim->settings[i] = parameter->settings;
         leaf->frozen = parameter->frozen;
+        run->model->parameters.items[i].was_trained =
+            parameter->was_trained || parameter->steps > 0;
         if (parameter->has_gradient && !leaf->frozen) {
             leaf_reset(leaf, GRAD_PENDING);
             leaf->scale = run->scaler->id;

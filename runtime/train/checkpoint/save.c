@@ -104,9 +104,9 @@ static void take_parameter_snapshots(struct run *run)
     bool gradients_count = !run->trainer || run->trainer->accumulated_batches > 0;
     for (size_t i = 0; i < entries->count; i++) {
         bool pending = model_leaf(run->model, i)->state == GRAD_PENDING;
-        run->parameters[i] =
-            (struct parameter_snapshot){run->parameter_states[i].steps, gradients_count && pending,
-                                        run->optim->settings[i], model_leaf(run->model, i)->frozen};
+        run->parameters[i] = (struct parameter_snapshot){
+            run->parameter_states[i].steps, gradients_count && pending, run->optim->settings[i],
+            model_leaf(run->model, i)->frozen, entries->items[i].was_trained};
     }
 }
 
@@ -162,7 +162,15 @@ static void add_part(struct bundle *bundle, const char *prefix, const struct ent
 static void add_tensors(struct bundle *bundle, const struct run *run)
 {
     const clamp_model *model = run->model;
-    bundle_add_model(bundle, "", model);
+    const struct entry *stored;
+    for (size_t i = 0; (stored = model_entry_at(model, i)); i++) {
+        if (run->opts.trained_only && stored->kind != ENTRY_BUFFER && stored->slab == NO_SLAB &&
+            !stored->was_trained)
+            checksum_add_omitted(bundle, stored->name, stored->tensor);
+        else
+            bundle_add(bundle, "", stored->name, stored->tensor,
+                       stored->is_fixed ? stored->tensor->dtype : CLAMP_F32);
+    }
     for (size_t i = 0; i < model->parameters.count; i++) {
         const struct entry *entry = &model->parameters.items[i];
         if (entry->slab == NO_SLAB)

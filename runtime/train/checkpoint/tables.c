@@ -47,7 +47,7 @@ const struct field run_fields[] = {
     {"optim.eps",                RUN(rule.eps),              ROLE_SETTING, ANY},
     {"optim.stochastic_rounding", RUN(rule.stochastic_rounding), ROLE_SETTING, FLAG},
 
-    {"schedule.kind",            RUN(schedule.kind),         ROLE_TUNABLE, WORDS("constant", "cosine", "step")},
+    {"schedule.kind",            RUN(schedule.kind),         ROLE_TUNABLE, WORDS("constant", "cosine", "step", "linear")},
     {"schedule.warmup_steps",    RUN(schedule.warmup_steps), ROLE_TUNABLE, 0, INT_MAX},
     {"schedule.total_steps",     RUN(schedule.total_steps),  ROLE_TUNABLE, INT_MIN, INT_MAX},
     {"schedule.step_size",       RUN(schedule.step_size),    ROLE_TUNABLE, 1, INT_MAX},
@@ -118,6 +118,7 @@ const struct field trainer_fields[] = {
 
 const struct field parameter_fields[] = {
     {"steps",        PARAMETER(steps),                 ROLE_STATE,   COUNT},
+    {"was_trained",  PARAMETER(was_trained),           ROLE_LATE_STATE, FLAG},
     {"has_gradient", PARAMETER(has_gradient),          ROLE_STATE,   FLAG},
     {"lr_scale",     PARAMETER(settings.lr_scale),     ROLE_TUNABLE, RATE},
     {"weight_decay", PARAMETER(settings.weight_decay), ROLE_TUNABLE, RATE},

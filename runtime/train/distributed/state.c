@@ -50,6 +50,7 @@ static void transfer_optimizer(struct serializer *serializer, clamp_optim *optim
     for (size_t i = 0; i < model->parameters.count; i++) {
         placed[i] = model->parameters.items[i].slab != NO_SLAB;
         SERIALIZE_VALUE(serializer, placed[i]);
+        SERIALIZE_VALUE(serializer, model->parameters.items[i].was_trained);
         SERIALIZE_VALUE(serializer, model_leaf(model, i)->frozen);
     }
     if (optim_prepare_slabs(optim, placed))
