@@ -3,6 +3,7 @@ kernel_includes = include_directories('.')
 
 kernel_files = [
   'attention/fused.cl',
+  'attention/rotary.cl',
   'attention/rows.h',
   'attention/softmax.cl',
   'attention/types.h',
@@ -18,6 +19,8 @@ kernel_files = [
   'elementwise/compare.cl',
   'elementwise/dropout.cl',
   'elementwise/elementwise.cl',
+  'elementwise/integer.cl',
+  'elementwise/integer_kinds.h',
   'gemm/bf16.cl',
   'gemm/bf16_types.h',
   'gemm/epilogue.h',
@@ -54,7 +57,9 @@ kernel_files = [
   'pool/types.h',
   'probe/stats.cl',
   'probe/stats_types.h',
+  'reduce/cumsum.cl',
   'reduce/reduce.cl',
+  'reduce/select.cl',
   'reduce/statistic_kinds.h',
   'reduce/statistics.cl',
   'reduce/terms.h',

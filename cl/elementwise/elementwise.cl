@@ -37,6 +37,21 @@ INLINE vec silu_slope(vec x)
     return gate * (1.0f + x * (1.0f - gate));
 }
 
+/* PoCL 3.1's vector forms get small elements wrong if another is large. */
+#define DEFINE_PERIODIC(name, function)                                                            \
+    INLINE vec name(vec x)                                                                         \
+    {                                                                                              \
+        if (all(fabs(x) < 100.0f))                                                                 \
+            return function(x);                                                                    \
+        float each[WIDTH];                                                                         \
+        WIDE(vstore)(x, 0, each);                                                                  \
+        for (int e = 0; e < WIDTH; e++)                                                            \
+            each[e] = function(each[e]);                                                           \
+        return WIDE(vload)(0, each);                                                               \
+    }
+DEFINE_PERIODIC(sine, sin)
+DEFINE_PERIODIC(cosine, cos)
+
 #ifdef USER_OP
 /* The prelude also has a user's scalar functions: 0 is the result, and 1 to 3 its derivatives. */
 INLINE float user_expression(int which, float a, float b, float c, float4 k)

@@ -16,6 +16,10 @@ CLAMP_API clamp_tensor *clamp_zeros(clamp_context *ctx, clamp_dtype dtype, clamp
 CLAMP_API clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,
                                    double value);
 
+/* start, start + step ... up to but without `stop`, each worked out in double precision. */
+CLAMP_API clamp_tensor *clamp_arange(clamp_context *ctx, clamp_dtype dtype, double start,
+                                     double stop, double step);
+
 /* With undefined contents, for a kernel of the program's own to fill. */
 CLAMP_API clamp_tensor *clamp_empty(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape);
 

@@ -10,7 +10,7 @@ static bool can_overflow(const struct op_request *request)
                request->op->policy != OP_CONTAINER;
     for (int i = 0; i < request->input_count && request->op->is_bounded; i++) {
         const clamp_tensor *input = request->inputs[i];
-        can |= input && dtype_is_float(input->dtype) && input->dtype != CLAMP_F16;
+        can |= input && input->dtype != CLAMP_F16 && input->dtype != CLAMP_U8;
     }
     return can;
 }

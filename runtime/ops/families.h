@@ -12,14 +12,18 @@
     FAMILY(conv) \
     FAMILY(convert) \
     FAMILY(cross_entropy) \
+    FAMILY(cumsum) \
     FAMILY(dropout) \
     FAMILY(index) \
+    FAMILY(integer) \
     FAMILY(join) \
     FAMILY(loss) \
     FAMILY(matmul) \
     FAMILY(norm) \
     FAMILY(normalize) \
     FAMILY(pool) \
+    FAMILY(rotary) \
+    FAMILY(select) \
     FAMILY(sum) \
     FAMILY(shape) \
     FAMILY(softmax) \

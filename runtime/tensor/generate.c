@@ -2,6 +2,7 @@
 #include "tensor/generate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 struct draw random_draw(clamp_context *ctx)
 {
@@ -33,6 +34,45 @@ clamp_tensor *clamp_full(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape
 clamp_tensor *clamp_zeros(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape)
 {
     return clamp_full(ctx, dtype, shape, 0);
+}
+
+static bool check_range(clamp_context *ctx, clamp_dtype dtype, double start, double step,
+                        double count)
+{
+    if (!(isfinite(step) && count >= 0 && count <= CLAMP_MAX_ELEMENTS))
+        return fail(
+            ctx, CLAMP_ERROR_ARGUMENT,
+            "clamp_arange needs finite numbers, and a step that leads from start to stop in "
+            "at most %d elements",
+            CLAMP_MAX_ELEMENTS);
+    const double samples[] = {start, start + step, start + (count - 1) * step};
+    for (size_t i = 0; i < COUNT_OF(samples) && (double)i < count; i++)
+        if (!dtype_can_hold(dtype, samples[i]))
+            return fail(ctx, CLAMP_ERROR_ARGUMENT, "clamp_arange: %s cannot hold %g",
+                        clamp_dtype_name(dtype), samples[i]);
+    return true;
+}
+
+clamp_tensor *clamp_arange(clamp_context *ctx, clamp_dtype dtype, double start, double stop,
+                           double step)
+{
+    double count = ceil((stop - start) / step);
+    if (!clamp_ok(ctx) || !dtype_check(ctx, dtype) || !check_range(ctx, dtype, start, step, count))
+        return tensor_placeholder(ctx);
+    clamp_tensor *tensor = tensor_new(ctx, dtype, SHAPE((int64_t)count));
+    union {
+        float real;
+        int32_t integer;
+    } *values = host_alloc(ctx, (size_t)count, sizeof *values);
+    for (int64_t i = 0; values && i < (int64_t)count; i++) {
+        if (dtype == CLAMP_I32)
+            values[i].integer = (int32_t)(start + (double)i * step);
+        else
+            values[i].real = (float)(start + (double)i * step);
+    }
+    clamp_tensor_write(tensor, dtype == CLAMP_I32 ? dtype : CLAMP_F32, values, (int64_t)count);
+    free(values);
+    return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
 }
 
 static clamp_tensor *new_random(clamp_context *ctx, clamp_dtype dtype, clamp_dims shape,

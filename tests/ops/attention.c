@@ -199,3 +199,13 @@ TEST(bad_arguments_are_named)
     clamp_attention(endless, endless, endless, CLAMP_ATTENTION_OPTS(.dropout = 0.5));
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "[100000, 100000]", "limit");
 }
+
+TEST(heads_that_form_no_groups_are_named)
+{
+    clamp_tensor *query = clamp_zeros(ctx, CLAMP_F32, CLAMP_DIMS(4, 1, 2));
+    clamp_tensor *two = clamp_slice(query, 0, 0, 2, 1), *three = clamp_slice(query, 0, 0, 3, 1);
+    clamp_attention(query, three, three, CLAMP_ATTENTION_OPTS(.enable_gqa = 1));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "key ([3, 1, 2])", "divides the query's");
+    clamp_attention(query, two, two, CLAMP_ATTENTION_OPTS(.enable_gqa = 1, .mask = two));
+    CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "one head, or the query's 4");
+}

@@ -361,6 +361,53 @@ FIXTURE_TEST(losses)
          clamp_binary_cross_entropy_with_logits(X0, X1, UNREDUCED));
 }
 
+FIXTURE_TEST(integers)
+{
+    CASE("add", clamp_add(X0, X1));
+    CASE("sub", clamp_sub(X0, X1));
+    CASE("sub-mask_from_scalar", clamp_scalar_sub(1, X0));
+    CASE("mul", clamp_mul(X0, X1));
+    CASE("mul-by_mask", clamp_mul(X0, X1));
+    CASE("div", clamp_div(X0, X1));
+    CASE("minimum", clamp_minimum(X0, X1));
+    CASE("maximum", clamp_maximum(X0, X1));
+    CASE("abs", clamp_abs(X0));
+    CASE("clip", clamp_clip(X0, 0, INFINITY));
+    CASE("where", clamp_where(X0, X1, X2));
+    CASE("masked_fill", clamp_masked_fill(X0, X1, -100));
+    CASE("floor_divide", clamp_floor_divide_scalar(X0, 4));
+    CASE("remainder", clamp_remainder_scalar(X0, -4));
+    CASE("logical_and", clamp_logical_and(X0, X1));
+    CASE("logical_or", clamp_logical_or(X0, X1));
+    CASE("logical_not", clamp_logical_not(X0));
+    CASE("arange", clamp_add(X0, clamp_arange(ctx, CLAMP_F32, 1, -1, -0.375)));
+}
+
+static clamp_tensor *places_of_largest(clamp_tensor *x, int64_t k, int axis)
+{
+    clamp_tensor *indices;
+    clamp_topk(x, k, axis, &indices);
+    return indices;
+}
+
+FIXTURE_TEST(sequences)
+{
+    CASE("sin", clamp_sin(X0));
+    CASE("cos", clamp_cos(X0));
+    CASE("erf", clamp_erf(X0));
+    CASE("cumsum", clamp_cumsum(X0, -1));
+    CASE("cumsum-mask", clamp_cumsum(X0, 0));
+    CASE("topk", clamp_topk(X0, 5, -1, NULL));
+    CASE("topk-indices", places_of_largest(X0, 2, 0));
+    CASE("multinomial", clamp_multinomial(X0, 3, true));
+    CASE("multinomial-distinct", clamp_topk(clamp_multinomial(X0, 3, false), 3, 0, NULL));
+    CASE("rotary", clamp_rotary(X0, X1, NULL));
+    CASE("rotary-base", clamp_rotary(X0, X1, CLAMP_ROTARY_OPTS(.base = 50)));
+    ATTENTION_CASE("-grouped", .enable_gqa = 1, .causal = 1);
+    ATTENTION_CASE("-grouped_bias", .enable_gqa = 1, .mask = X3);
+    ATTENTION_CASE("-grouped_padding", .enable_gqa = 1, .mask = X3);
+}
+
 static bool has_case_of(const char *family, const char *op)
 {
     clamp_weights *weights = fixture_open(family);
@@ -376,7 +423,7 @@ TEST(every_op_has_a_case)
 {
     static const char *const families[] = {"arithmetic", "functions", "reductions",   "shapes",
                                            "products",   "attention", "convolutions", "pooling",
-                                           "norms",      "losses"};
+                                           "norms",      "losses",    "integers",     "sequences"};
     const char *op;
     for (int i = 0; (op = clamp_op_name(ctx, i)); i++) {
         bool found = false;

@@ -1,5 +1,10 @@
-/* Elementwise ops, with PyTorch's names and meanings. Tensor arguments broadcast. Arithmetic takes
- * floats. No op turns a NaN into a number. */
+/* Elementwise ops, with PyTorch's names and meanings. Tensor arguments broadcast. No op turns a
+ * NaN into a number.
+ *
+ * The operators, minimum, maximum, neg, abs, clip, where and masked_fill also take i32 and u8. If
+ * all operands are integers and all constants are whole and fit in i32, the result is exact: i32,
+ * which wraps on overflow, or u8 where the op only chooses among u8. Otherwise it is a float, as
+ * div and pow always are. */
 #ifndef CLAMP_OPS_ELEMENTWISE_H
 #define CLAMP_OPS_ELEMENTWISE_H
 
@@ -24,6 +29,10 @@ CLAMP_API clamp_tensor *clamp_scalar_sub(double a, clamp_tensor *b);
 CLAMP_API clamp_tensor *clamp_scalar_div(double a, clamp_tensor *b);
 CLAMP_API clamp_tensor *clamp_scalar_pow(double a, clamp_tensor *b);
 
+/* For integers. As in Python, the quotient rounds down and the remainder has the sign of `b`. */
+CLAMP_API clamp_tensor *clamp_floor_divide_scalar(clamp_tensor *a, int32_t b);
+CLAMP_API clamp_tensor *clamp_remainder_scalar(clamp_tensor *a, int32_t b);
+
 CLAMP_API clamp_tensor *clamp_neg(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_abs(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_exp(clamp_tensor *x);
@@ -31,6 +40,9 @@ CLAMP_API clamp_tensor *clamp_log(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_log1p(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_sqrt(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_rsqrt(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_sin(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_cos(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_erf(clamp_tensor *x);
 
 /* Either bound may be infinite. The gradient is zero at a bound and beyond it. */
 CLAMP_API clamp_tensor *clamp_clip(clamp_tensor *x, double low, double high);
@@ -56,6 +68,11 @@ typedef enum clamp_relation {
 
 CLAMP_API clamp_tensor *clamp_compare(clamp_tensor *a, clamp_relation relation, clamp_tensor *b);
 CLAMP_API clamp_tensor *clamp_compare_scalar(clamp_tensor *a, clamp_relation relation, double b);
+
+/* These take any types, in which all but zero is true, and give u8 masks. */
+CLAMP_API clamp_tensor *clamp_logical_and(clamp_tensor *a, clamp_tensor *b);
+CLAMP_API clamp_tensor *clamp_logical_or(clamp_tensor *a, clamp_tensor *b);
+CLAMP_API clamp_tensor *clamp_logical_not(clamp_tensor *x);
 
 /* `mask` is u8. */
 CLAMP_API clamp_tensor *clamp_where(clamp_tensor *mask, clamp_tensor *if_true,

@@ -35,6 +35,19 @@ CLAMP_API clamp_tensor *clamp_norm(clamp_tensor *x, double p, clamp_dims axes, b
  * too, and the gradient is zero, as for a fully masked row; PyTorch's is NaN. */
 CLAMP_API clamp_tensor *clamp_logsumexp(clamp_tensor *x, clamp_dims axes, bool keep_axes);
 
+/* Running sums along an axis. Integers and masks give i32. */
+CLAMP_API clamp_tensor *clamp_cumsum(clamp_tensor *x, int axis);
+
+/* The k largest elements along an axis, of any type, from the largest down. NaN counts as greatest,
+ * and of equal elements the earlier comes first. Unless `indices` is NULL, it gets their positions,
+ * as i32, even on failure. One work-item takes a whole line. */
+CLAMP_API clamp_tensor *clamp_topk(clamp_tensor *x, int64_t k, int axis, clamp_tensor **indices);
+
+/* `count` positions along the last axis, as i32, drawn from the context's seed in proportion to the
+ * weights. Those need not add up to 1. A row that has a negative weight, no finite sum or too few
+ * weights above zero is an error, which comes when the host next hears from the device. */
+CLAMP_API clamp_tensor *clamp_multinomial(clamp_tensor *weights, int64_t count, bool replacement);
+
 CLAMP_END_DECLS
 
 #endif

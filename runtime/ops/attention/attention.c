@@ -1,6 +1,7 @@
 /* Scaled dot-product attention: shapes, layouts and the choice of a method. */
 #include "ops/attention/method.h"
 
+#include "ops/attention/grouped.h"
 #include "ops/dropout.h"
 #include "ops/families.h"
 #include "ops/reduce/reduce.h"
@@ -184,6 +185,8 @@ clamp_tensor *clamp_attention(clamp_tensor *query, clamp_tensor *key, clamp_tens
     clamp_context *ctx = clamp_tensor_context(query);
     clamp_attention_opts opts = {CLAMP_ATTENTION_DEFAULTS};
     options_read(ctx, "clamp_attention", &opts, given);
+    if (opts.enable_gqa)
+        return attention_grouped(query, key, value, opts);
     struct attention_attrs attrs = {opts.scale, dropout_draw(ctx, "clamp_attention", opts.dropout),
                                     opts.causal != 0};
     return DISPATCH(&attention_op, INPUTS(query, key, value, opts.mask), ATTRS(attrs));

@@ -13,12 +13,12 @@
 #define READS_X_IN(domain)                                                                         \
     .inputs = {{"input", IN_FLOAT, FOR_A, domain}, {"constant"}, {"constant"}}
 #define READS_X READS_X_IN(DOMAIN_ALL)
+#define READS_NUMBER .inputs = {{"input", IN_ANY, FOR_A}, {"constant"}, {"constant"}}
 #define READS_Y .inputs = {{"input", IN_FLOAT}}, .reads_output = true
-#define READS(a, b) .inputs = {{"a", IN_FLOAT, a}, {"b", IN_FLOAT, b}}
+#define READS(a, b) .inputs = {{"a", IN_ANY, a}, {"b", IN_ANY, b}}
 #define SUM READS(NEVER, NEVER), .zeros = ZEROS_FROM_ALL_INPUTS
 #define PRODUCT(a, a_domain, b, b_domain)                                                          \
-    .inputs = {{"a", IN_FLOAT, a, a_domain}, {"b", IN_FLOAT, b, b_domain}},                        \
-    .zeros = ZEROS_FROM_FACTOR
+    .inputs = {{"a", IN_ANY, a, a_domain}, {"b", IN_ANY, b, b_domain}}, .zeros = ZEROS_FROM_FACTOR
 #define NEVER_ZERO READS_X, .zeros = ZEROS_FROM_UNDERFLOW
 #define EXPONENTIAL                                                                                \
     NEVER_ZERO, .infinity_advice = "It cannot take inputs above 88.7, even in fp32: subtract "     \
@@ -30,58 +30,70 @@
 #define SELECTS(a, b)                                                                              \
     .selects = true, .is_bounded = true,                                                           \
     .inputs = {                                                                                    \
-        {a, IN_FLOAT}, {b, IN_FLOAT}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
+        {a, IN_ANY}, {b, IN_ANY}, {"mask", IN_U8 | IN_AS_IS | IN_NO_GRAD | IN_MASK, ANY_GRAD}}
+
+/* An op's row of the policy, and what it does if all of its operands are integers. */
+#define PLAIN OP_PLAIN, FLOATS_ONLY
+#define WIDE_RANGE OP_WIDE_RANGE, FLOATS_ONLY
+#define EXACT(kind) OP_PLAIN, INTEGER_##kind
 
 /* clang-format off */
 #define TABLE(ROW) \
-    ROW(add,        OP_PLAIN,      SUM, "a + b", "g", "g") \
-    ROW(sub,        OP_PLAIN,      SUM, "a - b", "g", "-g") \
-    ROW(mul,        OP_PLAIN,      PRODUCT(FOR_B, DOMAIN_ALL, FOR_A, DOMAIN_ALL), \
+    ROW(add,        EXACT(ADD),    SUM, "a + b", "g", "g") \
+    ROW(sub,        EXACT(SUB),    SUM, "a - b", "g", "-g") \
+    ROW(mul,        EXACT(MUL),    PRODUCT(FOR_B, DOMAIN_ALL, FOR_A, DOMAIN_ALL), \
         "a * b", "g * b", "g * a") \
-    ROW(div,        OP_PLAIN,      PRODUCT(FOR_B, DOMAIN_ALL, FOR_BOTH, DOMAIN_DIVISOR), \
+    ROW(div,        PLAIN,         PRODUCT(FOR_B, DOMAIN_ALL, FOR_BOTH, DOMAIN_DIVISOR), \
         "a / b", "g / b", "-g * (a / b / b)") \
-    ROW(pow,        OP_WIDE_RANGE, PRODUCT(FOR_BOTH, DOMAIN_BASE, FOR_BOTH, DOMAIN_ALL), \
+    ROW(pow,        WIDE_RANGE,    PRODUCT(FOR_BOTH, DOMAIN_BASE, FOR_BOTH, DOMAIN_ALL), \
         "power(a, b)", "b == 0.0f ? 0.0f : g * b * power(a, b - 1.0f)", \
         "a == 0.0f && b >= 0.0f ? 0.0f : g * power(a, b) * log(a)") \
-    ROW(minimum,    OP_PLAIN,      BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MIN_KEEPING_NAN(a, b)", \
+    ROW(minimum,    EXACT(MIN),    BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MIN_KEEPING_NAN(a, b)", \
         "a > b ? 0.0f : a == b ? 0.5f * g : g", "b > a ? 0.0f : a == b ? 0.5f * g : g") \
-    ROW(maximum,    OP_PLAIN,      BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MAX_KEEPING_NAN(a, b)", \
+    ROW(maximum,    EXACT(MAX),    BOUNDED(READS(FOR_BOTH, FOR_BOTH)), "MAX_KEEPING_NAN(a, b)", \
         "a < b ? 0.0f : a == b ? 0.5f * g : g", "b < a ? 0.0f : a == b ? 0.5f * g : g") \
-    ROW(abs,        OP_PLAIN,      BOUNDED(READS_X), \
+    ROW(abs,        EXACT(ABS),    BOUNDED(READS_NUMBER), \
         "fabs(a)", "a > 0.0f ? g : a < 0.0f ? -g : 0.0f") \
-    ROW(exp,        OP_WIDE_RANGE, EXPONENTIAL, "vec_exp(a)", "g * vec_exp(a)") \
-    ROW(log,        OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "log(a)", "g / a") \
-    ROW(log1p,      OP_WIDE_RANGE, ABOVE_MINUS_ONE, "log1p(a)", "g / (1.0f + a)") \
-    ROW(sqrt,       OP_PLAIN,      READS_X_IN(DOMAIN_NOT_NEGATIVE), "sqrt(a)", "0.5f * g / sqrt(a)") \
-    ROW(rsqrt,      OP_WIDE_RANGE, READS_X_IN(DOMAIN_POSITIVE), "1.0f / sqrt(a)", \
+    ROW(exp,        WIDE_RANGE,    EXPONENTIAL, "vec_exp(a)", "g * vec_exp(a)") \
+    ROW(log,        WIDE_RANGE,    READS_X_IN(DOMAIN_POSITIVE), "log(a)", "g / a") \
+    ROW(log1p,      WIDE_RANGE,    ABOVE_MINUS_ONE, "log1p(a)", "g / (1.0f + a)") \
+    ROW(sqrt,       PLAIN,         READS_X_IN(DOMAIN_NOT_NEGATIVE), "sqrt(a)", "0.5f * g / sqrt(a)") \
+    ROW(rsqrt,      WIDE_RANGE,    READS_X_IN(DOMAIN_POSITIVE), "1.0f / sqrt(a)", \
         "-0.5f * g / sqrt(a) / a") \
-    ROW(clip,       OP_PLAIN,      BOUNDED(READS_X), \
+    ROW(clip,       EXACT(CLIP),   BOUNDED(READS_NUMBER), \
         "a < b ? b : a > c ? c : a", "a > b && a < c ? g : 0.0f") \
-    ROW(relu,       OP_PLAIN,      BOUNDED(READS_Y), \
+    ROW(relu,       PLAIN,         BOUNDED(READS_Y), \
         "a < 0.0f ? 0.0f : a", "y <= 0.0f ? 0.0f : g") \
-    ROW(leaky_relu, OP_PLAIN,      READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
-    ROW(gelu,       OP_PLAIN,      BOUNDED(READS_X), "a * normal_cdf(a)", \
+    ROW(leaky_relu, PLAIN,         READS_X, "a < 0.0f ? a * b : a", "a > 0.0f ? g : g * b") \
+    ROW(gelu,       PLAIN,         BOUNDED(READS_X), "a * normal_cdf(a)", \
         "g * (normal_cdf(a) + a * normal_pdf(a))") \
-    ROW(gelu_tanh,  OP_PLAIN,      BOUNDED(READS_X), \
+    ROW(gelu_tanh,  PLAIN,         BOUNDED(READS_X), \
         "a * gelu_tanh_gate(a)", "g * gelu_tanh_slope(a)") \
-    ROW(silu,       OP_PLAIN,      BOUNDED(READS_X), "a * sigmoid(a)", "g * silu_slope(a)") \
-    ROW(sigmoid,    OP_PLAIN,      BOUNDED(NEVER_ZERO), \
+    ROW(silu,       PLAIN,         BOUNDED(READS_X), "a * sigmoid(a)", "g * silu_slope(a)") \
+    ROW(sigmoid,    PLAIN,         BOUNDED(NEVER_ZERO), \
         "sigmoid(a)", "g * sigmoid(a) * sigmoid(-a)") \
-    ROW(tanh,       OP_PLAIN,      BOUNDED(READS_X), "vec_tanh(a)", \
+    ROW(tanh,       PLAIN,         BOUNDED(READS_X), "vec_tanh(a)", \
         "4.0f * g * sigmoid(2.0f * a) * sigmoid(-2.0f * a)") \
-    ROW(softplus,   OP_WIDE_RANGE, NEVER_ZERO, "a > 20.0f ? a : log1p(vec_exp(a))", \
+    ROW(sin,        PLAIN,         BOUNDED(READS_X), "sine(a)", "g * cosine(a)") \
+    ROW(cos,        PLAIN,         BOUNDED(READS_X), "cosine(a)", "-g * sine(a)") \
+    ROW(erf,        PLAIN,         BOUNDED(READS_X), "erf(a)", \
+        "g * M_2_SQRTPI_F * vec_exp(-a * a)") \
+    ROW(softplus,   WIDE_RANGE,    NEVER_ZERO, "a > 20.0f ? a : log1p(vec_exp(a))", \
         "g * sigmoid(a)") \
-    ROW(where,      OP_PLAIN,      SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
+    ROW(where,      EXACT(WHERE),  SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
         "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g") \
-    ROW(masked_fill, OP_PLAIN,     SELECTS("value", "input"), "c != 0.0f ? a : b", \
+    ROW(masked_fill, EXACT(WHERE), SELECTS("value", "input"), "c != 0.0f ? a : b", \
         "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g")
 /* clang-format on */
 
-#define DEFINE(name, op_class, reads, forward, ...)                                                \
+#define FIRST(op_class, on_integers) op_class
+#define SECOND(op_class, on_integers) on_integers
+#define DEFINE(name, kinds, reads, forward, ...)                                                   \
     static const struct elementwise name##_op = {                                                  \
-        {ELEMENTWISE_OP(#name, op_class), reads},                                                  \
+        {ELEMENTWISE_OP(#name, FIRST(kinds)), reads},                                              \
         {__VA_ARGS__},                                                                             \
-        {ELEMENTWISE_DEFINES(forward, __VA_ARGS__, "g", "g", "")}};
+        {ELEMENTWISE_DEFINES(forward, __VA_ARGS__, "g", "g", "")},                                 \
+        SECOND(kinds)};
 TABLE(DEFINE)
 
 #define LIST(name, ...) &name##_op.op,
@@ -116,6 +128,7 @@ BINARY(div) SCALAR_SECOND(div) SCALAR_FIRST(div)
 BINARY(pow) SCALAR_SECOND(pow) SCALAR_FIRST(pow)
 BINARY(minimum) BINARY(maximum)
 UNARY(abs) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(rsqrt)
+UNARY(sin) UNARY(cos) UNARY(erf)
 UNARY(relu) UNARY(gelu) UNARY(gelu_tanh) UNARY(silu) UNARY(sigmoid) UNARY(tanh) UNARY(softplus)
 
 clamp_tensor *clamp_neg(clamp_tensor *x)

@@ -6,9 +6,16 @@
 #include <math.h>
 #include <string.h>
 
-struct elementwise_attrs {
-    float constants[4]; /* a float4 */
+/* A float4. */
+struct constants {
+    float values[4];
 };
+
+static struct constants constants_of(const struct op_call *call)
+{
+    const double *given = ((const struct elementwise_attrs *)call->attrs)->constants;
+    return (struct constants){{(float)given[0], (float)given[1], (float)given[2], (float)given[3]}};
+}
 
 static const struct elementwise *definition(const struct op_call *call)
 {
@@ -29,7 +36,7 @@ static const clamp_tensor *values_of(const struct op_call *call, int i)
 
 void elementwise_forward(struct op_call *call)
 {
-    const struct elementwise_attrs *attrs = call->attrs;
+    const struct constants constants = constants_of(call);
     struct shape shape = SCALAR_SHAPE;
     for (int i = 0; i < call->input_count; i++) {
         if (call->in[i] && !shape_broadcast(shape, call->in[i]->shape, &shape)) {
@@ -38,13 +45,15 @@ void elementwise_forward(struct op_call *call)
             return;
         }
     }
+    if (integer_forward(call, definition(call)->on_integers, shape))
+        return;
 
     const clamp_tensor *a = values_of(call, 0), *b = values_of(call, 1), *c = values_of(call, 2);
     call->out = tensor_new(call->ctx, call->dtype, shape);
     struct layout layout = LAYOUT_OF(call->ctx, shape, call->out, a, b, c);
     LAUNCH(call->ctx, kernel_of(call, "elementwise_forward"), grid_for(&layout), ARG_STRUCT(layout),
            arg_tensor(call->out), arg_tensor(a), arg_tensor(b), arg_tensor(c),
-           ARG_STRUCT(attrs->constants));
+           ARG_STRUCT(constants));
 }
 
 /* At the result's shape. It stays fp32 if it is still to be summed over broadcast axes. */
@@ -53,7 +62,7 @@ static clamp_tensor *gradient_of(struct op_call *call, int which)
     if (strcmp(definition(call)->grads[which], "g") == 0)
         return call->grad;
 
-    const struct elementwise_attrs *attrs = call->attrs;
+    const struct constants constants = constants_of(call);
     const clamp_tensor *a = values_of(call, 0), *b = values_of(call, 1);
     const clamp_tensor *c = call->op->reads_output ? call->out : values_of(call, 2);
     bool final = tensor_count(call->in[which]) == tensor_count(call->out);
@@ -65,7 +74,7 @@ static clamp_tensor *gradient_of(struct op_call *call, int which)
     struct layout layout = LAYOUT_OF(call->ctx, grad->shape, grad, a, b, c, call->grad);
     LAUNCH(call->ctx, kernel_of(call, "elementwise_backward"), grid_for(&layout),
            ARG_STRUCT(layout), arg_tensor(grad), arg_tensor(a), arg_tensor(b), arg_tensor(c),
-           ARG_STRUCT(attrs->constants), arg_tensor(call->grad), arg_int(which));
+           ARG_STRUCT(constants), arg_tensor(call->grad), arg_int(which));
     return grad;
 }
 
@@ -80,7 +89,7 @@ clamp_tensor *elementwise_dispatch(struct op_request request)
 {
     struct elementwise_attrs attrs = {0};
     for (size_t i = 0; i < COUNT_OF(attrs.constants); i++)
-        attrs.constants[i] = (float)request.constants[i];
+        attrs.constants[i] = request.constants[i];
     request.attrs = &attrs;
     request.attrs_size = sizeof attrs;
     return dispatch(&request);

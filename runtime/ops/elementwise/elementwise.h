@@ -5,11 +5,22 @@
 
 #include "autograd/op.h"
 
+#include "elementwise/integer_kinds.h"
+
 struct elementwise {
     struct op op;
     const char *grads[3];   /* "g" passes the gradient on, with no kernel */
     struct prelude prelude; /* ends with ELEMENTWISE_DEFINES */
+    enum integer_kind on_integers;
 };
+
+struct elementwise_attrs {
+    double constants[4];
+};
+
+/* integer.c: runs the call if its operands are integers and whole constants, or if it is logic.
+ * False if it is for floats. */
+bool integer_forward(struct op_call *call, enum integer_kind kind, struct shape shape);
 
 /* What cl/elementwise/elementwise.cl needs defined, as one literal. */
 #define ELEMENTWISE_DEFINES(forward, a, b, c, ...)                                                 \

@@ -32,6 +32,21 @@ static real gelu_tanh(real x)
     return r_mul(r_mul(x, K(0.5)), r_add(K(1), r_tanh(r_mul(K(sqrt(2 / M_PI)), cubic))));
 }
 
+static real sine(real x)
+{
+    return r_function(x, sin(x.value), cos(x.value));
+}
+
+static real cosine(real x)
+{
+    return r_function(x, cos(x.value), -sin(x.value));
+}
+
+static real error_function(real x)
+{
+    return r_function(x, erf(x.value), M_2_SQRTPI * exp(-x.value * x.value));
+}
+
 /* The name, the number of inputs, the call, what it means, and the range to try it on. */
 /* clang-format off */
 #define ELEMENTWISE_OPS(ROW) \
@@ -57,6 +72,9 @@ static real gelu_tanh(real x)
     ROW(silu,       1, clamp_silu(a),            r_mul(a, r_sigmoid(a)),             -8, 8) \
     ROW(sigmoid,    1, clamp_sigmoid(a),         r_sigmoid(a),                       -8, 8) \
     ROW(tanh,       1, clamp_tanh(a),            r_tanh(a),                          -4, 4) \
+    ROW(sin,        1, clamp_sin(a),             sine(a),                            -99, 99) \
+    ROW(cos,        1, clamp_cos(a),             cosine(a),                          -99, 99) \
+    ROW(erf,        1, clamp_erf(a),             error_function(a),                  -4, 4) \
     ROW(softplus,   1, clamp_softplus(a),        r_log(r_add(K(1), r_exp(a))),       -30, 30) \
     ROW(add_scalar, 1, clamp_add_scalar(a, 0.3), r_add(a, K(0.3)),                   -2, 2) \
     ROW(sub_scalar, 1, clamp_sub_scalar(a, 0.3), r_sub(a, K(0.3)),                   -2, 2) \
