@@ -121,6 +121,7 @@ test_files = {
   'train/frozen': 'host',
   'train/gan': 'host',
   'train/heal': 'host',
+  'train/llama': 'host',
   'train/memory': 'host',
   'train/options': 'host',
   'train/pins': 'host',
