@@ -180,6 +180,7 @@ runtime_sources = files(
   'tensor/generate.c',
   'tensor/offload.c',
   'tensor/opencl.c',
+  'tensor/rounded.c',
   'tensor/shape.c',
   'tensor/sharing.c',
   'tensor/tensor.c',

@@ -143,8 +143,8 @@ INLINE float shift_for(float maximum)
     return maximum == -INFINITY ? 0.0f : maximum;
 }
 
-/* A job is QUERY_SPAN queries of one head. If backward is to follow, `full_out` gets the result in
- * fp32, and `softmaxes` each query's shift and the inverse of its sum. */
+/* A job is QUERY_SPAN queries of one head. If backward is to follow, `full_out` may get the result
+ * in fp32, and `softmaxes` gets each query's shift and the inverse of its sum. */
 kernel void attention_heads(TENSOR(out), TENSOR(full_out), TENSOR(softmaxes), TENSOR(query),
                             TENSOR(key), TENSOR(value), TENSOR(mask), global float *scratch,
                             struct heads h)
@@ -232,7 +232,8 @@ INLINE float dot_rows(global float *a, global float *b, int length)
 /* A job is every `parts`-th tile of one head's keys, so it alone writes their gradients. It adds
  * its share of the query's gradient to `query_sums`, [parts][heads][padded queries][padded size].
  * `score_grads` is [heads][queries][keys]. Both start as zeros, and any of the four may be absent.
- * `out` is the result's gradient. */
+ * `out` is the result's gradient. The mean of the weights' gradients comes from `full_out`, or from
+ * the tile itself if it has all keys. */
 kernel void attention_heads_backward(TENSOR(query_sums), TENSOR(key_grad), TENSOR(value_grad),
                                      TENSOR(score_grads), TENSOR(out), TENSOR(full_out),
                                      const global float2 *softmaxes, TENSOR(query), TENSOR(key),
@@ -277,7 +278,8 @@ kernel void attention_heads_backward(TENSOR(query_sums), TENSOR(key_grad), TENSO
                     continue;
                 WIDEN(q, HEAD_BLOCK, h.size, query, top, h.scale);
                 WIDEN(g, HEAD_BLOCK, h.value_size, out, top, 1.0f);
-                WIDEN(o, rows, h.value_size, full_out, top, 1.0f);
+                if (present(full_out))
+                    WIDEN(o, rows, h.value_size, full_out, top, 1.0f);
                 multiply(w, h.pitch, q, h.size, 1, k_transposed, h.pitch, rows, seen, h.key.columns,
                          false);
                 multiply(ds, h.pitch, g, h.value_size, 1, v_transposed, h.pitch, rows, seen,
@@ -285,12 +287,22 @@ kernel void attention_heads_backward(TENSOR(query_sums), TENSOR(key_grad), TENSO
                 for (int r = 0; r < rows; r++) {
                     const int row = head * h.rows.queries + top + r;
                     const float2 softmax = softmaxes[row];
-                    const float common =
-                        dot_rows(g + r * h.value_size, o + r * h.value_size, h.value_size);
                     global float *weights = w + r * h.pitch, *grads = ds + r * h.pitch;
                     mask_scores(weights, seen, mask.data, mask.dtype, &h, head, top + r, left);
+                    vec terms = 0.0f;
                     for (int i = 0; i < seen; i += WIDTH) {
                         const vec weight = vec_exp(VECTOR_AT(weights + i) - softmax.x) * softmax.y;
+                        VECTOR_AT(weights + i) = weight;
+                        if (!present(full_out))
+                            terms += after_dropout(weight, &h.rows, row, left + i) *
+                                     VECTOR_AT(grads + i);
+                    }
+                    const float common =
+                        present(full_out)
+                            ? dot_rows(g + r * h.value_size, o + r * h.value_size, h.value_size)
+                            : vec_sum(terms);
+                    for (int i = 0; i < seen; i += WIDTH) {
+                        const vec weight = VECTOR_AT(weights + i);
                         const vec kept = after_dropout(1.0f, &h.rows, row, left + i);
                         VECTOR_AT(weights + i) = weight * kept;
                         VECTOR_AT(grads + i) = weight * (kept * VECTOR_AT(grads + i) - common);

@@ -1,14 +1,14 @@
 /* Kernels convert as they load, so most casts cost nothing. A product's inputs are really rounded,
  * because those are the values that it must compute with and save.
  *
- * A storage knows its `rounded` copy for as long as the tape keeps that, so several products share
- * one. The copy knows its `source`, and holds a reference to it while it has no buffer itself.
+ * Products share a rounded copy (tensor/rounded.h) for as long as the tape keeps it.
  *
  * A layer norm keeps its fp32 input, so the rounded result that a product keeps is those values
  * once more. That copy has neither buffer nor source until backward runs the norm again. */
 #include "autograd/cast.h"
 
 #include "tensor/offload.h"
+#include "tensor/rounded.h"
 
 /* A rerun only tries fp32, so it leaves an offloaded master offloaded. */
 static clamp_tensor *master_of(const clamp_tensor *input)
@@ -27,20 +27,15 @@ static bool can_share_rounding(const clamp_tensor *input)
 
 static clamp_tensor *round_input(const clamp_tensor *input, clamp_dtype dtype)
 {
-    struct storage *source = input->storage, *known = source->rounded;
+    const struct storage *source = input->storage;
+    struct storage *known = source->rounded;
     if (!can_share_rounding(input))
         return tensor_clone(input, dtype);
     if (known && known->buffer && known->dtype == dtype && known->source_version == source->version)
         return tensor_view_in(input, known);
 
     clamp_tensor *copy = tensor_clone(input, dtype);
-    if (!clamp_ok(input->ctx))
-        return copy;
-    if (known && known->buffer)
-        known->source = NULL;
-    source->rounded = copy->storage;
-    copy->storage->source = source;
-    copy->storage->source_version = source->version;
+    tensor_note_rounded(copy, input);
     return copy;
 }
 
@@ -69,8 +64,7 @@ clamp_tensor *cast_input(const struct op_call *call, int i, clamp_tensor *input)
     return cached ? cached : rounds ? round_input(input, call->dtype) : input;
 }
 
-static void for_saved_storages(const struct node *node,
-                               void (*visit)(clamp_context *ctx, struct storage *storage))
+static void for_saved(const struct node *node, void (*visit)(const clamp_tensor *saved))
 {
     const struct op_call *call = &node->call;
     for (int i = -1; i < call->input_count + MAX_SAVED; i++) {
@@ -78,20 +72,13 @@ static void for_saved_storages(const struct node *node,
                                     : i < call->input_count ? call->in[i]
                                                             : call->saved[i - call->input_count];
         if (saved && saved->storage)
-            visit(call->ctx, saved->storage);
+            visit(saved);
     }
 }
 
-static void free_if_redundant(clamp_context *ctx, struct storage *saved)
+static void drop_its_copy(const clamp_tensor *saved)
 {
-    (void)ctx;
-    struct storage *copy = saved->source ? saved : saved->rounded;
-    if (!copy || !copy->buffer || copy->object.refs != copy->tape_refs ||
-        copy->source->tape_refs == 0 || copy->source->version != copy->source_version)
-        return;
-    object_ref(copy->source);
-    object_unref(copy->buffer);
-    copy->buffer = NULL;
+    storage_drop_if_redundant(saved->storage->rounded);
 }
 
 static void free_if_recomputable(const struct node *node, int i)
@@ -101,8 +88,7 @@ static void free_if_recomputable(const struct node *node, int i)
     if (!producer || producer->is_leaf || !producer->call.op->recomputes || !copy ||
         !copy->buffer || !copy->source || copy->source_version > 0 || copy->object.refs > 1)
         return;
-    copy->source->rounded = NULL;
-    copy->source = NULL;
+    storage_forget_rounding(copy);
     object_unref(copy->buffer);
     copy->buffer = NULL;
 }
@@ -111,29 +97,14 @@ void keep_values_once(const struct node *node)
 {
     if (!node)
         return;
-    for_saved_storages(node, free_if_redundant);
+    for_saved(node, drop_its_copy);
     for (int i = 0; i < node->call.input_count && node->call.op->policy == OP_PRODUCT; i++)
         free_if_recomputable(node, i);
 }
 
-static void round_again(clamp_context *ctx, struct storage *copy)
-{
-    if (copy->buffer || !copy->source)
-        return;
-    struct storage *source = copy->source;
-    const clamp_tensor values = storage_whole(ctx, source);
-    const clamp_tensor *again = tensor_clone(&values, copy->dtype);
-    if (!clamp_ok(ctx))
-        return;
-    copy->buffer = object_ref(again->storage->buffer);
-    if (source->rounded != copy)
-        copy->source = NULL;
-    object_unref(source);
-}
-
 void round_values_again(const struct node *node)
 {
-    for_saved_storages(node, round_again);
+    for_saved(node, tensor_round_again);
     for (int i = 0; i < node->call.input_count && clamp_ok(node->call.ctx); i++) {
         struct storage *copy = node->call.in[i] ? node->call.in[i]->storage : NULL;
         if (!copy || copy->buffer)

@@ -212,7 +212,7 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
     }
 
     size_t capacity = size_class(needed);
-    if (lifetime == LIFETIME_MODEL || capacity > limit)
+    if (lifetime == LIFETIME_MODEL || pool->frugal || capacity > limit)
         capacity = needed;
     struct buffer *buffer = reuse(pool, capacity, lifetime);
     if (!buffer) {

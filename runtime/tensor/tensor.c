@@ -1,5 +1,5 @@
 /* Making tensors, and their lifetimes. */
-#include "tensor/tensor.h"
+#include "tensor/rounded.h"
 
 #include <stdlib.h>
 
@@ -18,12 +18,7 @@ static void destroy_storage(void *self)
 {
     struct storage *storage = self;
     storage_unlink(storage);
-    if (storage->rounded)
-        storage->rounded->source = NULL;
-    if (storage->source && storage->source->rounded == storage)
-        storage->source->rounded = NULL;
-    if (!storage->buffer)
-        object_unref(storage->source);
+    storage_forget_rounding(storage);
     object_unref(storage->remainder);
     object_unref(storage->rollback);
     storage_withdraw(storage);
@@ -44,7 +39,10 @@ static void destroy_tensor(void *self)
     clamp_tensor *tensor = self;
     clamp_context *ctx = tensor->ctx;
     object_unref(tensor->node);
+    bool storage_stays = tensor->storage && tensor->storage->object.refs > 1;
     object_unref(tensor->storage);
+    if (storage_stays)
+        storage_drop_if_redundant(tensor->storage);
     *tensor = without_storage(ctx, true);
     if (ctx->activity)
         free(tensor);

@@ -35,7 +35,7 @@ struct storage {
     bool rounds_on_demand; /* these fp32 values get their 16-bit copy from the first product */
     bool owns_link;
 
-    /* A product's rounded input, and its source: see autograd/cast.c. */
+    /* See rounded.h. */
     struct storage *rounded, *source;
     uint64_t source_version;
     int tape_refs; /* how many of the references are the tape's */

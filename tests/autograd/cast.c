@@ -83,6 +83,29 @@ TEST(a_norms_result_is_made_again_from_the_input_that_it_keeps)
     CHECKF(kept < 0.2 && otherwise > 1, "%g and %g", kept, otherwise);
 }
 
+static clamp_tensor *after_attention(bool adds_zero, double *kept)
+{
+    clamp_seed(ctx, 0);
+    clamp_tensor *x = matrix(CLAMP_F16), *weight = matrix(CLAMP_F16);
+    double before = bytes_in_use();
+    clamp_scope_begin(ctx, NULL);
+    clamp_tensor *heads = clamp_transpose(clamp_reshape(x, CLAMP_DIMS(2 * SIDE, 2, -1)), 0, 1);
+    clamp_tensor *h = clamp_transpose(clamp_attention(heads, heads, heads, NULL), 0, 1);
+    h = clamp_reshape(adds_zero ? clamp_add_scalar(h, 0) : h, CLAMP_DIMS(SIDE, SIDE));
+    clamp_tensor *loss = clamp_scope_end(ctx, total(clamp_matmul(h, weight)));
+    *kept = (bytes_in_use() - before) / HALF_BYTES;
+    CHECK(clamp_backward(loss));
+    return clamp_grad(weight);
+}
+
+TEST(attentions_result_is_kept_in_one_type)
+{
+    double kept, with_a_copy;
+    CHECK(same_bits(after_attention(false, &kept), after_attention(true, &with_a_copy)));
+    if (strcmp(clamp_kernel_shape(ctx), "cpu") == 0) /* whose method keeps it in fp32 */
+        CHECK_NEAR(with_a_copy - kept, 1, 0.2);
+}
+
 TEST(a_write_is_seen_by_the_next_product_and_by_backward)
 {
     clamp_tensor *x = VALUES(CLAMP_F32, CLAMP_DIMS(1, 1), 2);

@@ -1,9 +1,12 @@
 /* Attention on a CPU, in memory that is linear in the length: see cl/attention/fused.cl. */
 #include "ops/attention/method.h"
 #include "ops/reduce/reduce.h"
+#include "tensor/rounded.h"
 #include "tensor/walk.h"
 
-/* The result before it is rounded, and two numbers for each query. */
+#include <string.h>
+
+/* The result before it is rounded, unless one tile has all keys, and two numbers for each query. */
 enum { FULL_OUT = SAVED, SOFTMAXES };
 
 /* The most of a key's and a value's sizes together. Past this, a tile leaves the cache and matmul's
@@ -71,9 +74,13 @@ static void forward(struct attention_args *args)
 {
     clamp_context *ctx = args->ctx;
     clamp_tensor **t = args->tensors;
+    if (args->recorded && args->rows.keys > KEY_TILE) {
+        t[FULL_OUT] = tensor_new(ctx, CLAMP_F32, t[OUT]->shape);
+        memcpy(t[FULL_OUT]->strides, t[OUT]->strides, sizeof t[OUT]->strides);
+        tensor_note_rounded(t[OUT], t[FULL_OUT]);
+    }
     if (args->recorded) {
         struct shape shape = t[OUT]->shape;
-        t[FULL_OUT] = tensor_new(ctx, CLAMP_F32, shape);
         shape.dims[shape.rank - 1] = 2;
         t[SOFTMAXES] = tensor_new(ctx, CLAMP_F32, shape);
     }

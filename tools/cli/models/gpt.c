@@ -40,6 +40,15 @@ static clamp_tensor *project(const struct projection *layer, clamp_tensor *x)
     return clamp_scope_end(ctx, clamp_linear(x, clamp_transpose(layer->weight, 0, 1), layer->bias));
 }
 
+/* At O1 the norm's result is fp32, and of no use once it has been rounded. */
+static clamp_tensor *project_normed(const clamp_layer *norm, const struct projection *layer,
+                                    clamp_tensor *x)
+{
+    clamp_context *ctx = clamp_tensor_context(x);
+    clamp_scope_begin(ctx, NULL);
+    return clamp_scope_end(ctx, project(layer, clamp_apply(norm, x)));
+}
+
 static double attention_scale(const struct gpt_config *config, int layer)
 {
     const clamp_position *settings = config->settings;
@@ -68,9 +77,9 @@ static clamp_tensor *run_block(const struct gpt *gpt, int layer, clamp_tensor *x
 {
     const struct block *block = &gpt->blocks[layer];
     clamp_scope_begin(gpt->ctx, block->name);
-    clamp_tensor *joined = project(&block->query_key_value, clamp_apply(block->attention_norm, x));
+    clamp_tensor *joined = project_normed(block->attention_norm, &block->query_key_value, x);
     x = clamp_add(x, project(&block->attention_out, attend(&gpt->config, layer, joined)));
-    clamp_tensor *hidden = project(&block->expand, clamp_apply(block->mlp_norm, x));
+    clamp_tensor *hidden = project_normed(block->mlp_norm, &block->expand, x);
     x = clamp_add(x, project(&block->contract, gpt_activation(&gpt->config, hidden)));
     return clamp_scope_end(gpt->ctx, x);
 }
