@@ -38,7 +38,7 @@ INLINE int apply(int kind, int a, int b, int c)
     case INTEGER_MAX:
         return max(a, b);
     case INTEGER_ABS:
-        return a < 0 ? as_int(0u - as_uint(a)) : a;
+        return as_int(abs(a));
     case INTEGER_CLIP:
         return min(max(a, b), c);
     case INTEGER_WHERE:

@@ -73,6 +73,7 @@ static struct buffer *unlist(struct pool *pool, struct buffer *buffer)
 
 static void release_oldest(clamp_context *ctx, struct pool *pool)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): likewise */
     struct buffer *buffer = unlist(pool, TAILQ_LAST(&pool->idle, idle_list));
     ctx->counters.bytes -= buffer->capacity;
     clReleaseMemObject(buffer->mem);

@@ -49,6 +49,8 @@ static json_t *alpha_of(const struct lora *lora)
 static json_t *config_of(const clamp_model *model)
 {
     const struct lora *usual = lora_next(model, NULL);
+    if (!usual)
+        return NULL;
     json_t *targets = json_array(), *ranks = json_object(), *alphas = json_object();
     bool failed = false;
     for (const struct lora *lora = usual; lora; lora = lora_next(model, lora)) {

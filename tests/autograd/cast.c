@@ -89,7 +89,7 @@ static clamp_tensor *after_attention(bool adds_zero, double *kept)
     clamp_tensor *x = matrix(CLAMP_F16), *weight = matrix(CLAMP_F16);
     double before = bytes_in_use();
     clamp_scope_begin(ctx, NULL);
-    clamp_tensor *heads = clamp_transpose(clamp_reshape(x, CLAMP_DIMS(2 * SIDE, 2, -1)), 0, 1);
+    clamp_tensor *heads = clamp_transpose(clamp_reshape(x, CLAMP_DIMS(-1, 2, SIDE / 4)), 0, 1);
     clamp_tensor *h = clamp_transpose(clamp_attention(heads, heads, heads, NULL), 0, 1);
     h = clamp_reshape(adds_zero ? clamp_add_scalar(h, 0) : h, CLAMP_DIMS(SIDE, SIDE));
     clamp_tensor *loss = clamp_scope_end(ctx, total(clamp_matmul(h, weight)));

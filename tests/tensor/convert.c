@@ -122,3 +122,13 @@ TEST(integers_truncate_saturate_and_copy_exactly)
                  INT32_MAX);
     CHECK_EQ(clamp_tensor_item(clamp_full(ctx, CLAMP_I32, CLAMP_SCALAR, 16777217)), 16777217);
 }
+
+TEST(a_frozen_parameters_master_is_rebuilt_from_16_bits)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_tensor *w = clamp_model_add_parameter(model, "w", VECTOR(CLAMP_F32, 1, 2049, 3, 1e5, 5));
+    clamp_set_requires_grad(w, false);
+    clamp_model_set_precision(model, CLAMP_F16, CLAMP_O2);
+    CHECK_VALUES(w, 0, 1, 2048, 3, INFINITY, 5);
+    CHECK_VALUES(clamp_master(w), 0, 1, 2049, 3, 1e5, 5);
+}

@@ -63,7 +63,9 @@ def generate(model: Any, prompt: torch.Tensor, count: int) -> list[int]:
 
 
 def example(model: Path, **flags: object) -> list[dict[str, Any]]:
-    words = [str(word) for flag, value in flags.items() for word in (f"--{flag}", value)]
+    words = [
+        str(word) for flag, value in flags.items() for word in (f"--{flag}", value)
+    ]
     done = subprocess.run([EXAMPLE, model, *words], check=True, stdout=subprocess.PIPE)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
@@ -85,7 +87,9 @@ def compare(model: Path, work: Path) -> bool:
     )
 
     losses = train(adapted(model, work / "start"), ids, (1, LENGTH), STEPS, 1e-3)
-    errors = [abs(ours["loss"] - loss) for ours, loss in zip(steps, losses, strict=True)]
+    errors = [
+        abs(ours["loss"] - loss) for ours, loss in zip(steps, losses, strict=True)
+    ]
     for ours, loss in zip(steps, losses):
         print(f"step {ours['step']:2}: {ours['loss']:.5f}, and in PEFT {loss:.5f}")
     tokens = generate(adapted(model, work / "tuned"), ids[:PROMPT], GENERATED)
@@ -94,12 +98,14 @@ def compare(model: Path, work: Path) -> bool:
     print(f"libclamp: {tokenizer.decode(made['tokens'])!r}")
     print(f"PEFT:     {tokenizer.decode(tokens)!r}")
     print(f"peak {memory['peak_bytes'] / 1e6:.0f} MB, adapters {size / 1e6:.2f} MB")
-    return max(errors) <= TOLERANCE and tokens == made["tokens"]
+    return bool(max(errors) <= TOLERANCE and tokens == made["tokens"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument(
+        "model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct"
+    )
     name = parser.parse_args().model
     if not Path(name).is_dir():
         name = snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
