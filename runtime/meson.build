@@ -119,6 +119,7 @@ runtime_sources = files(
   'ops/conv/depthwise.c',
   'ops/conv/gemm.c',
   'ops/conv/shallow.c',
+  'ops/conv/transpose.c',
   'ops/conv/unfold.c',
   'ops/conv/window.c',
   'ops/conv/winograd.c',

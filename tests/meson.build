@@ -92,6 +92,7 @@ test_files = {
   'ops/attention': 'kernels',
   'ops/cases': 'host',
   'ops/conv': 'kernels',
+  'ops/conv_transpose': 'kernels',
   'ops/convert': 'kernels',
   'ops/cross_entropy': 'kernels',
   'ops/dropout': 'kernels',

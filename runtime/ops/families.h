@@ -10,6 +10,7 @@
     FAMILY(attention) \
     FAMILY(batch_norm) \
     FAMILY(conv) \
+    FAMILY(conv_transpose) \
     FAMILY(convert) \
     FAMILY(cross_entropy) \
     FAMILY(cumsum) \

@@ -62,6 +62,14 @@ FIXTURE_TEST(layers)
                           CLAMP_CONV_LAYER_OPTS(.stride = DIMS(2, 1), .padding = DIMS(1),
                                                 .dilation = DIMS(1, 2), .groups = 2)));
     APPLIED("conv3d", NEW(conv3d, 2, 2, DIMS(2), CLAMP_CONV_LAYER_OPTS(.bias = 0)));
+    APPLIED("conv_transpose1d", NEW(conv_transpose1d, 2, 3, DIMS(3), NULL));
+    APPLIED("conv_transpose2d",
+            NEW(conv_transpose2d, 4, 6, DIMS(3, 2),
+                CLAMP_CONV_TRANSPOSE_LAYER_OPTS(.stride = DIMS(2, 1), .padding = DIMS(1),
+                                                .output_padding = DIMS(1, 0),
+                                                .dilation = DIMS(1, 2), .groups = 2)));
+    APPLIED("conv_transpose3d",
+            NEW(conv_transpose3d, 2, 1, DIMS(2), CLAMP_CONV_TRANSPOSE_LAYER_OPTS(.bias = 0)));
     APPLIED("embedding", NEW(embedding, 5, 3, NULL));
     APPLIED("embedding-padding", NEW(embedding, 3, 2, CLAMP_EMBEDDING_OPTS(.padding_idx = 1)));
     APPLIED("dropout", NEW(dropout, 1));
@@ -105,6 +113,8 @@ FIXTURE_TEST(initial)
     clamp_rms_norm_new(model, "rms_norm", DIMS(4), NULL);
     clamp_group_norm_new(model, "group_norm", 2, 4, NULL);
     clamp_batch_norm_new(model, "batch_norm", 4, NULL);
+    clamp_conv_transpose2d_new(model, "conv_transpose2d", 8, 512, DIMS(3),
+                               CLAMP_CONV_TRANSPOSE_LAYER_OPTS(.groups = 4));
     const clamp_tensor *parameter;
     for (int i = 0; (parameter = clamp_model_parameter_at(model, i)); i++)
         check_distribution(parameter);

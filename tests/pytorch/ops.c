@@ -226,6 +226,7 @@ FIXTURE_TEST(attention)
 }
 
 #define CONV CLAMP_CONV_OPTS
+#define TRANSPOSE CLAMP_CONV_TRANSPOSE_OPTS
 
 FIXTURE_TEST(convolutions)
 {
@@ -252,6 +253,22 @@ FIXTURE_TEST(convolutions)
                                     CLAMP_UNFOLD_OPTS(.stride = DIMS(2, 1), .padding = DIMS(1, 0),
                                                       .dilation = DIMS(1, 2))));
     CASE("unfold-unbatched", clamp_unfold(X0, DIMS(2), NULL));
+    CASE("conv_transpose1d", clamp_conv_transpose1d(X0, X1, X2, NULL));
+    CASE("conv_transpose1d-past_the_stride",
+         clamp_conv_transpose1d(X0, X1, NULL,
+                                TRANSPOSE(.output_padding = DIMS(2), .dilation = DIMS(3))));
+    CASE("conv_transpose2d", clamp_conv_transpose2d(X0, X1, X2, TRANSPOSE(.stride = DIMS(2))));
+    CASE("conv_transpose2d-all",
+         clamp_conv_transpose2d(X0, X1, X2,
+                                TRANSPOSE(.stride = DIMS(2, 3), .padding = DIMS(1, 2),
+                                          .output_padding = DIMS(0, 2), .dilation = DIMS(1, 2),
+                                          .groups = 2)));
+    CASE("conv_transpose2d-depthwise",
+         clamp_conv_transpose2d(X0, X1, X2,
+                                TRANSPOSE(.stride = DIMS(2), .padding = DIMS(1), .groups = 3)));
+    CASE("conv_transpose3d",
+         clamp_conv_transpose3d(
+             X0, X1, X2, TRANSPOSE(.stride = DIMS(1, 2, 2), .output_padding = DIMS(0, 1, 0))));
 }
 
 #define MAX_POOL CLAMP_MAX_POOL_OPTS

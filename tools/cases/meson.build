@@ -10,6 +10,7 @@ op_cases_library = static_library(
   'ops/arithmetic.c',
   'ops/attention.c',
   'ops/conv.c',
+  'ops/conv_transpose.c',
   'ops/convert.c',
   'ops/cross_entropy.c',
   'ops/dropout.c',

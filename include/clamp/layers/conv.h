@@ -29,6 +29,33 @@ CLAMP_API clamp_layer *clamp_conv3d_new(clamp_model *model, const char *name, in
                                         int64_t out_channels, clamp_dims kernel,
                                         const clamp_conv_layer_opts *opts);
 
+typedef struct clamp_conv_transpose_layer_opts {
+    size_t size;
+    clamp_dims stride, padding, output_padding, dilation;
+    int64_t groups;
+    int64_t bias;
+} clamp_conv_transpose_layer_opts;
+
+#define CLAMP_CONV_TRANSPOSE_LAYER_DEFAULTS                                                        \
+    .size = sizeof(clamp_conv_transpose_layer_opts), .groups = 1, .bias = 1
+#define CLAMP_CONV_TRANSPOSE_LAYER_OPTS(...)                                                       \
+    CLAMP_OPTS(clamp_conv_transpose_layer_opts, CLAMP_CONV_TRANSPOSE_LAYER_DEFAULTS, __VA_ARGS__)
+
+/* NAME.weight [in, out / groups, kernel...] and NAME.bias [out], uniform within 1 / sqrt(n) of
+ * zero, where each input has n weights. */
+CLAMP_API clamp_layer *clamp_conv_transpose1d_new(clamp_model *model, const char *name,
+                                                  int64_t in_channels, int64_t out_channels,
+                                                  clamp_dims kernel,
+                                                  const clamp_conv_transpose_layer_opts *opts);
+CLAMP_API clamp_layer *clamp_conv_transpose2d_new(clamp_model *model, const char *name,
+                                                  int64_t in_channels, int64_t out_channels,
+                                                  clamp_dims kernel,
+                                                  const clamp_conv_transpose_layer_opts *opts);
+CLAMP_API clamp_layer *clamp_conv_transpose3d_new(clamp_model *model, const char *name,
+                                                  int64_t in_channels, int64_t out_channels,
+                                                  clamp_dims kernel,
+                                                  const clamp_conv_transpose_layer_opts *opts);
+
 CLAMP_END_DECLS
 
 #endif

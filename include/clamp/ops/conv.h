@@ -33,6 +33,33 @@ CLAMP_API clamp_tensor *clamp_conv2d(clamp_tensor *x, clamp_tensor *weight, clam
 CLAMP_API clamp_tensor *clamp_conv3d(clamp_tensor *x, clamp_tensor *weight, clamp_tensor *bias,
                                      const clamp_conv_opts *opts);
 
+typedef struct clamp_conv_transpose_opts {
+    size_t size;
+    clamp_dims stride;         /* 1 if not given */
+    clamp_dims padding;        /* cut from both ends of the result; none if not given */
+    clamp_dims output_padding; /* added at its far end; less than the stride or the dilation */
+    clamp_dims dilation;       /* 1 if not given */
+    int64_t groups;
+} clamp_conv_transpose_opts;
+
+#define CLAMP_CONV_TRANSPOSE_DEFAULTS .size = sizeof(clamp_conv_transpose_opts), .groups = 1
+#define CLAMP_CONV_TRANSPOSE_OPTS(...)                                                             \
+    CLAMP_OPTS(clamp_conv_transpose_opts, CLAMP_CONV_TRANSPOSE_DEFAULTS, __VA_ARGS__)
+
+/* The gradient of a convolution's input, as an op. x is [batch, in, sizes...], weight
+ * [in, out / groups, kernel...] and bias [out] or NULL. Along each axis the result has
+ * (size - 1) * stride + dilation * (kernel - 1) + 1 - 2 * padding + output_padding elements. Sums
+ * are fp32, and are rounded once with the bias added. */
+CLAMP_API clamp_tensor *clamp_conv_transpose1d(clamp_tensor *x, clamp_tensor *weight,
+                                               clamp_tensor *bias,
+                                               const clamp_conv_transpose_opts *opts);
+CLAMP_API clamp_tensor *clamp_conv_transpose2d(clamp_tensor *x, clamp_tensor *weight,
+                                               clamp_tensor *bias,
+                                               const clamp_conv_transpose_opts *opts);
+CLAMP_API clamp_tensor *clamp_conv_transpose3d(clamp_tensor *x, clamp_tensor *weight,
+                                               clamp_tensor *bias,
+                                               const clamp_conv_transpose_opts *opts);
+
 typedef struct clamp_unfold_opts {
     size_t size;
     clamp_dims stride, padding, dilation; /* as for a convolution */

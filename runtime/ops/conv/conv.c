@@ -6,8 +6,6 @@
 
 #include <clamp/ops/conv.h>
 
-enum { INPUT, WEIGHT, BIAS };
-
 static struct window window_of(const struct op_call *call)
 {
     struct window window = ((const struct conv_attrs *)call->attrs)->window;
@@ -19,8 +17,7 @@ static struct window window_of(const struct op_call *call)
 static const struct method *const methods[] = {&conv_depthwise.method, &conv_shallow.method,
                                                &conv_winograd.method, &conv_by_gemm.method};
 
-/* Takes `args` with its tensors in the user's shapes. */
-static void run_pass(const struct op_call *call, struct conv_args args)
+void conv_run_pass(const struct op_call *call, struct conv_args args)
 {
     const struct conv_attrs *attrs = call->attrs;
     args.window = window_of(call);
@@ -34,16 +31,20 @@ static void run_pass(const struct op_call *call, struct conv_args args)
         method->run[args.pass](&args);
 }
 
+bool conv_check_weight(const struct op_call *call, const char *layout)
+{
+    struct window window = window_of(call);
+    return (call->in[WEIGHT]->shape.rank == window.rank + 2 && window_taps(&window) > 0) ||
+           op_fail(call, "the weight must be %s and then %d kernel sizes above 0", layout,
+                   window.rank);
+}
+
 static bool find_result_shape(const struct op_call *call, struct shape *shape)
 {
     const clamp_tensor *weight = call->in[WEIGHT], *bias = call->in[BIAS];
     struct window window = window_of(call);
     int64_t groups = ((const struct conv_attrs *)call->attrs)->groups;
-    if (weight->shape.rank != window.rank + 2 || window_taps(&window) == 0)
-        return op_fail(call,
-                       "the weight must be [out, in / groups] and then %d kernel sizes above 0",
-                       window.rank);
-    if (!window_positions(call, &window, shape))
+    if (!conv_check_weight(call, "[out, in / groups]") || !window_positions(call, &window, shape))
         return false;
 
     int64_t *channels = &shape->dims[shape->rank - window.rank - 1];
@@ -67,12 +68,12 @@ static void conv_forward(struct op_call *call)
     if (!find_result_shape(call, &shape))
         return;
     call->out = tensor_new(call->ctx, call->dtype, shape);
-    run_pass(call, (struct conv_args){CONV_FORWARD, .in = call->in[INPUT], .out = call->out,
-                                      .weight = call->in[WEIGHT],
-                                      .bias = tensor_contiguous(call->in[BIAS])});
+    conv_run_pass(call, (struct conv_args){CONV_FORWARD, .in = call->in[INPUT], .out = call->out,
+                                           .weight = call->in[WEIGHT],
+                                           .bias = tensor_contiguous(call->in[BIAS])});
 }
 
-static void add_bias_grad(struct op_call *call)
+void conv_add_bias_grad(struct op_call *call)
 {
     int rank = call->grad->shape.rank, channel_axis = rank - window_of(call).rank - 1;
     axis_set others = ((1u << rank) - 1) & ~(1u << channel_axis);
@@ -83,28 +84,24 @@ static void add_bias_grad(struct op_call *call)
 static void conv_backward(struct op_call *call)
 {
     if (grad_wanted(call, BIAS))
-        add_bias_grad(call);
+        conv_add_bias_grad(call);
     if (grad_wanted(call, INPUT)) {
         struct conv_args args = {CONV_INPUT_GRAD, .out = call->grad, .weight = call->in[WEIGHT]};
         args.in = grad_total(call, INPUT, &args.accumulate);
-        run_pass(call, args);
+        conv_run_pass(call, args);
     }
     if (grad_wanted(call, WEIGHT)) {
         struct conv_args args = {CONV_WEIGHT_GRAD, .in = call->in[INPUT], .out = call->grad};
         args.weight = grad_total(call, WEIGHT, &args.accumulate);
-        run_pass(call, args);
+        conv_run_pass(call, args);
     }
 }
 
-#define CONV_OP(op_name)                                                                           \
-    {                                                                                              \
-        .name = op_name, .policy = OP_PRODUCT,                                                     \
-        .inputs = {{"input", IN_FLOAT, GRAD_OF(WEIGHT)},                                           \
-                   {"weight", IN_FLOAT, GRAD_OF(INPUT)},                                           \
-                   {"bias", IN_FLOAT | IN_OPTIONAL | IN_AS_IS}},                                   \
-        .forward = conv_forward, .backward = conv_backward,                                        \
-    }
-static const struct op ops[] = {CONV_OP("conv1d"), CONV_OP("conv2d"), CONV_OP("conv3d")};
+static const struct op ops[] = {
+    CONV_OP("conv1d", conv_forward, conv_backward),
+    CONV_OP("conv2d", conv_forward, conv_backward),
+    CONV_OP("conv3d", conv_forward, conv_backward),
+};
 
 clamp_tensor *conv_apply(const struct conv_attrs *attrs, clamp_tensor *x, clamp_tensor *weight,
                          clamp_tensor *bias)

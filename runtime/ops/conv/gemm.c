@@ -2,19 +2,24 @@
 #include "blas/gemm.h"
 #include "ops/conv/method.h"
 
-static void forward(const struct conv_args *args)
+static clamp_tensor *bias_for(const struct conv_args *args, const clamp_tensor *image)
 {
     struct shape per_channel =
-        SHAPE(tensor_dim(args->out, GROUP_AXIS), tensor_dim(args->out, CHANNEL_AXIS), 1, 1, 1);
+        SHAPE(tensor_dim(image, GROUP_AXIS), tensor_dim(image, CHANNEL_AXIS), 1, 1, 1);
+    return args->bias ? tensor_reshape(args->bias, per_channel) : NULL;
+}
+
+static void forward(const struct conv_args *args)
+{
     GEMM(.out = args->out, .a = args->weight, .b = args->in,
-         .epilogue.bias = args->bias ? tensor_reshape(args->bias, per_channel) : NULL,
-         .im2col = IM2COL_B, .window = &args->window);
+         .epilogue.bias = bias_for(args, args->out), .im2col = IM2COL_B, .window = &args->window);
 }
 
 static void input_grad(const struct conv_args *args)
 {
     GEMM(.out = args->in, .a = tensor_transpose(args->weight, 1, 2), .b = args->out,
-         .epilogue.accumulate = args->accumulate, .im2col = IM2COL_OUT, .window = &args->window);
+         .epilogue = {bias_for(args, args->in), args->accumulate}, .im2col = IM2COL_OUT,
+         .window = &args->window);
 }
 
 static void weight_grad(const struct conv_args *args)

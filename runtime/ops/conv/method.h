@@ -15,7 +15,7 @@ struct conv_args {
     struct window window;
     clamp_tensor *in, *out; /* as_planes views */
     clamp_tensor *weight;   /* [groups, outputs, inputs * taps] */
-    clamp_tensor *bias;     /* contiguous, or NULL; forward only */
+    clamp_tensor *bias;     /* contiguous, or NULL; for the channels of the image that is written */
     bool accumulate;        /* backward only */
 };
 

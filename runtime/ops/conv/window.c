@@ -4,7 +4,7 @@
 /* Keeps the kernels' coordinates within 32 bits. */
 enum { MAX_SETTING = 1000000000 };
 
-static bool read_setting(clamp_context *ctx, const char *name, int rank, const char *setting,
+bool window_read_setting(clamp_context *ctx, const char *name, int rank, const char *setting,
                          clamp_dims given, int least, int64_t *values)
 {
     if (given.count == 0)
@@ -35,10 +35,10 @@ bool window_read(clamp_context *ctx, const char *name, int rank, struct window_s
     if (settings.kernel.count == 0)
         return fail(ctx, CLAMP_ERROR_ARGUMENT,
                     "%.200s: the kernel needs a size, such as CLAMP_DIMS(3)", name);
-    return read_setting(ctx, name, rank, "kernel", settings.kernel, 1, window->kernel) &&
-           read_setting(ctx, name, rank, "stride", settings.stride, 1, window->stride) &&
-           read_setting(ctx, name, rank, "padding", settings.padding, 0, window->padding) &&
-           read_setting(ctx, name, rank, "dilation", settings.dilation, 1, window->dilation);
+    return window_read_setting(ctx, name, rank, "kernel", settings.kernel, 1, window->kernel) &&
+           window_read_setting(ctx, name, rank, "stride", settings.stride, 1, window->stride) &&
+           window_read_setting(ctx, name, rank, "padding", settings.padding, 0, window->padding) &&
+           window_read_setting(ctx, name, rank, "dilation", settings.dilation, 1, window->dilation);
 }
 
 static bool fit_axis(const struct op_call *call, const struct window *window, int axis,
@@ -49,8 +49,6 @@ static bool fit_axis(const struct op_call *call, const struct window *window, in
     int64_t padded = *size + 2 * padding;
     int64_t extent = window->dilation[axis] * (window->kernel[axis] - 1) + 1;
     int64_t room = padded - extent + (window->ceil_mode ? stride - 1 : 0);
-    if (*size == 0)
-        return op_fail(call, "the input's axis %d is empty", input_axis);
     if (padded > CLAMP_MAX_ELEMENTS || extent > CLAMP_MAX_ELEMENTS)
         return op_fail(call, "the padding or dilation takes axis %d past the limit of %d elements",
                        input_axis, CLAMP_MAX_ELEMENTS);
@@ -66,14 +64,25 @@ static bool fit_axis(const struct op_call *call, const struct window *window, in
     return true;
 }
 
+bool window_check_input(const struct op_call *call, const struct window *window)
+{
+    static const char *const sizes[] = {"length", "height, width", "depth, height, width"};
+    struct shape shape = call->in[0]->shape;
+    if (shape.rank != window->rank + 1 && shape.rank != window->rank + 2)
+        return op_fail(call, "the input must be [batch, channels, %s], with or without the batch",
+                       sizes[window->rank - 1]);
+    for (int axis = shape.rank - window->rank; axis < shape.rank; axis++)
+        if (shape.dims[axis] == 0)
+            return op_fail(call, "the input's axis %d is empty", axis);
+    return true;
+}
+
 bool window_positions(const struct op_call *call, const struct window *window,
                       struct shape *positions)
 {
-    static const char *const sizes[] = {"length", "height, width", "depth, height, width"};
     *positions = call->in[0]->shape;
-    if (positions->rank != window->rank + 1 && positions->rank != window->rank + 2)
-        return op_fail(call, "the input must be [batch, channels, %s], with or without the batch",
-                       sizes[window->rank - 1]);
+    if (!window_check_input(call, window))
+        return false;
     for (int back = 1; back <= window->rank; back++)
         if (!fit_axis(call, window, SPATIAL_AXES - back, &positions->dims[positions->rank - back]))
             return false;

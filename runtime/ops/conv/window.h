@@ -14,6 +14,13 @@ struct window_settings {
 bool window_read(clamp_context *ctx, const char *name, int rank, struct window_settings settings,
                  struct window *window);
 
+/* The same for one setting, which has SPATIAL_AXES values. An empty list leaves them alone. */
+bool window_read_setting(clamp_context *ctx, const char *name, int rank, const char *setting,
+                         clamp_dims given, int least, int64_t *values);
+
+/* Fails unless the call's first input has channels, and spatial axes that are not empty. */
+bool window_check_input(const struct op_call *call, const struct window *window);
+
 /* The shape of the call's first input, with the window's positions for its spatial sizes. Fails if
  * the window does not fit it. */
 bool window_positions(const struct op_call *call, const struct window *window,

@@ -1,6 +1,6 @@
 #include "window.h"
 
-static int64_t along(clamp_dims setting, int axis, int64_t otherwise)
+int64_t along(clamp_dims setting, int axis, int64_t otherwise)
 {
     return setting.count == 0 ? otherwise : setting.values[setting.count == 1 ? 0 : axis];
 }

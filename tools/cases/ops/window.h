@@ -11,6 +11,9 @@ struct geometry {
     bool ceil_mode;
 };
 
+/* A setting's value for one axis. */
+int64_t along(clamp_dims setting, int axis, int64_t otherwise);
+
 enum { IN_PADDING = -1, PAST_PADDING = -2 };
 
 struct windows {
