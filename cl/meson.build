@@ -67,6 +67,7 @@ kernel_files = [
   'step/optim.cl',
   'step/types.h',
   'tensor/index.cl',
+  'tensor/scatter.cl',
   'tensor/tensor.cl',
 ]
 

@@ -148,6 +148,7 @@ runtime_sources = files(
   'ops/shape/axes.c',
   'ops/shape/index.c',
   'ops/shape/join.c',
+  'ops/shape/scatter.c',
   'ops/shape/shape.c',
   'ops/user/callbacks.c',
   'ops/user/elementwise.c',

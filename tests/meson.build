@@ -106,6 +106,7 @@ test_files = {
   'ops/pool': 'kernels',
   'ops/reduce': 'kernels',
   'ops/rotary': 'kernels',
+  'ops/scatter': 'kernels',
   'ops/select': 'kernels',
   'ops/shape': 'kernels',
   'ops/softmax': 'kernels',

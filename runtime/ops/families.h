@@ -26,6 +26,7 @@
     FAMILY(rotary) \
     FAMILY(select) \
     FAMILY(sum) \
+    FAMILY(scatter) \
     FAMILY(shape) \
     FAMILY(softmax) \
     FAMILY(statistics) \

@@ -176,6 +176,10 @@ FIXTURE_TEST(shapes)
     CASE("embedding", clamp_embedding(X0, X1, NULL));
     CASE("embedding-bytes", clamp_embedding(X0, X1, NULL));
     CASE("embedding-padding", clamp_embedding(X0, X1, CLAMP_EMBEDDING_OPTS(.padding_idx = -2)));
+    CASE("scatter", clamp_scatter(X0, 1, X1, X2));
+    CASE("scatter-repeats", clamp_scatter(X0, -1, X1, X2));
+    CASE("scatter-integers", clamp_scatter(X0, 1, X1, X2));
+    CASE("scatter_add", clamp_scatter_add(X0, 1, X1, X2));
 }
 
 static clamp_tensor *linear_of(void *user, clamp_tensor *const *inputs)

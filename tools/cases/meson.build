@@ -23,6 +23,7 @@ op_cases_library = static_library(
   'ops/pool.c',
   'ops/reduce.c',
   'ops/rotary.c',
+  'ops/scatter.c',
   'ops/select.c',
   'ops/shape.c',
   'ops/softmax.c',

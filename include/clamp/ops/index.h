@@ -1,4 +1,4 @@
-/* Ops that pick elements by index, and give copies. Indices are i32, from 0 up.
+/* Ops that pick or place elements by index, and give copies. Indices are i32, from 0 up.
  *
  * An index that is out of range gives NaN (0 in an integer tensor) and touches no other memory. The
  * error that names it comes when the host next hears from the device. Where indices repeat,
@@ -16,6 +16,18 @@ CLAMP_API clamp_tensor *clamp_gather(clamp_tensor *x, int axis, clamp_tensor *in
 
 /* For axis 1, out[i][j][k] = x[i][indices[j]][k]. `x` may have any type. */
 CLAMP_API clamp_tensor *clamp_index_select(clamp_tensor *x, int axis, clamp_tensor *indices);
+
+/* A copy of x in which, for axis 1, out[i][indices[i][j][k]][k] = source[i][j][k]. `indices` is as
+ * for clamp_gather, and `source` has its shape. x and `source` are both floats, or of one integer
+ * type. Where indices repeat, the last wins, and only it gets a gradient. An index that is out of
+ * range has no element of its own, so it makes all of a float result NaN. */
+CLAMP_API clamp_tensor *clamp_scatter(clamp_tensor *x, int axis, clamp_tensor *indices,
+                                      clamp_tensor *source);
+
+/* The same with +=, for floats. Sums are fp32, in the order of the indices, and are rounded once.
+ */
+CLAMP_API clamp_tensor *clamp_scatter_add(clamp_tensor *x, int axis, clamp_tensor *indices,
+                                          clamp_tensor *source);
 
 #define CLAMP_NO_PADDING INT64_MIN
 

@@ -1,7 +1,6 @@
 /* Ops that pick elements by index along one axis. */
 #include "ops/shape/index.h"
 
-#include "autograd/op.h"
 #include "device/fault.h"
 #include "ops/families.h"
 #include "tensor/walk.h"
@@ -11,11 +10,6 @@ enum { SOURCE, INDICES };
 /* Backward partitions the source's rows until it has enough work-items. Each partition reads all
  * indices, so there is a limit. */
 enum { MAX_PARTITIONS = 64 };
-
-struct index_attrs {
-    int64_t axis;
-    int64_t padding_idx; /* of the row that gets no gradient */
-};
 
 static bool find_axis(const struct op_call *call, int *axis)
 {
@@ -54,66 +48,73 @@ static int64_t partitions_for(const clamp_context *ctx, int64_t items_per_partit
     return partitions;
 }
 
-/* Adds the call's gradient to `total`, which is fp32 and contiguous. With `own_indices` each
- * element has an index; else each has the one at its position along the axis. */
-static void scatter_add(const struct op_call *call, clamp_tensor *total, int axis, bool own_indices)
+/* index_add for a total that is fp32, and no larger than the indices can reach. */
+static void add_in_fp32(const struct op_call *call, clamp_tensor *total, clamp_tensor *terms,
+                        int axis, bool own_indices)
 {
     clamp_context *ctx = call->ctx;
-    if (!clamp_ok(ctx) || tensor_count(call->grad) == 0)
+    if (!clamp_ok(ctx) || tensor_count(terms) == 0)
         return;
     const struct index_attrs *attrs = call->attrs;
     const struct kernel_shape *kernels = &ctx->device->shape;
     int64_t blocks = shape_product(total->shape, 0, axis), limit = total->shape.dims[axis];
     int64_t width = shape_product(total->shape, axis + 1, total->shape.rank);
-    int64_t count = tensor_count(call->grad) / (blocks * width);
+    int64_t count = tensor_count(terms) / (blocks * width);
     int64_t columns = (int64_t)kernels->width * (own_indices ? 1 : kernels->span);
     int64_t items = blocks * ceil_div(width, columns),
             partitions = partitions_for(ctx, items, limit);
     LAUNCH(ctx, KERNEL("tensor/index.cl", "index_add"), grid_items(items * partitions),
-           arg_tensor(total), arg_tensor(tensor_contiguous(call->grad)),
+           arg_tensor(total), arg_tensor(tensor_contiguous(terms)),
            arg_tensor(tensor_contiguous(call->in[INDICES])), arg_int(blocks), arg_int(limit),
            arg_int(count), arg_int(width), arg_int(columns), arg_int(partitions),
            arg_int(own_indices), arg_int(padding_row(attrs->padding_idx, limit)));
 }
 
-/* `reach` is the corner of the source that the indices can reach. */
-static void add_gradient(struct op_call *call, int axis, struct shape reach, bool own_indices)
+void index_add(const struct op_call *call, clamp_tensor *total, clamp_tensor *terms, int axis,
+               bool own_indices)
 {
-    clamp_tensor *total = grad_total_or_zeros(call, SOURCE);
-    if (total->dtype == CLAMP_F32 && shape_equal(total->shape, reach)) {
-        scatter_add(call, total, axis, own_indices);
-        return;
-    }
-    for (int i = 0; i < reach.rank; i++)
-        total = tensor_slice(total, i, 0, reach.dims[i], 1);
-    clamp_tensor *sums = tensor_clone(total, CLAMP_F32);
-    scatter_add(call, sums, axis, own_indices);
-    tensor_copy(total, sums);
+    clamp_tensor *reach = total;
+    for (int i = 0; i < total->shape.rank && own_indices; i++)
+        if (i != axis)
+            reach = tensor_slice(reach, i, 0, tensor_dim(terms, i), 1);
+    bool in_place = reach->dtype == CLAMP_F32 && tensor_is_contiguous(reach);
+    clamp_tensor *sums = in_place ? reach : tensor_clone(reach, CLAMP_F32);
+    add_in_fp32(call, sums, terms, axis, own_indices);
+    if (!in_place)
+        tensor_copy(reach, sums);
+}
+
+static void add_gradient(struct op_call *call, bool own_indices)
+{
+    int axis;
+    if (grad_wanted(call, SOURCE) && find_axis(call, &axis))
+        index_add(call, grad_total_or_zeros(call, SOURCE), call->grad, axis, own_indices);
+}
+
+bool index_check_elements(const struct op_call *call, int *axis)
+{
+    struct shape source = call->in[SOURCE]->shape, shape = call->in[INDICES]->shape;
+    if (!find_axis(call, axis))
+        return false;
+    bool fits = shape.rank == source.rank;
+    for (int i = 0; i < shape.rank && fits; i++)
+        fits = i == *axis || shape.dims[i] <= source.dims[i];
+    return fits ||
+           op_fail(call, "the indices need the input's rank, and may be larger only on axis %d",
+                   *axis);
 }
 
 static void gather_forward(struct op_call *call)
 {
-    struct shape source = call->in[SOURCE]->shape, shape = call->in[INDICES]->shape;
+    clamp_tensor *indices = call->in[INDICES];
     int axis;
-    if (!find_axis(call, &axis))
-        return;
-    bool fits = shape.rank == source.rank;
-    for (int i = 0; i < shape.rank && fits; i++)
-        fits = i == axis || shape.dims[i] <= source.dims[i];
-    if (fits)
-        call->out = gather(call, axis, tensor_contiguous(call->in[INDICES]), shape);
-    else
-        op_fail(call, "the indices need the input's rank, and may be larger only on axis %d", axis);
+    if (index_check_elements(call, &axis))
+        call->out = gather(call, axis, tensor_contiguous(indices), indices->shape);
 }
 
 static void gather_backward(struct op_call *call)
 {
-    struct shape reach = call->in[INDICES]->shape;
-    int axis;
-    if (!grad_wanted(call, SOURCE) || !find_axis(call, &axis))
-        return;
-    reach.dims[axis] = call->in[SOURCE]->shape.dims[axis];
-    add_gradient(call, axis, reach, true);
+    add_gradient(call, true);
 }
 
 /* Whole slices, one for each index, whatever the shape of the indices. */
@@ -127,9 +128,7 @@ static clamp_tensor *select_slices(const struct op_call *call, int axis)
 
 static void select_backward(struct op_call *call)
 {
-    int axis;
-    if (grad_wanted(call, SOURCE) && find_axis(call, &axis))
-        add_gradient(call, axis, call->in[SOURCE]->shape, false);
+    add_gradient(call, false);
 }
 
 static void index_select_forward(struct op_call *call)

@@ -7,7 +7,7 @@
 extern const struct case_family arithmetic_cases, attention_cases, conv_cases, conv_transpose_cases,
     convert_cases, cross_entropy_cases, dropout_cases, index_cases, integer_cases, join_cases,
     loss_cases, matmul_cases, norm_cases, pool_cases, reduce_cases, rotary_cases, select_cases,
-    shape_cases, softmax_cases;
+    scatter_cases, shape_cases, softmax_cases;
 
 /* ---- arithmetic.c ---- */
 
