@@ -12,6 +12,18 @@ INLINE vec sigmoid(vec x)
     return 1.0f / (1.0f + vec_exp(-x));
 }
 
+INLINE vec hard_sigmoid(vec x)
+{
+    return x <= -3.0f ? (vec)0.0f : x >= 3.0f ? (vec)1.0f : (x + 3.0f) / 6.0f;
+}
+
+/* For x <= 0. It keeps its digits near zero, where exp(x) - 1 cancels. */
+INLINE vec exp_minus_one(vec x)
+{
+    const vec t = vec_tanh(0.5f * x);
+    return 2.0f * t / (1.0f - t);
+}
+
 INLINE vec power(vec base, vec exponent)
 {
     if (all(exponent == 2.0f))

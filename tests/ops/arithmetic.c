@@ -35,6 +35,21 @@ TEST(activations_and_their_gradients_stay_finite_far_out)
     }
 }
 
+TEST(rounding_is_exact_up_to_where_all_floats_are_whole)
+{
+    clamp_tensor *x =
+        VECTOR(CLAMP_F32, 0.5 - 0x1p-25, -0x1p-100, 0x1p22 + 0.5, 0x1p23 + 1, -0x1p100);
+    CHECK_VALUES(clamp_floor(x), 0, 0, -1, 0x1p22, 0x1p23 + 1, -0x1p100);
+    CHECK_VALUES(clamp_ceil(x), 0, 1, 0, 0x1p22 + 1, 0x1p23 + 1, -0x1p100);
+    CHECK_VALUES(clamp_round(x), 0, 0, 0, 0x1p22, 0x1p23 + 1, -0x1p100);
+}
+
+TEST(elu_keeps_its_digits_near_zero)
+{
+    CHECK_VALUES(clamp_elu(VECTOR(CLAMP_F32, -0x1p-40, -INFINITY, INFINITY), 2), 0, -0x1p-39, -2,
+                 INFINITY);
+}
+
 TEST(bad_arguments_are_named)
 {
     clamp_tensor *a = clamp_zeros(ctx, CLAMP_F16, CLAMP_DIMS(2, 3));

@@ -99,6 +99,14 @@ FIXTURE_TEST(functions)
     FUNCTION_CASES("sigmoid", clamp_sigmoid(X0));
     FUNCTION_CASES("tanh", clamp_tanh(X0));
     FUNCTION_CASES("softplus", clamp_softplus(X0));
+    FUNCTION_CASES("elu", clamp_elu(X0, 0.7));
+    FUNCTION_CASES("hardsigmoid", clamp_hardsigmoid(X0));
+    FUNCTION_CASES("hardswish", clamp_hardswish(X0));
+    CASE("floor", clamp_floor(X0));
+    CASE("ceil", clamp_ceil(X0));
+    CASE("round", clamp_round(X0));
+    CASE("sign", clamp_sign(X0));
+    CASE("sign-integers", clamp_sign(X0));
     CASE("clip-one_side", clamp_clip(X0, 0, INFINITY));
     CASE("dropout-0", clamp_dropout(X0, 0));
     CASE("dropout-1", clamp_dropout(X0, 1));

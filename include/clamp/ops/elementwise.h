@@ -1,10 +1,10 @@
 /* Elementwise ops, with PyTorch's names and meanings. Tensor arguments broadcast. No op turns a
  * NaN into a number.
  *
- * The operators, minimum, maximum, neg, abs, clip, where and masked_fill also take i32 and u8. If
- * all operands are integers and all constants are whole and fit in i32, the result is exact: i32,
- * which wraps on overflow, or u8 where the op only chooses among u8. Otherwise it is a float, as
- * div and pow always are. */
+ * The operators, minimum, maximum, neg, abs, sign, clip, where and masked_fill also take i32 and
+ * u8. If all operands are integers and all constants are whole and fit in i32, the result is exact:
+ * i32, which wraps on overflow, or u8 where the op only chooses among u8. Otherwise it is a float,
+ * as div and pow always are. */
 #ifndef CLAMP_OPS_ELEMENTWISE_H
 #define CLAMP_OPS_ELEMENTWISE_H
 
@@ -44,6 +44,12 @@ CLAMP_API clamp_tensor *clamp_sin(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_cos(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_erf(clamp_tensor *x);
 
+/* These have a gradient of zero. */
+CLAMP_API clamp_tensor *clamp_floor(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_ceil(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_round(clamp_tensor *x); /* halves go to the even neighbour */
+CLAMP_API clamp_tensor *clamp_sign(clamp_tensor *x);
+
 /* Either bound may be infinite. The gradient is zero at a bound and beyond it. */
 CLAMP_API clamp_tensor *clamp_clip(clamp_tensor *x, double low, double high);
 
@@ -55,6 +61,9 @@ CLAMP_API clamp_tensor *clamp_silu(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_sigmoid(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_tanh(clamp_tensor *x);
 CLAMP_API clamp_tensor *clamp_softplus(clamp_tensor *x);
+CLAMP_API clamp_tensor *clamp_elu(clamp_tensor *x, double alpha);
+CLAMP_API clamp_tensor *clamp_hardsigmoid(clamp_tensor *x); /* x / 6 + 1 / 2, clipped to [0, 1] */
+CLAMP_API clamp_tensor *clamp_hardswish(clamp_tensor *x);   /* x times that */
 
 /* Comparisons take any types, and give u8 masks of 0 and 1. Floats are compared in fp32. */
 typedef enum clamp_relation {

@@ -27,6 +27,7 @@
     "It cannot take inputs of -1 or less: keep them above, with clamp_clip for example."
 #define ABOVE_MINUS_ONE READS_X, .nan_advice = LOG1P_ADVICE, .infinity_advice = LOG1P_ADVICE
 #define BOUNDED(...) __VA_ARGS__, .is_bounded = true
+#define STEPS(types) BOUNDED(.inputs = {{"input", types}, {"constant"}, {"constant"}})
 #define SELECTS(a, b)                                                                              \
     .selects = true, .is_bounded = true,                                                           \
     .inputs = {                                                                                    \
@@ -80,6 +81,16 @@
         "g * M_2_SQRTPI_F * vec_exp(-a * a)") \
     ROW(softplus,   WIDE_RANGE,    NEVER_ZERO, "a > 20.0f ? a : log1p(vec_exp(a))", \
         "g * sigmoid(a)") \
+    ROW(elu,        PLAIN,         BOUNDED(READS_X), \
+        "a > 0.0f ? a : b * exp_minus_one(a)", "a > 0.0f ? g : g * b * vec_exp(a)") \
+    ROW(hardsigmoid, PLAIN,        BOUNDED(READS_X), \
+        "hard_sigmoid(a)", "fabs(a) < 3.0f ? g / 6.0f : 0.0f") \
+    ROW(hardswish,  PLAIN,         BOUNDED(READS_X), "a * hard_sigmoid(a)", \
+        "a <= -3.0f ? 0.0f : a >= 3.0f ? g : g * ((a + 1.5f) / 3.0f)") \
+    ROW(floor,      PLAIN,         STEPS(IN_FLOAT), "floor(a)", "0.0f") \
+    ROW(ceil,       PLAIN,         STEPS(IN_FLOAT), "ceil(a)", "0.0f") \
+    ROW(round,      PLAIN,         STEPS(IN_FLOAT), "rint(a)", "0.0f") \
+    ROW(sign,       EXACT(CLIP),   STEPS(IN_ANY), "a < 0.0f ? b : a > 0.0f ? c : a", "0.0f") \
     ROW(where,      EXACT(WHERE),  SELECTS("if_true", "if_false"), "c != 0.0f ? a : b", \
         "c != 0.0f ? g : 0.0f", "c != 0.0f ? 0.0f : g") \
     ROW(masked_fill, EXACT(WHERE), SELECTS("value", "input"), "c != 0.0f ? a : b", \
@@ -130,6 +141,7 @@ BINARY(minimum) BINARY(maximum)
 UNARY(abs) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(rsqrt)
 UNARY(sin) UNARY(cos) UNARY(erf)
 UNARY(relu) UNARY(gelu) UNARY(gelu_tanh) UNARY(silu) UNARY(sigmoid) UNARY(tanh) UNARY(softplus)
+UNARY(hardsigmoid) UNARY(hardswish) UNARY(floor) UNARY(ceil) UNARY(round)
 
 clamp_tensor *clamp_neg(clamp_tensor *x)
 /* clang-format on */
@@ -148,6 +160,17 @@ clamp_tensor *clamp_clip(clamp_tensor *x, double low, double high)
 clamp_tensor *clamp_leaky_relu(clamp_tensor *x, double negative_slope)
 {
     return ELEMENTWISE(&leaky_relu_op, OF(x), CONSTANT(negative_slope));
+}
+
+clamp_tensor *clamp_elu(clamp_tensor *x, double alpha)
+{
+    return ELEMENTWISE(&elu_op, OF(x), CONSTANT(alpha));
+}
+
+/* For integers this is a clip. */
+clamp_tensor *clamp_sign(clamp_tensor *x)
+{
+    return ELEMENTWISE(&sign_op, OF(x), CONSTANT(-1), CONSTANT(1));
 }
 
 clamp_tensor *clamp_where(clamp_tensor *mask, clamp_tensor *if_true, clamp_tensor *if_false)

@@ -47,6 +47,21 @@ static real error_function(real x)
     return r_function(x, erf(x.value), M_2_SQRTPI * exp(-x.value * x.value));
 }
 
+static real elu(real x, double alpha)
+{
+    return x.value > 0 ? x : r_mul(K(alpha), r_sub(r_exp(x), K(1)));
+}
+
+static real hardsigmoid(real x)
+{
+    return clip(r_div(r_add(x, K(3)), K(6)), 0, 1);
+}
+
+static real flat(real x, double value)
+{
+    return r_function(x, value, 0);
+}
+
 /* The name, the number of inputs, the call, what it means, and the range to try it on. */
 /* clang-format off */
 #define ELEMENTWISE_OPS(ROW) \
@@ -76,6 +91,13 @@ static real error_function(real x)
     ROW(cos,        1, clamp_cos(a),             cosine(a),                          -99, 99) \
     ROW(erf,        1, clamp_erf(a),             error_function(a),                  -4, 4) \
     ROW(softplus,   1, clamp_softplus(a),        r_log(r_add(K(1), r_exp(a))),       -30, 30) \
+    ROW(elu,        1, clamp_elu(a, 0.7),        elu(a, 0.7),                        -6, 3) \
+    ROW(hardsigmoid, 1, clamp_hardsigmoid(a),    hardsigmoid(a),                     -5, 5) \
+    ROW(hardswish,  1, clamp_hardswish(a),       r_mul(a, hardsigmoid(a)),           -5, 5) \
+    ROW(floor,      1, clamp_floor(a),           flat(a, floor(a.value)),            -99, 99) \
+    ROW(ceil,       1, clamp_ceil(a),            flat(a, ceil(a.value)),             -99, 99) \
+    ROW(round,      1, clamp_round(a),           flat(a, rint(a.value)),             -99, 99) \
+    ROW(sign,       1, clamp_sign(a),            flat(a, (a.value > 0) - (a.value < 0)), -2, 2) \
     ROW(add_scalar, 1, clamp_add_scalar(a, 0.3), r_add(a, K(0.3)),                   -2, 2) \
     ROW(sub_scalar, 1, clamp_sub_scalar(a, 0.3), r_sub(a, K(0.3)),                   -2, 2) \
     ROW(mul_scalar, 1, clamp_mul_scalar(a, 0.3), r_mul(a, K(0.3)),                   -2, 2) \
