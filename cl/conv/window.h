@@ -21,8 +21,12 @@
 
 #define BOTH(a, b) ((a) & (b))
 #define UNROLLED _Pragma("unroll")
-#define FOR_AXES(axis) UNROLLED for (int axis = WINDOW_AXES - 1; axis >= 0; axis--)
-#define FOR_ELEMENTS(k) UNROLLED for (int k = 0; k < WIDTH; k++)
+#define FOR_AXES(axis)                                                                             \
+    UNROLLED                                                                                       \
+        for (int axis = WINDOW_AXES - 1; axis >= 0; axis--)
+#define FOR_ELEMENTS(k)                                                                            \
+    UNROLLED                                                                                       \
+        for (int k = 0; k < WIDTH; k++)
 #define FOR_COUNT(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 
 /* ---- A work-item's share ---- */
@@ -280,6 +284,8 @@ INLINE void store_block(const vec *values, tensor t, const block *channels, cons
     if (t.dtype == F32) {
         STORE_BLOCK(float, AS_IT_IS)
     } else {
+        FOR_COUNT (c, channels->count)
+            note_overflow(t, s->inside ? values[c] : 0.0f, WIDTH);
         STORE_BLOCK(ushort, narrow16)
     }
 }

@@ -35,6 +35,23 @@ LARGE_TEST(sums_and_weight_gradients_are_fp32)
     }
 }
 
+/* Evaluation runs an op again in fp32 only if it raised the flag. */
+LARGE_TEST(an_overflow_is_flagged_by_every_method)
+{
+    clamp_model *model = clamp_model_new(ctx);
+    clamp_eval_begin(model);
+    clamp_autocast_begin(ctx, CLAMP_F16, CLAMP_O1);
+    for (int64_t channels = 1; channels <= 16; channels *= 2) {
+        clamp_tensor *x = clamp_full(ctx, CLAMP_F16, D(channels, 16, 16), 8192);
+        clamp_tensor *w = clamp_full(ctx, CLAMP_F16, D(channels, channels, 3, 3), 1);
+        clamp_tensor *y = clamp_conv2d(x, w, NULL, OPTS(.padding = D(1)));
+        CHECK_VALUES(clamp_max(y, CLAMP_ALL_AXES, false), 1, 9 * 8192 * (double)channels);
+    }
+    clamp_autocast_end(ctx);
+    clamp_eval_end(model, NULL);
+    clamp_model_free(&model);
+}
+
 LARGE_TEST(a_nan_reaches_only_its_own_windows)
 {
     clamp_tensor *x = VALUES(CLAMP_F16, D(1, 3, 4), 1, 1, 1, 1, 1, 1, 1, NAN, 1, 1, 1, 1);
