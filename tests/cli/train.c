@@ -11,7 +11,7 @@ static const char *write_labels(const char *name, uint8_t count, int bad_at)
 {
     uint8_t values[IMAGES];
     for (int i = 0; i < IMAGES; i++)
-        values[i] = (uint8_t)(i == bad_at ? 10 : i % 10);
+        values[i] = (uint8_t)(i == bad_at ? 200 : i % 10);
     return write_temp_file(name, (uint8_t[]){0, 0, 8, 1, 0, 0, 0, count}, 8, values, count);
 }
 
@@ -105,8 +105,8 @@ TEST(bad_files_are_named)
     CHECK_EXIT(TRAIN("--images", write_images("short", 1)), 1, "short", "cut off");
     CHECK_EXIT(TRAIN("--images", labels), 1, "labels' file");
     CHECK_EXIT(TRAIN("--labels", write_labels("fewer", 49, -1)), 1, "50 images", "49 values");
-    CHECK_EXIT(TRAIN("--labels", write_labels("bad", IMAGES, 17)), 1, "label 10 at position 17",
-               "0 to 9");
+    CHECK_EXIT(TRAIN("--steps", "0", "--labels", write_labels("stray", IMAGES, 17)), 0,
+               "201 classes", "only 11");
     CHECK_EXIT(TRAIN("--log", temp_path("no/folder")), 1, "cannot write the log");
     CHECK_EXIT(TRAIN("--log", "/dev/full"), 1, "cannot write the log", "No space");
 }
@@ -123,18 +123,6 @@ static const char *save_npy(const char *name, clamp_tensor *tensor)
 {
     CHECK(clamp_npy_save(tensor, temp_path(name)));
     return temp_path(name);
-}
-
-TEST(images_of_another_shape_are_refused)
-{
-    clamp_tensor *pixels = clamp_uniform(ctx, CLAMP_F32, CLAMP_DIMS(IMAGES, PIXELS), 0, 1);
-#define SHAPED(...)                                                                                \
-    "--steps", "0", "--images",                                                                    \
-        save_npy("shaped", clamp_reshape(pixels, CLAMP_DIMS(IMAGES, __VA_ARGS__)))
-    CHECK_EXIT(TRAIN(SHAPED(14, 56)), 1, "[50, 14, 56]", "28 x 28");
-    CHECK_EXIT(TRAIN(SHAPED(4, 14, 14)), 1, "[50, 4, 14, 14]");
-    CHECK_EQ(TRAIN(SHAPED(1, 28, 28)).status, 0);
-    CHECK_EQ(TRAIN(SHAPED(28, 28, 1)).status, 0);
 }
 
 TEST(training_and_test_images_on_different_scales_are_named)

@@ -107,3 +107,21 @@ bool test_exit(struct outcome outcome, int status, const char *const *parts, con
                       outcome.status, status, outcome.err) &&
            test_has_parts(outcome.err, parts, file, line);
 }
+
+const char *write_arrays(const char *name, const clamp_named_tensor *arrays)
+{
+    int count = 0;
+    while (arrays[count].name)
+        count++;
+    const char *path = temp_path(name);
+    CHECK(clamp_weights_save(ctx, path, arrays, count, NULL));
+    return path;
+}
+
+clamp_tensor *stored_tensor(const char *path, const char *name)
+{
+    clamp_weights *file = clamp_weights_open(ctx, path);
+    clamp_tensor *tensor = clamp_weights_tensor(file, name);
+    clamp_weights_close(&file);
+    return tensor;
+}

@@ -29,6 +29,13 @@ int count_parts(const char *text, const char *part);
 /* How many lines a --log has, or -1 unless they are those of steps 1, 2, 3 and so on. */
 int steps_in_log(const char *path);
 
+/* A safetensors file in the temporary folder: ARRAYS("name", {"x", tensor}, ...). */
+#define ARRAYS(name, ...) write_arrays(name, (const clamp_named_tensor[]){__VA_ARGS__, {NULL}})
+const char *write_arrays(const char *name, const clamp_named_tensor *arrays);
+
+/* One tensor of a file. */
+clamp_tensor *stored_tensor(const char *path, const char *name);
+
 /* NaN if there is no such number. */
 double json_field(const json_t *object, const char *key);
 

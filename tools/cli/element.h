@@ -24,6 +24,11 @@ static inline float bfloat_to_float(uint16_t bits)
     return value;
 }
 
+static inline bool is_float(clamp_dtype dtype)
+{
+    return dtype != CLAMP_I32 && dtype != CLAMP_U8;
+}
+
 static inline double element(const clamp_array *array, int64_t i)
 {
     switch (array->dtype) {

@@ -40,18 +40,24 @@ static void print_help(const char *command, const struct flag *flags)
     }
 }
 
-static bool read_choice(const struct flag *flag, const char *text)
+int choice_position(const char *choices, const char *word)
 {
-    const char *word = flag->value;
-    for (int position = 0; *word; position++) {
-        size_t length = strcspn(word, "|");
-        if (strlen(text) == length && strncasecmp(word, text, length) == 0) {
-            *flag->choice = position;
-            return true;
-        }
-        word += length + (word[length] == '|');
+    for (int position = 0; *choices; position++) {
+        size_t length = strcspn(choices, "|");
+        if (strlen(word) == length && strncasecmp(choices, word, length) == 0)
+            return position;
+        choices += length + (choices[length] == '|');
     }
-    return false;
+    return -1;
+}
+
+struct choice_name choice_name(const char *choices, int position)
+{
+    struct choice_name name;
+    while (position-- > 0)
+        choices = strchr(choices, '|') + 1;
+    snprintf(name.chars, sizeof name.chars, "%.*s", (int)strcspn(choices, "|"), choices);
+    return name;
 }
 
 static int read_value(const char *command, const struct flag *flag, const char *text)
@@ -60,8 +66,14 @@ static int read_value(const char *command, const struct flag *flag, const char *
     errno = 0;
     if (flag->text) {
         *flag->text = text;
+    } else if (flag->repeats) {
+        if (flag->repeats->count == MAX_REPEATS)
+            return wrong_usage(command, "%s may be given %d times at most", flag->name,
+                               MAX_REPEATS);
+        flag->repeats->values[flag->repeats->count++] = text;
     } else if (flag->choice) {
-        if (!read_choice(flag, text))
+        *flag->choice = choice_position(flag->value, text);
+        if (*flag->choice < 0)
             return wrong_usage(command, "%s must be one of %s, not \"%s\"", flag->name, flag->value,
                                text);
     } else if (flag->count) {

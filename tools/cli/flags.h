@@ -5,6 +5,14 @@
 
 #include "console.h"
 
+enum { MAX_REPEATS = 1000 };
+
+/* The values of a flag that may be given again and again, and then NULL. */
+struct repeats {
+    int count;
+    const char *values[MAX_REPEATS + 1];
+};
+
 /* Exactly one of the destinations is set. */
 struct flag {
     const char *name;  /* "--steps"; without the dashes it is a word, such as a file, which is
@@ -13,6 +21,7 @@ struct flag {
     const char *help;
     bool *on;
     const char **text;
+    struct repeats *repeats;
     int *choice;    /* the word's position in `value` */
     int64_t *count; /* from `least` to `most` */
     double *number; /* finite, and not negative */
@@ -32,6 +41,13 @@ struct flag {
 /* `flags` ends with a NULL name. False if the command is not to run: then *status is its exit
  * status, and the help or the mistake has been printed. */
 bool parse_flags(const char *command, const struct flag *flags, int argc, char **argv, int *status);
+
+/* `choices` reads "a|b|c". The position of a word, whatever its case, or -1; and the reverse. */
+int choice_position(const char *choices, const char *word);
+struct choice_name {
+    char chars[32];
+};
+struct choice_name choice_name(const char *choices, int position);
 
 /* Reports a mistake in how `command` was called. Returns EXIT_USAGE. */
 int wrong_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);

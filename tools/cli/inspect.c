@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "element.h"
 #include "flags.h"
+#include "shapes.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -39,15 +40,13 @@ static struct survey survey_of(const clamp_array *array)
 static json_t *describe(const char *name, const char *type, clamp_dims shape,
                         const clamp_array *array)
 {
-    json_t *sizes = json_array();
-    for (int axis = 0; axis < shape.count; axis++)
-        json_array_append_new(sizes, json_integer(shape.values[axis]));
     struct survey survey = survey_of(array);
     double count = array ? fmax((double)array->count, 1) : NAN;
     return json_pack("{so ss so so so sI sI so so}", "name", json_text(name), "dtype", type,
-                     "shape", sizes, "min", json_figure(survey.min), "max", json_figure(survey.max),
-                     "nans", (json_int_t)survey.nans, "infinities", (json_int_t)survey.infinities,
-                     "fp16_overflow", json_figure((double)survey.overflows / count), "fp16_flushed",
+                     "shape", shape_json(shape), "min", json_figure(survey.min), "max",
+                     json_figure(survey.max), "nans", (json_int_t)survey.nans, "infinities",
+                     (json_int_t)survey.infinities, "fp16_overflow",
+                     json_figure((double)survey.overflows / count), "fp16_flushed",
                      json_figure((double)survey.flushes / count));
 }
 

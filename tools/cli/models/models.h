@@ -10,18 +10,26 @@
 enum model_kind { MODEL_MLP, MODEL_CNN, MODEL_GPT, MODEL_RESNET18, MODEL_GPT2 };
 
 enum {
-    IMAGE_SIDE = 28, /* these three are mlp's and cnn's */
-    PIXELS = IMAGE_SIDE * IMAGE_SIDE,
-    IMAGE_CLASSES = 10,
+    MNIST_SIDE = 28, /* these three are mlp's and cnn's */
+    MNIST_CLASSES = 10,
+    MAX_CLASSES = 100000,
     GPT_CONTEXT = 128,
     GPT2_CONTEXT = 1024,
     MAX_MODEL_SETTINGS = 8,
 };
 
+struct image_shape {
+    int64_t channels, height, width;
+    bool channels_last;
+};
+
 struct model_spec {
     enum model_kind kind;
-    const char *config_from; /* NULL, or the weights that gpt takes its sizes and settings from */
-    int64_t context;         /* gpt2's tokens in an example */
+    const char *config_from;  /* NULL, or the weights that give sizes and settings */
+    int64_t context;          /* gpt2's tokens in an example */
+    struct image_shape image; /* mlp's and cnn's, with `classes`; without these two, MNIST's */
+    int64_t classes;
+    const char *const *freeze; /* NULL, or patterns and then NULL */
 };
 
 struct network {
@@ -37,7 +45,8 @@ struct network {
     clamp_tensor *(*forward)(const struct network *network, clamp_tensor *inputs);
 
     clamp_layer *layers[4]; /* of mlp and cnn */
-    void *body;             /* of the others */
+    struct image_shape image;
+    void *body; /* of the others */
 
     /* What the weights do not tell, and so a checkpoint must. */
     const clamp_position *settings;
@@ -48,9 +57,12 @@ struct network {
 bool network_build(struct network *network, clamp_context *ctx, struct model_spec spec);
 void network_free(struct network *network);
 
+/* Those of the mlp or cnn in spec.config_from; 0 if that does not tell. */
+int64_t stored_classes(clamp_context *ctx, struct model_spec spec);
+
 int64_t network_parameter_count(const struct network *network);
 
-/* What every model is trained on. */
+/* What the reference models are trained on. */
 clamp_tensor *network_loss(clamp_tensor *logits, clamp_tensor *targets);
 
 bool gpt_build(struct network *network, clamp_context *ctx, struct model_spec spec);

@@ -2,38 +2,22 @@
 #include "job.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-static bool is_highest(const float *logits, int label)
+enum { LOSS, WEIGHT, RIGHT, LABELS, NOT_FINITE, TOTALS };
+
+static void evaluate_batch(const struct job *job, struct dataset *data, const struct batch *batch,
+                           double totals[TOTALS])
 {
-    for (int other = 0; other < IMAGE_CLASSES; other++)
-        if (!(other < label ? logits[label] > logits[other] : logits[label] >= logits[other]))
-            return false;
-    return true;
-}
-
-/* How many images have their label as the first of their highest logits, and no NaN. */
-static int64_t count_right(const clamp_tensor *logits, const int32_t *labels)
-{
-    int64_t count = clamp_tensor_count(logits), right = 0;
-    float *values = allocate(count, sizeof *values);
-    if (values && clamp_tensor_read(logits, CLAMP_F32, values, count))
-        for (int64_t row = 0; row < count / IMAGE_CLASSES; row++)
-            right += is_highest(values + row * IMAGE_CLASSES, labels[row]);
-    free(values);
-    return right;
-}
-
-enum { LOSS, RIGHT, NOT_FINITE, TOTALS };
-
-static void evaluate_batch(const struct job *job, const struct dataset *data, double totals[TOTALS])
-{
-    clamp_tensor *logits = job->network.forward(&job->network, job->batch.inputs);
-    double loss = clamp_tensor_item(network_loss(logits, job->batch.targets));
+    clamp_tensor *output = job_output(job, batch);
+    double loss = clamp_tensor_item(target_loss(data, job->flags->loss, output, batch->targets));
     totals[NOT_FINITE] += !isfinite(loss);
-    totals[LOSS] += (double)job->batch.size / (double)data->count * loss;
-    if (data->images)
-        totals[RIGHT] += (double)count_right(logits, data->integers + job->batch.first);
+    totals[LOSS] += batch->weight * loss;
+    totals[WEIGHT] += batch->weight;
+    if (data->has_accuracy) {
+        struct score score = score_logits(data, batch->first, output);
+        totals[RIGHT] += score.right;
+        totals[LABELS] += score.labels;
+    }
 }
 
 struct evaluation job_evaluate(struct job *job, struct dataset *data)
@@ -43,9 +27,10 @@ struct evaluation job_evaluate(struct job *job, struct dataset *data)
     double totals[TOTALS] = {0};
     for (bool ok = true; ok && sampler.position.epoch == 0;) {
         clamp_eval_begin(job->network.model);
-        ok = dataset_next(data, &sampler, &job->batch);
-        if (job->batch.size > 0)
-            evaluate_batch(job, data, totals);
+        struct batch batch;
+        ok = dataset_next(data, &sampler, &batch);
+        if (ok && batch.weight > 0)
+            evaluate_batch(job, data, &batch, totals);
         clamp_eval_end(job->network.model, NULL);
     }
     if (!clamp_ranks_sum(job->ranks, totals, TOTALS) || !clamp_ok(ctx))
@@ -54,6 +39,6 @@ struct evaluation job_evaluate(struct job *job, struct dataset *data)
         say("the loss is not finite in %.0f of the batches evaluated, even in fp32. Look at the "
             "data and the weights with `clamp inspect`",
             totals[NOT_FINITE]);
-    return (struct evaluation){totals[LOSS],
-                               data->images ? totals[RIGHT] / (double)data->count : NAN};
+    return (struct evaluation){totals[LOSS] / totals[WEIGHT],
+                               data->has_accuracy ? totals[RIGHT] / totals[LABELS] : NAN};
 }

@@ -1,25 +1,29 @@
 #include "job.h"
 
-#include "image_checks.h"
 #include "outputs.h"
 #include "signals.h"
 #include "world.h"
 
-static bool load_data(struct job *job)
+static bool open_gpt(struct job *job, struct model_spec spec)
 {
     const struct job_flags *flags = job->flags;
-    if (flags->text)
-        return dataset_load_text(&job->train, job->ctx, flags->text, &job->network);
-    if (flags->tokens)
-        return dataset_load_tokens(&job->train, job->ctx, flags->tokens, &job->network);
-    if (!dataset_load_images(&job->train, job->ctx, flags->images, flags->labels, false))
-        return false;
-    if (flags->images && !flags->test_images)
-        return true;
-    if (!dataset_load_images(&job->test, job->ctx, flags->test_images, flags->test_labels, true))
-        return false;
-    compare_image_scales(&job->train, &job->test);
-    return true;
+    return network_build(&job->network, job->ctx, spec) &&
+           (flags->text ? dataset_load_text(&job->train, job->ctx, flags->text, &job->network)
+                        : dataset_load_tokens(&job->train, job->ctx, flags->tokens, &job->network));
+}
+
+static bool open_classifier(struct job *job, struct model_spec spec)
+{
+    const struct job_flags *flags = job->flags;
+    const struct image_files train = {flags->data, flags->images, flags->labels},
+                             test = {flags->test_data, flags->test_images, flags->test_labels};
+    bool has_test = test.named || test.images || (!train.named && !train.images);
+    return dataset_load_images(&job->train, job->ctx, train, false) &&
+           (!has_test || dataset_load_images(&job->test, job->ctx, test, true)) &&
+           size_model_for(&spec, &job->train, &job->test, train.named) && clamp_ok(job->ctx) &&
+           dataset_fit_target(&job->train, flags->loss, CLAMP_DIMS(spec.classes)) &&
+           (!has_test || dataset_fit_target(&job->test, flags->loss, CLAMP_DIMS(spec.classes))) &&
+           network_build(&job->network, job->ctx, spec);
 }
 
 static bool check_outputs(const struct job_flags *flags)
@@ -53,8 +57,9 @@ bool job_open(struct job *job, const struct job_flags *flags)
     if (!watching || !check_outputs(flags))
         return false;
     job->report = world_is_root() ? report_for(job) : NULL;
-    const struct model_spec spec = {flags->model, flags->resume ? flags->resume : flags->init};
-    if (!clamp_ok(job->ctx) || !network_build(&job->network, job->ctx, spec) || !load_data(job))
+    const struct model_spec spec = {flags->model, flags->resume ? flags->resume : flags->init,
+                                    .freeze = flags->freeze.values};
+    if (!clamp_ok(job->ctx) || !(spec.kind == MODEL_GPT ? open_gpt : open_classifier)(job, spec))
         return false;
     if (flags->init && !flags->resume)
         clamp_model_load(job->network.model, flags->init, NULL);
@@ -76,8 +81,14 @@ int job_finish(struct job *job, json_t *result)
     return finish(&job->ctx, result, job->flags->json);
 }
 
+clamp_tensor *job_output(const struct job *job, const struct batch *batch)
+{
+    return job->network.forward(&job->network, batch->inputs[0]);
+}
+
 clamp_tensor *job_loss(void *user)
 {
     const struct job *job = user;
-    return network_loss(job->network.forward(&job->network, job->batch.inputs), job->batch.targets);
+    return target_loss(&job->train, job->flags->loss, job_output(job, &job->batch),
+                       job->batch.targets);
 }

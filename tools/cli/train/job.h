@@ -2,9 +2,9 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
+#include "data/sampler.h"
+#include "data/target.h"
 #include "job_flags.h"
-#include "models/models.h"
-#include "sampler.h"
 
 struct job {
     const struct job_flags *flags;
@@ -24,11 +24,14 @@ bool job_open(struct job *job, const struct job_flags *flags);
 /* As finish(). */
 int job_finish(struct job *job, json_t *result);
 
+/* The model's first output for a batch, without any padding's. */
+clamp_tensor *job_output(const struct job *job, const struct batch *batch);
+
 /* The loss of the current batch: a clamp_loss_fn, for a job. */
 clamp_tensor *job_loss(void *user);
 
 struct evaluation {
-    double loss, accuracy; /* accuracy is NaN for tokens */
+    double loss, accuracy; /* accuracy is NaN unless the data set has one */
 };
 
 /* evaluate.c: over a whole data set, at the job's precision. NaN on failure. */

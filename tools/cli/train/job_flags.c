@@ -1,6 +1,6 @@
 #include "job_flags.h"
 
-#include "models/models.h"
+#include "data/target.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -13,14 +13,18 @@ static const char *conflict_in(const struct job_flags *flags)
         return "give --epochs or --steps, not both";
     if (flags->save_every && !flags->save)
         return "--save-every needs --save FILE";
+    if (flags->momentum >= 0 && flags->optimizer != OPTIMIZER_SGD)
+        return "--momentum is for --optimizer sgd";
+    if ((flags->data && flags->images) || (flags->test_data && flags->test_images))
+        return "give --data or --images, and --test-data or --test-images, not both";
     if (!flags->images != !flags->labels)
         return "--images and --labels go together";
     if (!flags->test_images != !flags->test_labels)
         return "--test-images and --test-labels go together";
     if (flags->model != MODEL_GPT)
         return flags->text || flags->tokens ? "--text and --tokens are for --model gpt" : NULL;
-    if (flags->images || flags->test_images)
-        return "--model gpt takes --text or --tokens, not images";
+    if (flags->images || flags->test_images || flags->data || flags->test_data)
+        return "--model gpt takes --text or --tokens, not images or --data";
     if (!flags->text == !flags->tokens)
         return "--model gpt needs either --text FILE or --tokens FILE.npy";
     return NULL;
@@ -72,6 +76,10 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
                              .seed = -1,
                              .check_every = -1,
                              .accumulate = 1,
+                             .optimizer = OPTIMIZER_ADAMW,
+                             .loss = LOSS_CROSS_ENTROPY,
+                             .momentum = -1,
+                             .weight_decay = -1,
                              .lr = 1e-3};
     /* clang-format off */
     const struct flag flags[] = {
@@ -84,17 +92,23 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         {"--steps", "N", to->is_audit ? "or batches in all, resumed ones too" : "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
         {"--batch", "N", "examples per batch, over all ranks (default: the model's)", .count = &to->batch, .least = 1},
         {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
-        {"--lr", "X", "AdamW's learning rate (default 0.001)", .number = &to->lr},
+        {"--optimizer", OPTIMIZERS, "default adamw", .choice = &to->optimizer},
+        {"--lr", "X", "the learning rate (default 0.001)", .number = &to->lr},
+        {"--momentum", "X", "sgd's (default 0)", .number = &to->momentum},
+        {"--weight-decay", "X", "default 0.01 for adamw, and 0 for the others", .number = &to->weight_decay},
+        {"--freeze", "PATTERN", "do not train parameters such as 'encoder.*'; may be repeated", .repeats = &to->freeze},
         {"--clip", "X", "limit of the gradient's norm (default: none)", .number = &to->clip},
         {"--seed", "N", "of the weights and the data's order (default 0)", .count = &to->seed, .most = INT64_MAX},
         {"--no-shuffle", NULL, "take the examples in the file's order", .on = &to->no_shuffle},
-        {"--images", "FILE", "IDX or .npy, gzipped or plain (default: Fashion-MNIST)", .text = &to->images},
-        {"--labels", "FILE", "their classes, 0 to 9", .text = &to->labels},
+        {"--data", "FILE", ".npz or safetensors: an array for each input, and one named target", .text = &to->data},
+        {"--test-data", "FILE", "the same, to measure loss and accuracy on", .text = &to->test_data},
+        {"--images", "FILE", "or for mlp and cnn: IDX or .npy, gzipped or plain (default: Fashion-MNIST)", .text = &to->images},
+        {"--labels", "FILE", "their classes, from 0 or one-hot", .text = &to->labels},
         {"--test-images", "FILE", "to measure accuracy on", .text = &to->test_images},
         {"--test-labels", "FILE", "their classes", .text = &to->test_labels},
         {"--text", "FILE", "for gpt: each byte is a token", .text = &to->text},
         {"--tokens", "FILE", "or ids in a .npy file: one sequence, or a row for each", .text = &to->tokens},
-        {"--init", "FILE", "start from these safetensors weights", .text = &to->init},
+        {"--init", "FILE", "start from these weights: safetensors or .npz", .text = &to->init},
         {"--save", "FILE", "write a checkpoint when the run ends, also by a signal or an error", .text = &to->save},
         {"--save-every", "N", "and after every N batches", .count = &to->save_every, .least = 1},
         {"--resume", "FILE", "go on from a checkpoint", .text = &to->resume},

@@ -4,15 +4,20 @@
 
 #include "flags.h"
 
-/* A count or choice that was not given is -1. */
+#define OPTIMIZERS "sgd|adam|adamw"
+enum { OPTIMIZER_SGD, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
+
+/* A count, choice or number that was not given, and has no default here, is -1. */
 struct job_flags {
-    int model, precision, level, on_overflow, wire;
+    int model, precision, level, on_overflow, wire, optimizer, loss;
     int64_t epochs, steps, batch, accumulate, seed, save_every, check_every;
-    double lr, clip;
+    double lr, clip, momentum, weight_decay;
+    struct repeats freeze;
     bool is_audit; /* the command */
     bool has_seed; /* without it, the seed is 0 */
     bool no_shuffle, json, verbose;
-    const char *device, *images, *labels, *test_images, *test_labels, *text, *tokens;
+    const char *device, *data, *test_data, *images, *labels, *test_images, *test_labels, *text,
+        *tokens;
     const char *init, *save, *resume, *log, *report, *policy, *save_policy;
 };
 

@@ -63,35 +63,29 @@ static void add_file(clamp_report *report, const char *name, const char *path)
         clamp_report_add_fact(report, name, path);
 }
 
-/* `choices` reads "a|b|c". */
-static void name_choice(char *name, size_t size, const char *before, const char *choices, int index)
-{
-    while (index-- > 0)
-        choices = strchr(choices, '|') + 1;
-    snprintf(name, size, "%s%.*s", before, (int)strcspn(choices, "|"), choices);
-}
-
 clamp_report *report_for(const struct job *job)
 {
     const struct job_flags *flags = job->flags;
     if (!flags->report || !clamp_ok(job->ctx))
         return NULL;
     char text[64];
-    name_choice(text, sizeof text, flags->is_audit ? "Audit of " : "Training ", TRAINABLE_MODELS,
-                flags->model);
+    snprintf(text, sizeof text, "%s %s", flags->is_audit ? "Audit of" : "Training",
+             choice_name(TRAINABLE_MODELS, flags->model).chars);
     clamp_report *report = clamp_report_new(job->ctx, text);
     snprintf(text, sizeof text, "%s at O%d", clamp_dtype_name(flags->precision), flags->level);
     clamp_report_add_fact(report, "precision", text);
     if (flags->steps != 0) {
-        name_choice(text, sizeof text, "", OVERFLOW_MODES, flags->on_overflow);
-        clamp_report_add_fact(report, "on overflow", text);
+        clamp_report_add_fact(report, "on overflow",
+                              choice_name(OVERFLOW_MODES, flags->on_overflow).chars);
+        clamp_report_add_fact(report, "optimizer", choice_name(OPTIMIZERS, flags->optimizer).chars);
         snprintf(text, sizeof text, "%g", flags->lr);
         clamp_report_add_fact(report, "learning rate", text);
     }
     add_file(report, "data",
-             flags->images ? flags->images
-             : flags->text ? flags->text
-                           : flags->tokens);
+             flags->data     ? flags->data
+             : flags->images ? flags->images
+             : flags->text   ? flags->text
+                             : flags->tokens);
     add_file(report, "from", flags->resume ? flags->resume : flags->init);
     add_file(report, "policy", flags->policy);
     clamp_report_add_fact(report, "device", clamp_context_device(job->ctx)->name);

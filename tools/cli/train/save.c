@@ -20,10 +20,14 @@ bool check_room_to_save(const struct job *job)
     const struct job_flags *flags = job->flags;
     if (!flags->save || !world_is_root())
         return true;
-    int64_t floats_each = flags->accumulate > 1 ? 4 : 3; /* weight, moments and gradient */
-    int64_t bytes = floats_each * (int64_t)sizeof(float) * network_parameter_count(&job->network);
-    for (int i = 0; clamp_model_parameter_at(job->network.model, i); i++)
-        bytes += HEADER_BYTES_PER_PARAMETER;
+    int moments = flags->optimizer == OPTIMIZER_SGD ? flags->momentum > 0 : 2;
+    int64_t bytes = 0;
+    const clamp_tensor *parameter;
+    for (int i = 0; (parameter = clamp_model_parameter_at(job->network.model, i)); i++) {
+        int64_t copies = clamp_requires_grad(parameter) ? 1 + moments + (flags->accumulate > 1) : 1;
+        bytes += copies * (int64_t)sizeof(float) * clamp_tensor_count(parameter) +
+                 HEADER_BYTES_PER_PARAMETER;
+    }
     /* A checkpoint stays until the next is complete. */
     return check_room(flags->save, bytes,
                       flags->save_every && access(flags->save, F_OK) != 0 ? 2 : 1);

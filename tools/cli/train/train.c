@@ -27,12 +27,25 @@ struct run {
     const clamp_audit *audit;
 };
 
+static clamp_optim *make_optimizer(clamp_model *model, const struct job_flags *flags)
+{
+    double decay = fmax(flags->weight_decay, 0);
+    if (flags->optimizer == OPTIMIZER_SGD)
+        return clamp_sgd_new(model, CLAMP_SGD_OPTS(.lr = flags->lr, .weight_decay = decay,
+                                                   .momentum = fmax(flags->momentum, 0)));
+    if (flags->optimizer == OPTIMIZER_ADAM)
+        return clamp_adam_new(model, CLAMP_ADAM_OPTS(.lr = flags->lr, .weight_decay = decay));
+    clamp_adam_opts opts = *CLAMP_ADAMW_OPTS(.lr = flags->lr);
+    if (flags->weight_decay >= 0)
+        opts.weight_decay = decay;
+    return clamp_adamw_new(model, &opts);
+}
+
 static bool make_trainer(struct run *run)
 {
     const struct job_flags *flags = run->job.flags;
-    clamp_optim *adamw = clamp_adamw_new(run->job.network.model, CLAMP_ADAMW_OPTS(.lr = flags->lr));
     run->trainer = clamp_trainer_new(
-        adamw,
+        make_optimizer(run->job.network.model, flags),
         CLAMP_TRAINER_OPTS(.precision = flags->precision, .level = flags->level,
                            .on_overflow = flags->on_overflow, .accumulate = (int)flags->accumulate,
                            .clip_norm = flags->clip, .check_every = flags->check_every,
@@ -68,12 +81,18 @@ static clamp_tensor *keep_loss(void *user)
     return loss;
 }
 
+/* A batch with no label at all is left to the trainer, which says so and skips it. */
+static double share_of(const struct batch *batch)
+{
+    return batch->is_all_ignored ? (double)batch->size : batch->weight;
+}
+
 /* Collective. */
 static double last_batch_loss(const struct run *run)
 {
     const struct job *job = &run->job;
-    double size = (double)job->batch.size;
-    double totals[] = {size > 0 ? size * clamp_tensor_item(run->batch_loss) : 0, size};
+    double share = share_of(&job->batch);
+    double totals[] = {share > 0 ? share * clamp_tensor_item(run->batch_loss) : 0, share};
     return clamp_ranks_sum(job->ranks, totals, COUNT_OF(totals)) ? totals[0] / totals[1] : NAN;
 }
 
@@ -86,7 +105,7 @@ static bool train_on_next_batch(struct run *run, int64_t step)
     clamp_scope_begin(job->ctx, NULL);
     if (!dataset_next(&job->train, &job->sampler, &job->batch))
         clamp_fail(job->ctx, first_failure());
-    bool ok = clamp_trainer_step_share(run->trainer, keep_loss, run, (double)job->batch.size);
+    bool ok = clamp_trainer_step_share(run->trainer, keep_loss, run, share_of(&job->batch));
     clamp_scope_end(job->ctx, NULL);
     run->audit_position = ok ? job->sampler.position : before;
     if (!ok && clamp_trainer_stats(run->trainer)->steps == step)
@@ -173,6 +192,8 @@ static void print_summary(const struct run *run, const clamp_train_stats *stats)
     if (!isnan(run->evaluation.accuracy))
         printf("test accuracy %.2f%%, test loss %.4f\n", 100 * run->evaluation.accuracy,
                run->evaluation.loss);
+    else if (run->job.test.count > 0 && !stop_signal())
+        printf("test loss %.6f\n", run->evaluation.loss);
     else if (!run->trained && !stop_signal())
         printf("loss %.6f\n", run->evaluation.loss);
 }
