@@ -217,6 +217,36 @@ static double extend_and_adopt(clamp_context *other)
     return norm == 4.5 ? norm : NAN;
 }
 
+static const char *adapters, *shard_index;
+
+static clamp_tensor *adapted_loss(void *user)
+{
+    const struct network *net = user;
+    return clamp_mean(clamp_apply(net->fc1, net->x), CLAMP_ALL_AXES, false);
+}
+
+/* A frozen layer is loaded from shards and offloaded, gets its master back for a pin, and is
+ * thawed. Its adapter is saved. */
+static double fine_tune(clamp_context *other)
+{
+    struct network net = {clamp_model_new(other)};
+    net.fc1 = clamp_lora_new(clamp_linear_new(net.model, "fc", 2, 2, CLAMP_LINEAR_OPTS(.bias = 0)),
+                             CLAMP_LORA_OPTS(.rank = 1, .alpha = 1));
+    net.x = clamp_full(other, CLAMP_F32, CLAMP_DIMS(2), 1);
+    clamp_trainer *trainer =
+        clamp_trainer_new(clamp_sgd_new(net.model, CLAMP_SGD_OPTS(.momentum = 0.5)),
+                          CLAMP_TRAINER_OPTS(.precision = CLAMP_BF16, .check_every = 0));
+    clamp_model_load(net.model, shard_index,
+                     CLAMP_LOAD_OPTS(.allow_missing_pattern = "*.lora_*",
+                                     .rename = (const char *[]){"w", "fc.weight", NULL}));
+    clamp_policy_set_site(other, "fc/linear#0", CLAMP_RULE_FLOAT);
+    clamp_trainer_step(trainer, adapted_loss, &net);
+    clamp_lora_save(net.model, adapters);
+    clamp_set_requires_grad(clamp_model_get(net.model, "fc.weight"), true);
+    clamp_trainer_step(trainer, adapted_loss, &net);
+    return clamp_trainer_stats(trainer)->loss + digest(net.model);
+}
+
 static double fill(clamp_context *other)
 {
     return clamp_tensor_item(clamp_full(other, CLAMP_F32, CLAMP_SCALAR, 3));
@@ -343,6 +373,16 @@ TEST(faults_while_healing_saving_and_loading)
     check_sweep((struct sweep){heal_save_and_load, .of_heap = true}, 1000);
     check_sweep((struct sweep){heal_save_and_load, .faults = {.status = CL_OUT_OF_RESOURCES}}, 500);
     checkpoint = NULL;
+}
+
+TEST(faults_while_fine_tuning)
+{
+    const char index[] = "{\"weight_map\": {\"w\": \"shard\"}}";
+    shard_index = write_file(temp_path("index"), index, strlen(index));
+    adapters = temp_path("adapters");
+    const clamp_named_tensor weight = {"w", VALUES(CLAMP_F32, CLAMP_DIMS(2, 2), 1, 0.1, 2, 3)};
+    clamp_weights_save(ctx, temp_path("shard"), &weight, 1, NULL);
+    check_sweep((struct sweep){fine_tune, .of_heap = true}, 500);
 }
 
 TEST(faults_in_users_ops_and_adopted_memory)
