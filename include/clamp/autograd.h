@@ -8,7 +8,7 @@
 CLAMP_BEGIN_DECLS
 
 /* Makes a float tensor a leaf that collects a gradient, or stops that: this also freezes and thaws
- * a parameter. Returns the tensor. */
+ * a parameter, which docs/fine-tuning.md has more on. Returns the tensor. */
 CLAMP_API clamp_tensor *clamp_set_requires_grad(clamp_tensor *tensor, bool required);
 CLAMP_API bool clamp_requires_grad(const clamp_tensor *tensor);
 

@@ -16,7 +16,8 @@ static const char *model_with(const char *config)
 {
     static const char *weights, *config_path;
     if (!weights) {
-        weights = temp_path("model/weights"), config_path = temp_path("model/config.json");
+        weights = temp_path("model/model.safetensors"),
+        config_path = temp_path("model/config.json");
         CHECK(mkdir(temp_path("model"), 0700) == 0 && symlink(FIXTURE, weights) == 0);
     }
     write_file(config_path, config, strlen(config));
@@ -39,6 +40,7 @@ TEST(each_config_gives_the_loss_of_transformers_and_a_checkpoint_keeps_it)
         free(config);
     }
     json_decref(cases);
+    CHECK_NEAR(LOSS_OF("--init", temp_path("model")), loss, 3e-6);
 
     /* The last config, away from its file, and then beside another one. */
     GPT("--init", weights, "--steps", "1", "--lr", "0", "--save", saved);

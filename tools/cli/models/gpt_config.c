@@ -193,10 +193,14 @@ static bool has_config_beside(char config_path[PATH_MAX], const char *path)
     return access(config_path, F_OK) == 0;
 }
 
-/* Hugging Face's cache has it beside a link to the weights, and a user's link leads to it. */
+/* Hugging Face's cache has it beside a link to the weights, and a user's link leads to it. The
+ * weights may also be named by their folder. */
 static bool find_config(char config_path[PATH_MAX], const char *path)
 {
     char target[PATH_MAX];
+    snprintf(target, sizeof target, "%s/", path);
+    if (access(target, F_OK) == 0)
+        return has_config_beside(config_path, target);
     return has_config_beside(config_path, path) ||
            (realpath(path, target) && has_config_beside(config_path, target));
 }
