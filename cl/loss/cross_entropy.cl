@@ -110,7 +110,7 @@ kernel void cross_entropy_total(TENSOR(out), global float *divisor, global const
 /* Without a divisor, `grad` has an element for each row. The NLL loss has no logits. */
 kernel void cross_entropy_backward(TENSOR(out), TENSOR(logits), TENSOR(target), TENSOR(grad),
                                    global const float4 *stats, TENSOR(divisor), int classes,
-                                   float smoothing, int for_target)
+                                   int out_pitch, float smoothing, int for_target)
 {
     OPEN(out);
     OPEN(logits);
@@ -134,6 +134,6 @@ kernel void cross_entropy_backward(TENSOR(out), TENSOR(logits), TENSOR(target), 
             const vec log_p = load(logits, at, n) - stat.x - stat.y;
             slope = for_target ? (smoothing - 1.0f) * log_p : vec_exp(log_p) * stat.w - q;
         }
-        store(out, at, n, counts ? slope * g : (vec)0.0f);
+        store(out, row * out_pitch + i, n, counts ? slope * g : (vec)0.0f);
     }
 }

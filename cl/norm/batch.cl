@@ -136,24 +136,40 @@ kernel void batch_norm_sum_grads(global float *g_sums, global float *gz_sums, TE
     store_per_line(floats(gz_sums), at, gz_sum);
 }
 
-/* Replaces those sums with the set's mean(h) and mean(h * z). A set has `count` elements. */
+INLINE void add_to_channel(tensor total, bool accumulate, float sum)
+{
+    if (present(total) && local_id() == 0)
+        store1(total, group_id(), accumulate ? load1(total, group_id()) + sum : sum);
+}
+
+/* Replaces those sums with the set's mean(h) and mean(h * z). A set has `count` elements. If it is
+ * a channel, the parameters' gradients may be present. */
 kernel void batch_norm_merge_grads(global float *g_sums, global float *gz_sums, TENSOR(weight),
-                                   struct line_sets sets, float count)
+                                   struct line_sets sets, float count, TENSOR(weight_grad),
+                                   int adds_to_weight, TENSOR(bias_grad), int adds_to_bias)
 {
     OPEN(weight);
+    OPEN(weight_grad);
+    OPEN(bias_grad);
     GROUP_SCRATCH;
-    float h = 0.0f, hz = 0.0f;
+    float g = 0.0f, gz = 0.0f, h = 0.0f, hz = 0.0f;
     FOR_MEMBERS (l, sets) {
         const float w = present(weight) ? load1(weight, l % sets.channels) : 1.0f;
+        g += g_sums[l];
+        gz += gz_sums[l];
         h += w * g_sums[l];
         hz += w * gz_sums[l];
     }
+    g = group_sum(SCRATCH, g);
+    gz = group_sum(SCRATCH, gz);
     h = group_sum(SCRATCH, h) / count;
     hz = group_sum(SCRATCH, hz) / count;
     FOR_MEMBERS (l, sets) {
         g_sums[l] = h;
         gz_sums[l] = hz;
     }
+    add_to_channel(weight_grad, adds_to_weight, gz);
+    add_to_channel(bias_grad, adds_to_bias, g);
 }
 
 /* x is absent if the statistics were given. */

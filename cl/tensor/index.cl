@@ -41,18 +41,18 @@ INLINE bool in_partition(int index, int partition, int partitions, int limit, in
 /* total [blocks][limit][width] += grad [blocks][count][width], in fp32. Indices are [count], or
  * with `own_indices` have the shape of `grad`.
  *
- * A work-item owns a run of `columns` in the rows of one block whose low bits are its partition,
- * and goes through the indices in order. So sums need no atomics, and do not depend on the number
- * of partitions, a power of two. Indices that are out of range were reported by index_gather. */
+ * A work-item owns a run of WIDTH columns in the rows of one block whose low bits are its
+ * partition, and goes through the indices in order. So sums need no atomics, and do not depend on
+ * the number of partitions, a power of two. Indices that are out of range were reported by
+ * index_gather. */
 kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, int limit,
-                      int count, int width, int columns, int partitions, int own_indices,
-                      int skipped)
+                      int count, int width, int partitions, int own_indices, int skipped)
 {
     OPEN(total);
     OPEN(grad);
     OPEN(indices);
-    const int runs = (width + columns - 1) / columns;
-    const int begin = global_id() % runs * columns, end = min(begin + columns, width);
+    const int runs = (width + WIDTH - 1) / WIDTH;
+    const int begin = global_id() % runs * WIDTH, end = min(begin + WIDTH, width);
     const int partition = global_id() / runs % partitions, block = global_id() / runs / partitions;
     if (block >= blocks)
         return;
@@ -69,21 +69,46 @@ kernel void index_add(TENSOR(total), TENSOR(grad), TENSOR(indices), int blocks, 
     }
 
     for (int k = 0, from = first; k < count; k++, from += width) {
-        int i = begin;
-        if (!own_indices) {
-            const int index = index_at(indices, k);
-            if (!in_partition(index, partition, partitions, limit, skipped))
-                continue;
-            global float *row = rows + index * width;
-            for (; i + WIDTH <= end; i += WIDTH)
-                STORE_VECTOR(float, WIDTH, row + i,
-                             LOAD_VECTOR(float, WIDTH, row + i) + load(grad, from + i, WIDTH));
-        }
-        for (; i < end; i++) {
+        for (int i = begin; i < end; i++) {
             const int index = index_at(indices, own_indices ? from + i : k);
             if (in_partition(index, partition, partitions, limit, skipped))
                 rows[index * width + i] += load1(grad, from + i);
         }
+    }
+}
+
+/* The same for whole rows that are wide, with a work-group for each run of `columns`. It looks
+ * through the indices together, 32 for each work-item at a time, and adds the rows that are its
+ * own.
+ */
+kernel void index_add_rows(TENSOR(total), TENSOR(grad), TENSOR(indices), int limit, int count,
+                           int width, int columns, int partitions, int skipped)
+{
+    local uint found[LOCAL_SIZE];
+    OPEN(total);
+    OPEN(grad);
+    OPEN(indices);
+    const int runs = (width + columns - 1) / columns;
+    const int begin = group_id() % runs * columns, end = min(begin + columns, width);
+    const int partition = group_id() / runs % partitions, block = group_id() / runs / partitions;
+    const tensor rows = as_type(advance(total, block * limit * width), F32);
+
+    for (int first = 0; first == 0 || first < count; first += 32 * LOCAL_SIZE) {
+        uint own = 0;
+        for (int bit = 0, k = first + 32 * local_id(); bit < 32 && k < count; bit++, k++)
+            if (in_partition(index_at(indices, k), partition, partitions, limit, skipped))
+                own |= 0x80000000u >> bit;
+        found[local_id()] = own;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int word = 0; word < LOCAL_SIZE && first + 32 * word < count; word++) {
+            for (uint bits = found[word]; bits != 0; bits ^= 0x80000000u >> clz(bits)) {
+                const int k = first + 32 * word + clz(bits), row = index_at(indices, k) * width;
+                FOR_GROUP_VECTORS (i, n, begin, end)
+                    store(rows, row + i, n,
+                          load(rows, row + i, n) + load(grad, (block * count + k) * width + i, n));
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
 }
 

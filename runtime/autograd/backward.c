@@ -139,6 +139,22 @@ clamp_tensor *grad_total(struct op_call *call, int i, bool *accumulate)
     return writable_total(call->ctx, input, call->in[i]->shape);
 }
 
+/* A probe must see the view's own gradient. */
+clamp_tensor *grad_total_of_leaf(struct op_call *call, int i, bool *accumulate)
+{
+    const struct node *view = node_of(call)->inputs[i];
+    const struct observer *observer = autograd_state(call->ctx)->pass.observer;
+    if (view->is_leaf || view->is_result || view->uses != 1 || !view->call.op->same_view ||
+        (observer && observer->backward))
+        return NULL;
+    struct node *leaf = view->inputs[0];
+    if (!node_takes_grad(call->ctx, leaf) || !leaf->is_leaf)
+        return NULL;
+    *accumulate = open_total(call->ctx, leaf, outgoing_scale(node_of(call)));
+    return view->call.op->same_view(&view->call,
+                                    writable_total(call->ctx, leaf, view->call.in[0]->shape));
+}
+
 clamp_tensor *grad_total_or_zeros(struct op_call *call, int i)
 {
     bool accumulate;

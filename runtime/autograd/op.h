@@ -88,6 +88,9 @@ struct op {
 
     void (*forward)(struct op_call *call);
     void (*backward)(struct op_call *call); /* NULL if no gradient flows */
+
+    /* Of a view that shows each element once: the same view of a tensor of the input's shape. */
+    clamp_tensor *(*same_view)(const struct op_call *call, const clamp_tensor *whole);
 };
 
 struct op_call {
@@ -180,7 +183,11 @@ void grad_add(struct op_call *call, int i, clamp_tensor *grad);
  * it. */
 clamp_tensor *grad_total(struct op_call *call, int i, bool *accumulate);
 
-/* The same for an op that adds to only some elements: it holds zeros if nothing else. */
+/* If the input is such a view of a leaf, as a transposed weight is, the same view of the leaf's
+ * total, which spares the view's backward a copy. Otherwise NULL. */
+clamp_tensor *grad_total_of_leaf(struct op_call *call, int i, bool *accumulate);
+
+/* grad_total for an op that adds to only some elements: it holds zeros if nothing else. */
 clamp_tensor *grad_total_or_zeros(struct op_call *call, int i);
 
 #endif

@@ -136,6 +136,15 @@ bool kernel_fits(clamp_context *ctx, struct kernel_id id)
     return kernel && is_within_limit(kernel);
 }
 
+struct kernel_id kernel_for_rows(clamp_context *ctx, struct kernel_id id, int64_t length)
+{
+    enum { WARP = 32, SHORT_ROW = 1024 };
+    struct kernel_id narrow = id;
+    narrow.local_size = WARP;
+    bool is_short = clamp_ok(ctx) && ctx->device->shape.local_size > WARP && length <= SHORT_ROW;
+    return is_short && kernel_fits(ctx, narrow) ? narrow : id;
+}
+
 const char *kernel_name_at(const clamp_context *ctx, size_t index)
 {
     const struct kernels *kernels = ctx->device->kernels;

@@ -85,7 +85,9 @@ static void add_product(struct op_call *call, const struct product *product, int
     struct shape full = product->out, own = i == 0 ? product->a : product->b;
     full.dims[full.rank - 2] = own.dims[own.rank - 2];
     full.dims[full.rank - 1] = own.dims[own.rank - 1];
-    if (shape_equal(full, own) && is_transposed_matrix(call->in[i])) {
+    bool accumulate, transposed = shape_equal(full, own) && is_transposed_matrix(call->in[i]);
+    clamp_tensor *total = transposed ? grad_total_of_leaf(call, i, &accumulate) : NULL;
+    if (transposed && !total) {
         /* Laid out alike, so that the view's own backward moves nothing. */
         struct shape shape = call->in[i]->shape;
         clamp_tensor *term = tensor_transpose(
@@ -93,8 +95,7 @@ static void add_product(struct op_call *call, const struct product *product, int
         GEMM(.out = as_operand(product, i, term), .a = left, .b = right);
         grad_add(call, i, term);
     } else if (shape_equal(full, own)) {
-        bool accumulate;
-        clamp_tensor *total = as_operand(product, i, grad_total(call, i, &accumulate));
+        total = as_operand(product, i, total ? total : grad_total(call, i, &accumulate));
         GEMM(.out = total, .a = left, .b = right, .epilogue.accumulate = accumulate);
     } else {
         clamp_tensor *terms = tensor_new(call->ctx, CLAMP_F32, full);

@@ -77,8 +77,7 @@ void conv_add_bias_grad(struct op_call *call)
 {
     int rank = call->grad->shape.rank, channel_axis = rank - window_of(call).rank - 1;
     axis_set others = ((1u << rank) - 1) & ~(1u << channel_axis);
-    clamp_tensor *sums = reduce(call->grad, others, REDUCE_SUM, 1, grad_dtype(call, BIAS));
-    grad_add(call, BIAS, tensor_reshape(sums, call->in[BIAS]->shape));
+    grad_add_sum(call, BIAS, call->grad, others);
 }
 
 static void conv_backward(struct op_call *call)

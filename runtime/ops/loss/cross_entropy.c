@@ -109,19 +109,29 @@ static void nll_loss_forward(struct op_call *call)
     class_loss_forward(call, false);
 }
 
+/* On a GPU, a vocabulary's rows are padded, so that the tensor cores can read them in place. */
+static int64_t gradient_pitch(const clamp_context *ctx, clamp_dtype dtype, int64_t classes)
+{
+    enum { MANY_CLASSES = 1024, ALIGNMENT = 8 };
+    bool pads = !ctx->device->shape.for_cpu && dtype_is_16_bit(dtype) && classes >= MANY_CLASSES;
+    return pads ? round_up(classes, ALIGNMENT) : classes;
+}
+
 static void add_gradient(struct op_call *call, int which, int axis)
 {
     const clamp_cross_entropy_opts *opts = call->attrs;
     struct shape rows = shape_without(call->in[LOGITS]->shape, axis);
     int64_t classes = tensor_dim(call->in[LOGITS], axis);
-    clamp_tensor *grad =
-        tensor_new(call->ctx, grad_dtype(call, which), shape_with(rows, rows.rank, classes));
+    clamp_dtype dtype = grad_dtype(call, which);
+    int64_t pitch = gradient_pitch(call->ctx, dtype, classes);
+    clamp_tensor *grad = tensor_slice(
+        tensor_new(call->ctx, dtype, shape_with(rows, rows.rank, pitch)), rows.rank, 0, classes, 1);
     LAUNCH(call->ctx, KERNEL("loss/cross_entropy.cl", "cross_entropy_backward"),
            grid_groups(shape_count(rows)), arg_tensor(grad),
            arg_tensor(in_rows(call, LOGITS, axis)), arg_tensor(in_rows(call, TARGET, axis)),
            arg_tensor(tensor_contiguous(call->grad)), arg_whole(call->saved[STATS]),
-           arg_tensor(call->saved[DIVISOR]), arg_int(classes), arg_float(opts->label_smoothing),
-           arg_int(which == TARGET));
+           arg_tensor(call->saved[DIVISOR]), arg_int(classes), arg_int(pitch),
+           arg_float(opts->label_smoothing), arg_int(which == TARGET));
     grad_add(call, which, move_class_axis(grad, axis, true));
 }
 

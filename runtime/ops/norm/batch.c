@@ -73,17 +73,21 @@ static void find_statistics(struct op_call *call, const struct plan *plan, const
     if (attrs->input_stats) {
         means = new_per_line(ctx, plan);
         stddevs = new_per_line(ctx, plan);
-        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_moments"), grid_of_lines(ctx, plan->lines),
-               arg_whole(means), arg_whole(stddevs), arg_tensor(x), ARG_STRUCT(plan->lines));
+        LAUNCH(ctx,
+               kernel_for_lines(ctx, KERNEL("norm/batch.cl", "batch_norm_moments"), plan->lines),
+               grid_of_lines(ctx, plan->lines), arg_whole(means), arg_whole(stddevs), arg_tensor(x),
+               ARG_STRUCT(plan->lines));
     }
 
     call->saved[MEANS] = new_per_line(ctx, plan);
     call->saved[INVERSE_STDDEVS] = new_per_line(ctx, plan);
     const struct running_update running = running_statistics(call, plan);
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_merge"), grid_groups(plan->sets.count),
-           arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_STDDEVS]),
-           arg_tensor(means), arg_tensor(stddevs), arg_tensor(running.mean),
-           arg_int(running.mean ? running.mean->strides[0] : 0), arg_tensor(running.variance),
+    LAUNCH(ctx,
+           kernel_for_rows(ctx, KERNEL("norm/batch.cl", "batch_norm_merge"), plan->sets.members),
+           grid_groups(plan->sets.count), arg_whole(call->saved[MEANS]),
+           arg_whole(call->saved[INVERSE_STDDEVS]), arg_tensor(means), arg_tensor(stddevs),
+           arg_tensor(running.mean), arg_int(running.mean ? running.mean->strides[0] : 0),
+           arg_tensor(running.variance),
            arg_int(running.variance ? running.variance->strides[0] : 0), ARG_STRUCT(plan->sets),
            arg_float(attrs->eps), arg_float(running.momentum), arg_float(running.unbias));
 }
@@ -97,10 +101,27 @@ static void normalise_channels(struct op_call *call)
     clamp_tensor *bias = tensor_contiguous(call->in[NORM_BIAS]);
     call->out = tensor_new(ctx, call->dtype, x->shape);
     find_statistics(call, &plan, x);
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_apply"), grid_of_lines(ctx, plan.lines),
-           arg_tensor(call->out), arg_tensor(x), arg_whole(call->saved[MEANS]),
-           arg_whole(call->saved[INVERSE_STDDEVS]), arg_tensor(weight), arg_tensor(bias),
-           ARG_STRUCT(plan.lines), arg_int(plan.sets.channels));
+    LAUNCH(ctx, kernel_for_lines(ctx, KERNEL("norm/batch.cl", "batch_norm_apply"), plan.lines),
+           grid_of_lines(ctx, plan.lines), arg_tensor(call->out), arg_tensor(x),
+           arg_whole(call->saved[MEANS]), arg_whole(call->saved[INVERSE_STDDEVS]),
+           arg_tensor(weight), arg_tensor(bias), ARG_STRUCT(plan.lines),
+           arg_int(plan.sets.channels));
+}
+
+static void merge_grads(struct op_call *call, const struct plan *plan, clamp_tensor *g_sums,
+                        clamp_tensor *gz_sums, bool to_parameters)
+{
+    clamp_context *ctx = call->ctx;
+    clamp_tensor *totals[NORM_BIAS + 1] = {0};
+    bool adds[NORM_BIAS + 1] = {0};
+    for (int i = NORM_WEIGHT; i <= NORM_BIAS; i++)
+        if (to_parameters && grad_wanted(call, i))
+            totals[i] = grad_total(call, i, &adds[i]);
+    struct kernel_id kernel = KERNEL("norm/batch.cl", "batch_norm_merge_grads");
+    LAUNCH(ctx, kernel_for_rows(ctx, kernel, plan->sets.members), grid_groups(plan->sets.count),
+           arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(norm_saved_input(call, NORM_WEIGHT)),
+           ARG_STRUCT(plan->sets), arg_float(plan->set_size), arg_tensor(totals[NORM_WEIGHT]),
+           arg_int(adds[NORM_WEIGHT]), arg_tensor(totals[NORM_BIAS]), arg_int(adds[NORM_BIAS]));
 }
 
 static void channels_backward(struct op_call *call)
@@ -113,23 +134,31 @@ static void channels_backward(struct op_call *call)
     clamp_tensor *grad = tensor_contiguous(call->grad), *x = norm_saved_input(call, NORM_INPUT);
 
     clamp_tensor *g_sums = new_per_line(ctx, &plan), *gz_sums = new_per_line(ctx, &plan);
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_sum_grads"), grid, arg_whole(g_sums),
-           arg_whole(gz_sums), arg_tensor(grad), arg_tensor(x), means, rs, ARG_STRUCT(plan.lines));
-    norm_add_parts(call, NORM_WEIGHT, gz_sums);
-    norm_add_parts(call, NORM_BIAS, g_sums);
+    LAUNCH(ctx, kernel_for_lines(ctx, KERNEL("norm/batch.cl", "batch_norm_sum_grads"), plan.lines),
+           grid, arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(grad), arg_tensor(x), means, rs,
+           ARG_STRUCT(plan.lines));
+
+    /* If each set is a channel, merging it gives the parameters' gradients too. */
+    bool merges = grad_wanted(call, NORM_INPUT) && attrs->input_stats;
+    bool by_channel = merges && attrs->groups == 0 && plan.sets.count > 0;
+    for (int i = NORM_WEIGHT; i <= NORM_BIAS;
+         i++) /* a total in 16 bits may move as it is widened */
+        by_channel &= !grad_wanted(call, i) || grad_dtype(call, i) == CLAMP_F32;
+    if (!by_channel) {
+        norm_add_parts(call, NORM_WEIGHT, gz_sums);
+        norm_add_parts(call, NORM_BIAS, g_sums);
+    }
     if (!grad_wanted(call, NORM_INPUT))
         return;
 
     clamp_tensor *weight = norm_saved_input(call, NORM_WEIGHT);
-    if (attrs->input_stats)
-        LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_merge_grads"), grid_groups(plan.sets.count),
-               arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.sets),
-               arg_float(plan.set_size));
+    if (merges)
+        merge_grads(call, &plan, g_sums, gz_sums, by_channel);
     clamp_tensor *out = tensor_new(ctx, grad_dtype(call, NORM_INPUT), grad->shape);
-    LAUNCH(ctx, KERNEL("norm/batch.cl", "batch_norm_backward"), grid, arg_tensor(out),
-           arg_tensor(grad), arg_tensor(attrs->input_stats ? x : NULL), means, rs,
-           arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight), ARG_STRUCT(plan.lines),
-           arg_int(plan.sets.channels));
+    LAUNCH(ctx, kernel_for_lines(ctx, KERNEL("norm/batch.cl", "batch_norm_backward"), plan.lines),
+           grid, arg_tensor(out), arg_tensor(grad), arg_tensor(attrs->input_stats ? x : NULL),
+           means, rs, arg_whole(g_sums), arg_whole(gz_sums), arg_tensor(weight),
+           ARG_STRUCT(plan.lines), arg_int(plan.sets.channels));
     grad_add(call, NORM_INPUT, out);
 }
 

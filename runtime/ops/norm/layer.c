@@ -40,9 +40,10 @@ static void norm_forward(struct op_call *call)
     call->out = tensor_new(ctx, call->dtype, x->shape);
     call->reads = READS_INPUT(NORM_WEIGHT) | READS_INPUT(NORM_BIAS);
     call->saved[STATS] = tensor_new(ctx, CLAMP_F32, SHAPE(row_count(call), 2));
-    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_forward"), grid_groups(row_count(call)),
-           arg_tensor(call->out), arg_whole(call->saved[STATS]), arg_tensor(x),
-           arg_tensor(tensor_contiguous(call->in[NORM_WEIGHT])),
+    LAUNCH(ctx,
+           kernel_for_rows(ctx, KERNEL("norm/layer.cl", "norm_forward"), shape_count(attrs->shape)),
+           grid_groups(row_count(call)), arg_tensor(call->out), arg_whole(call->saved[STATS]),
+           arg_tensor(x), arg_tensor(tensor_contiguous(call->in[NORM_WEIGHT])),
            arg_tensor(tensor_contiguous(call->in[NORM_BIAS])), arg_int(shape_count(attrs->shape)),
            arg_int(attrs->centred), arg_float(attrs->eps));
 }
@@ -65,8 +66,9 @@ static void norm_backward(struct op_call *call)
     clamp_tensor *total =
         grad_wanted(call, NORM_INPUT) ? grad_total(call, NORM_INPUT, &accumulate) : NULL;
 
-    LAUNCH(ctx, KERNEL("norm/layer.cl", "norm_backward"), grid_groups(groups), arg_tensor(total),
-           arg_tensor(weight_parts), arg_tensor(bias_parts),
+    LAUNCH(ctx,
+           kernel_for_rows(ctx, KERNEL("norm/layer.cl", "norm_backward"), rows_per_group * length),
+           grid_groups(groups), arg_tensor(total), arg_tensor(weight_parts), arg_tensor(bias_parts),
            arg_tensor(tensor_contiguous(call->grad)), arg_whole(call->saved[STATS]),
            arg_tensor(norm_saved_input(call, NORM_INPUT)),
            arg_tensor(norm_saved_input(call, NORM_WEIGHT)), arg_int(rows), arg_int(rows_per_group),

@@ -20,6 +20,11 @@ struct grid grid_of_lines(const clamp_context *ctx, struct lines lines)
                          ceil_div(lines.inner, ctx->device->shape.width)};
 }
 
+struct kernel_id kernel_for_lines(clamp_context *ctx, struct kernel_id id, struct lines lines)
+{
+    return lines.inner == 1 ? kernel_for_rows(ctx, id, lines.length) : id;
+}
+
 bool norm_check_eps(const struct op_call *call, double eps)
 {
     return (eps >= 0 && eps <= FLT_MAX) ||
@@ -41,8 +46,6 @@ clamp_tensor *norm_saved_input(const struct op_call *call, int i)
 
 void norm_add_parts(struct op_call *call, int i, clamp_tensor *parts)
 {
-    if (!grad_wanted(call, i))
-        return;
-    clamp_tensor *sum = reduce(parts, 1u << 0, REDUCE_SUM, 1, grad_dtype(call, i));
-    grad_add(call, i, tensor_reshape(sum, call->in[i]->shape));
+    if (grad_wanted(call, i))
+        grad_add_sum(call, i, parts, 1u << 0);
 }

@@ -11,6 +11,7 @@ bool lines_along(const struct op_call *call, int axis, struct lines *lines);
 
 /* For a kernel that calls locate_line. */
 struct grid grid_of_lines(const clamp_context *ctx, struct lines lines);
+struct kernel_id kernel_for_lines(clamp_context *ctx, struct kernel_id id, struct lines lines);
 
 /* The first inputs of a norm that has a weight. */
 enum { NORM_INPUT, NORM_WEIGHT, NORM_BIAS };

@@ -16,8 +16,10 @@ static void softmax_forward(struct op_call *call)
         return;
     clamp_tensor *x = tensor_contiguous(call->in[0]);
     call->out = tensor_new(call->ctx, call->dtype, x->shape);
-    LAUNCH(call->ctx, KERNEL("norm/softmax.cl", "softmax_forward"), grid_of_lines(call->ctx, lines),
-           arg_tensor(call->out), arg_tensor(x), ARG_STRUCT(lines), arg_int(attrs->logarithm));
+    LAUNCH(call->ctx,
+           kernel_for_lines(call->ctx, KERNEL("norm/softmax.cl", "softmax_forward"), lines),
+           grid_of_lines(call->ctx, lines), arg_tensor(call->out), arg_tensor(x), ARG_STRUCT(lines),
+           arg_int(attrs->logarithm));
 }
 
 static void softmax_backward(struct op_call *call)
@@ -28,7 +30,8 @@ static void softmax_backward(struct op_call *call)
         return;
     clamp_tensor *x = tensor_contiguous(call->in[0]), *grad = tensor_contiguous(call->grad);
     clamp_tensor *out = tensor_new(call->ctx, grad_dtype(call, 0), x->shape);
-    LAUNCH(call->ctx, KERNEL("norm/softmax.cl", "softmax_backward"),
+    LAUNCH(call->ctx,
+           kernel_for_lines(call->ctx, KERNEL("norm/softmax.cl", "softmax_backward"), lines),
            grid_of_lines(call->ctx, lines), arg_tensor(out), arg_tensor(x), arg_tensor(grad),
            ARG_STRUCT(lines), arg_int(attrs->logarithm));
     grad_add(call, 0, out);

@@ -45,42 +45,69 @@ static int64_t column_runs(const clamp_context *ctx, int64_t width)
     return ceil_div(width, shape->width * min64(shape->span, MAX_COLUMN_RUN));
 }
 
+/* How many work-items of a group share the rows of the same columns: on a GPU, enough to fill it,
+ * while a group still reads four vectors side by side. */
+static int64_t count_sharers(clamp_context *ctx, struct kernel_id id, struct shape view)
+{
+    enum { MIN_VECTORS = 4, LOADS_IN_FLIGHT = 8 };
+    const struct kernel *kernel = kernel_find(ctx, id);
+    int64_t items = view.dims[0] * column_runs(ctx, view.dims[2]), sharers = 1;
+    while (kernel && 2 * sharers <= min64(kernel->local_size / MIN_VECTORS, view.dims[1]) &&
+           items * sharers < (int64_t)LOADS_IN_FLIGHT * ctx->device->shape.busy_items)
+        sharers *= 2;
+    return sharers;
+}
+
+/* Where the last pass puts its results: in `total`, which is contiguous, or else in a new tensor.
+ */
+struct result {
+    clamp_dtype dtype;
+    double divisor;
+    clamp_tensor *total;
+    bool accumulate;
+};
+
+static const struct result PARTIAL = {CLAMP_F32, 1};
+
 /* Reduces the middle axis of a contiguous [blocks, length, width]. */
 static clamp_tensor *reduce_middle(clamp_tensor *in, struct shape view, struct terms terms,
-                                   enum reduce_kind kind, double divisor, clamp_dtype dtype)
+                                   enum reduce_kind kind, struct result result)
 {
     clamp_context *ctx = in->ctx;
     if (view.dims[1] == 1) /* whole vectors, rather than a work-group for each element */
         view = SHAPE(1, 1, shape_count(view));
     int64_t blocks = view.dims[0], length = view.dims[1], width = view.dims[2];
-    int64_t part = width == 1 ? ROW_PART : COLUMN_PART, parts = max64(1, ceil_div(length, part));
-    bool last = parts == 1;
-    clamp_tensor *out = tensor_new(ctx, last ? dtype : CLAMP_F32, SHAPE(blocks, parts, width));
+    const struct kernel_id by_rows = KERNEL("reduce/reduce.cl", "reduce_rows");
+    const struct kernel_id by_columns = KERNEL("reduce/reduce.cl", "reduce_columns");
+    int64_t sharers = width == 1 ? 1 : count_sharers(ctx, by_columns, view);
+    int64_t part = width == 1 ? ROW_PART : sharers * COLUMN_PART;
+    int64_t parts = max64(1, ceil_div(length, part));
+    struct result now = parts == 1 ? result : PARTIAL;
+    clamp_tensor *out =
+        now.total ? now.total : tensor_new(ctx, now.dtype, SHAPE(blocks, parts, width));
 #define REDUCE_ARGS                                                                                \
     arg_tensor(out), arg_tensor(in), arg_int(length), arg_int(part), arg_int(parts),               \
-        arg_int(kind), arg_float(last ? divisor : 1), arg_int(terms.term), arg_tensor(terms.a),    \
-        arg_tensor(terms.b), arg_float(terms.p)
+        arg_int(kind), arg_float(now.divisor), arg_int(now.accumulate), arg_int(terms.term),       \
+        arg_tensor(terms.a), arg_tensor(terms.b), arg_float(terms.p)
     if (width == 1)
-        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "reduce_rows"), grid_groups(blocks * parts),
+        LAUNCH(ctx, kernel_for_rows(ctx, by_rows, length), grid_groups(blocks * parts),
                REDUCE_ARGS);
     else
-        LAUNCH(ctx, KERNEL("reduce/reduce.cl", "reduce_columns"),
-               grid_items(blocks * parts * column_runs(ctx, width)), REDUCE_ARGS, arg_int(blocks),
-               arg_int(width));
+        LAUNCH(ctx, by_columns, grid_items(blocks * parts * column_runs(ctx, width) * sharers),
+               REDUCE_ARGS, arg_int(blocks), arg_int(width), arg_int(sharers));
 #undef REDUCE_ARGS
-    if (last || !clamp_ok(ctx))
+    if (parts == 1 || !clamp_ok(ctx))
         return out;
-    return reduce_middle(out, out->shape, (struct terms){TERM_PLAIN}, kind, divisor, dtype);
+    return reduce_middle(out, out->shape, (struct terms){TERM_PLAIN}, kind, result);
 }
 
-clamp_tensor *reduce(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind, double divisor,
-                     clamp_dtype dtype)
+/* One run of adjacent axes at a time, from the last. With no axes, the run is empty. */
+static clamp_tensor *reduce_axes(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind,
+                                 struct result result)
 {
     struct shape shape = tensor->shape;
     axes &= (1u << shape.rank) - 1;
-    clamp_tensor *result = tensor_contiguous(tensor);
-
-    /* One run of adjacent axes at a time, from the last. With no axes, the run is empty. */
+    tensor = tensor_contiguous(tensor);
     int end = shape.rank;
     do {
         while (axes && !contains(axes, end - 1))
@@ -91,12 +118,25 @@ clamp_tensor *reduce(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind,
 
         struct shape view = SHAPE(shape_product(shape, 0, begin), shape_product(shape, begin, end),
                                   shape_product(shape, end, shape.rank));
-        result = reduce_middle(result, view, (struct terms){TERM_PLAIN}, kind, axes ? 1 : divisor,
-                               axes ? CLAMP_F32 : dtype);
+        tensor =
+            reduce_middle(tensor, view, (struct terms){TERM_PLAIN}, kind, axes ? PARTIAL : result);
         while (end > begin)
             shape.dims[--end] = 1;
     } while (axes);
-    return tensor_reshape(result, shape);
+    return tensor_reshape(tensor, shape);
+}
+
+clamp_tensor *reduce(clamp_tensor *tensor, axis_set axes, enum reduce_kind kind, double divisor,
+                     clamp_dtype dtype)
+{
+    return reduce_axes(tensor, axes, kind, (struct result){dtype, divisor});
+}
+
+void grad_add_sum(struct op_call *call, int i, clamp_tensor *terms, axis_set axes)
+{
+    struct result result = {.divisor = 1};
+    result.total = grad_total(call, i, &result.accumulate);
+    reduce_axes(terms, axes, REDUCE_SUM, result);
 }
 
 clamp_tensor *reduce_view(clamp_tensor *tensor, axis_set axes)
@@ -124,7 +164,7 @@ clamp_tensor *reduce_view(clamp_tensor *tensor, axis_set axes)
 clamp_tensor *reduce_terms(clamp_tensor *view, struct terms terms, enum reduce_kind kind,
                            double divisor)
 {
-    return reduce_middle(view, view->shape, terms, kind, divisor, CLAMP_F32);
+    return reduce_middle(view, view->shape, terms, kind, (struct result){CLAMP_F32, divisor});
 }
 
 void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad)
@@ -135,6 +175,7 @@ void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad)
         if (tensor_dim(input, axis - grad->shape.rank) != grad->shape.dims[axis])
             axes |= 1u << axis;
     if (axes)
-        grad = reduce(grad, axes, REDUCE_SUM, 1, grad_dtype(call, i));
-    grad_add(call, i, tensor_reshape(grad, input->shape));
+        grad_add_sum(call, i, grad, axes);
+    else
+        grad_add(call, i, tensor_reshape(grad, input->shape));
 }

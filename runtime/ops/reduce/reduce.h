@@ -42,6 +42,10 @@ struct terms {
 clamp_tensor *reduce_terms(clamp_tensor *view, struct terms terms, enum reduce_kind kind,
                            double divisor);
 
+/* Adds the sum of `terms` over `axes` straight to the gradient of input i, which has as many
+ * elements. */
+void grad_add_sum(struct op_call *call, int i, clamp_tensor *terms, axis_set axes);
+
 /* grad_add for an input that was broadcast: sums `grad` down to the input's shape first. */
 void grad_add_broadcast(struct op_call *call, int i, clamp_tensor *grad);
 

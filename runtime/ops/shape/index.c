@@ -9,7 +9,10 @@ enum { SOURCE, INDICES };
 
 /* Backward partitions the source's rows until it has enough work-items. Each partition reads all
  * indices, so there is a limit. */
-enum { MAX_PARTITIONS = 64 };
+enum { MAX_PARTITIONS = 64, MAX_GROUP_PARTITIONS = 1024 };
+
+/* From this width on, a row is worth a work-group. */
+enum { WIDE_ROW = 16 };
 
 static bool find_axis(const struct op_call *call, int *axis)
 {
@@ -39,11 +42,10 @@ static clamp_tensor *gather(const struct op_call *call, int axis, const clamp_te
     return out;
 }
 
-static int64_t partitions_for(const clamp_context *ctx, int64_t items_per_partition, int64_t rows)
+static int64_t partitions_for(int64_t wanted, int64_t each, int64_t most)
 {
-    int64_t wanted = ctx->device->shape.busy_items, partitions = 1;
-    while (partitions * items_per_partition < wanted &&
-           2 * partitions <= min64(rows, MAX_PARTITIONS))
+    int64_t partitions = 1;
+    while (partitions * each < wanted && 2 * partitions <= most)
         partitions *= 2;
     return partitions;
 }
@@ -60,14 +62,24 @@ static void add_in_fp32(const struct op_call *call, clamp_tensor *total, clamp_t
     int64_t blocks = shape_product(total->shape, 0, axis), limit = total->shape.dims[axis];
     int64_t width = shape_product(total->shape, axis + 1, total->shape.rank);
     int64_t count = tensor_count(terms) / (blocks * width);
-    int64_t columns = (int64_t)kernels->width * (own_indices ? 1 : kernels->span);
-    int64_t items = blocks * ceil_div(width, columns),
-            partitions = partitions_for(ctx, items, limit);
+    struct arg grad = arg_tensor(tensor_contiguous(terms));
+    struct arg indices = arg_tensor(tensor_contiguous(call->in[INDICES]));
+    struct arg skipped = arg_int(padding_row(attrs->padding_idx, limit));
+    if (!own_indices && width >= WIDE_ROW) {
+        int64_t columns = (int64_t)kernels->width * kernels->span * kernels->local_size;
+        int64_t groups = blocks * ceil_div(width, columns);
+        int64_t partitions = partitions_for(min64(kernels->busy_items, MAX_GROUP_PARTITIONS),
+                                            groups, min64(limit, count));
+        LAUNCH(ctx, KERNEL("tensor/index.cl", "index_add_rows"), grid_groups(groups * partitions),
+               arg_tensor(total), grad, indices, arg_int(limit), arg_int(count), arg_int(width),
+               arg_int(columns), arg_int(partitions), skipped);
+        return;
+    }
+    int64_t items = blocks * ceil_div(width, kernels->width);
+    int64_t partitions = partitions_for(kernels->busy_items, items, min64(limit, MAX_PARTITIONS));
     LAUNCH(ctx, KERNEL("tensor/index.cl", "index_add"), grid_items(items * partitions),
-           arg_tensor(total), arg_tensor(tensor_contiguous(terms)),
-           arg_tensor(tensor_contiguous(call->in[INDICES])), arg_int(blocks), arg_int(limit),
-           arg_int(count), arg_int(width), arg_int(columns), arg_int(partitions),
-           arg_int(own_indices), arg_int(padding_row(attrs->padding_idx, limit)));
+           arg_tensor(total), grad, indices, arg_int(blocks), arg_int(limit), arg_int(count),
+           arg_int(width), arg_int(partitions), arg_int(own_indices), skipped);
 }
 
 void index_add(const struct op_call *call, clamp_tensor *total, clamp_tensor *terms, int axis,

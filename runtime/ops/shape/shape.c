@@ -78,11 +78,15 @@ static bool read_order(const struct op_call *call, int order[CLAMP_MAX_RANK])
            op_fail(call, "the order %s must name each axis once", SHAPE_TEXT(*list));
 }
 
-static void permute_forward(struct op_call *call)
+static clamp_tensor *permuted(const struct op_call *call, const clamp_tensor *whole)
 {
     int order[CLAMP_MAX_RANK];
-    if (read_order(call, order))
-        call->out = tensor_permute(call->in[0], order);
+    return read_order(call, order) ? tensor_permute(whole, order) : tensor_placeholder(call->ctx);
+}
+
+static void permute_forward(struct op_call *call)
+{
+    call->out = permuted(call, call->in[0]);
 }
 
 static void permute_backward(struct op_call *call)
@@ -95,7 +99,14 @@ static void permute_backward(struct op_call *call)
     grad_add(call, 0, tensor_permute(call->grad, inverse));
 }
 
-VIEW_OP(permute);
+static const struct op permute_op = {
+    .name = "permute",
+    .policy = OP_VIEW,
+    .inputs = {{"input", IN_ANY}},
+    .forward = permute_forward,
+    .backward = permute_backward,
+    .same_view = permuted,
+};
 
 clamp_tensor *clamp_permute(clamp_tensor *x, clamp_dims order)
 {

@@ -72,6 +72,9 @@ static void small(struct visitor visitor)
 
 static void large(struct visitor visitor)
 {
+    /* A GPU's work-group looks through 8,192 indices at a time. */
+    CASE("index_select many", run_index_select, index_select_reference, &(int){1},
+         {VAR(2, 5, 16), INDICES_BELOW(5, 8300)}, .exact = true, .dtypes = ONLY(CLAMP_F16));
     for (int axis = -3; axis < 0; axis++) {
         GATHER(axis, VAR(5, 5, 5), INDICES_BELOW(5, 5, 5, 5));
         GATHER(axis, VAR(5, 5, 5), INDICES_BELOW(5, 3, 1, 4));
@@ -94,6 +97,7 @@ static void large(struct visitor visitor)
 static void selftest(struct visitor visitor)
 {
     EMBEDDING(VAR(5, RAGGED), {INDICES, .shape = D(6), .make = repeated_tokens});
+    GATHER(1, VAR(3, 40, 7), INDICES_BELOW(40, 3, 50, 7));
 }
 
 static void bench(struct visitor visitor)

@@ -196,6 +196,7 @@ static void large(struct visitor visitor)
     every_set_of_axes(visitor);
     long_axes(visitor);
     empty_axes(visitor);
+    REDUCE(sum, D(0), false, VAR(8300, 8)); /* aligned columns, in two parts on a GPU */
     static const double orders[] = {1, 1.5, 7, INFINITY};
     for (size_t i = 0; i < COUNT_OF(orders); i++)
         REDUCE_WITH(norm, orders[i], D(1), false, VAR(5, 7));
