@@ -2,6 +2,8 @@
 kernel_includes = include_directories('.')
 
 kernel_files = [
+  'attention/flash_mma.cl',
+  'attention/flash_types.h',
   'attention/fused.cl',
   'attention/rotary.cl',
   'attention/rows.h',
@@ -23,13 +25,17 @@ kernel_files = [
   'elementwise/integer_kinds.h',
   'gemm/bf16.cl',
   'gemm/bf16_types.h',
+  'gemm/columns.h',
   'gemm/epilogue.h',
   'gemm/mma.cl',
   'gemm/mma_emulated.h',
+  'gemm/mma_pack.cl',
   'gemm/mma_ptx.h',
+  'gemm/mma_tiles.h',
   'gemm/mma_types.h',
   'gemm/pack.cl',
   'gemm/pack_types.h',
+  'gemm/splits.cl',
   'lib/common.h',
   'lib/dropout_mask.h',
   'lib/dtypes.h',

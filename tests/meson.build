@@ -38,6 +38,7 @@ test_files = {
   'blas/bf16_dot': 'kernels',
   'blas/cards': 'host',
   'blas/conv': 'kernels',
+  'blas/flash': 'kernels',
   'blas/mma': 'kernels',
   'blas/shared_clblast': 'host',
   'blas/tuning': 'host',
@@ -172,7 +173,9 @@ foreach path, suite : test_files
   test(path.underscorify(), program, suite: suite, env: env, kwargs: common)
 
   # Whatever checks kernels runs again in the shape that GPUs get.
-  if suite == 'kernels' or path.startswith('pytorch/') or path == 'autograd/graphs'
+  if path in ['blas/flash', 'blas/mma']
+    continue # they choose that shape themselves
+  elif suite == 'kernels' or path.startswith('pytorch/') or path == 'autograd/graphs'
     test(
       path.underscorify() + '_gpu',
       program,

@@ -21,7 +21,7 @@ INLINE tensor as_tensor(global float *values)
 /* How many keys causality leaves to a query. */
 INLINE int visible_keys(const struct score_rows *rows, int query)
 {
-    return rows->causal ? min(query + 1, rows->keys) : rows->keys;
+    return rows->causal ? min(rows->first_query + query + 1, rows->keys) : rows->keys;
 }
 
 /* Loops run on to the end of a vector, because part of one is slow to load. */

@@ -10,6 +10,7 @@ struct score_rows {
     int queries, keys, causal;
     int first; /* its first score's index in the whole call, for the dropout mask */
     struct dropout_mask dropout;
+    int first_query; /* if it is a part of one matrix */
 };
 
 /* The fused kernels make scores for HEAD_BLOCK queries and at most KEY_TILE keys at a time. Forward

@@ -72,5 +72,31 @@ INLINE void store_sums(const output_matrix *to, int row, int column, vec sums)
                    to->out_column, n);
 }
 
+/* The same for `count` sums down the column that starts at start.x of `out`, and at start.y of the
+ * bias. All loads come before the stores, so that they wait for memory together. */
+#define MAX_SUMS_DOWN 8
+INLINE void store_sums_down(const output_matrix *to, tensor out, int row, int2 start, float *sums,
+                            int count)
+{
+    const int last = to->m - 1;
+    if (row > last)
+        return;
+#pragma unroll
+    for (int i = 0; i < count; i++) {
+        sums[i] *= to->epilogue.alpha;
+        if (present(to->bias))
+            sums[i] += load1(to->bias, start.y + min(row + i, last) * to->bias_row);
+    }
+    if (to->epilogue.accumulate) {
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            sums[i] += load1(out, start.x + min(row + i, last) * to->out_row);
+    }
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        if (row + i <= last)
+            store1(out, start.x + (row + i) * to->out_row, sums[i]);
+}
+
 #endif
 #endif

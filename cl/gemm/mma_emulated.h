@@ -3,26 +3,33 @@
  *
  * A warp is 32 lanes in eight quads. Lanes show each other their registers through global memory,
  * behind barriers that do not fence local memory, so Oclgrind still sees a barrier that the kernel
- * itself lacks. Every lane of the work-group must reach each load_matrices and multiply_add. */
+ * itself lacks. Every lane of the work-group must reach each load_matrices, multiply_add and
+ * exchange. */
 #ifndef CL_GEMM_MMA_EMULATED_H
 #define CL_GEMM_MMA_EMULATED_H
 
 /* Each barrier that is unrolled adds to PoCL's time to compile. */
 #define OVER_FRAGMENTS _Pragma("unroll 1")
 
-#define POISON 0x7fff7fffu /* two NaNs, in either type */
-#define MAX_COPIES 4
+/* PoCL compiles all that follows a barrier twice if it may be skipped, so this loop says that it
+ * runs at least once. */
+#define FOR_FRAGMENTS(i, count) OVER_FRAGMENTS for (int i = 0; i == 0 || i < (count); i++)
 
+#define POISON 0x7fff7fffu /* two NaNs, in either type */
+#define MAX_COPIES 32
+
+/* The copies that are on their way are a ring, from number `done` to `started`. */
 typedef struct {
     global uint *shown; /* the warp's: [lane][MMA_SHOWN_WORDS] */
-    int copies, to[MAX_COPIES];
-    uint4 copied[MAX_COPIES];
+    int started, done, groups;
+    int to[MAX_COPIES], count[MAX_COPIES], group[MAX_COPIES];
+    const global ushort *from[MAX_COPIES];
 } machine;
 
 INLINE void machine_start(machine *m, global uint *scratch)
 {
     m->shown = scratch + get_global_id(0) / 32 * 32 * MMA_SHOWN_WORDS;
-    m->copies = 0;
+    m->started = m->done = m->groups = 0;
 }
 
 INLINE global uint *shown_by(const machine *m, int lane)
@@ -36,21 +43,33 @@ INLINE void copy_async(machine *m, local uint4 *chunks, int to, const global ush
                        int count)
 {
     chunks[to] = POISON;
-    if ((size_t)from % sizeof(uint4) != 0 || m->copies == MAX_COPIES)
+    if ((size_t)from % sizeof(uint4) != 0 || m->started - m->done == MAX_COPIES)
         return;
-    ushort elements[MMA_CHUNK];
-    for (int i = 0; i < MMA_CHUNK; i++)
-        elements[i] = i < count ? from[i] : 0;
-    m->to[m->copies] = to;
-    m->copied[m->copies++] = as_uint4(vload8(0, elements));
+    const int slot = m->started++ % MAX_COPIES;
+    m->to[slot] = to;
+    m->from[slot] = from;
+    m->count[slot] = count;
+    m->group[slot] = m->groups;
 }
 
-/* cp.async.wait_all: for this lane's copies only. Other lanes' need a barrier too. */
-INLINE void wait_for_copies(machine *m, local uint4 *chunks)
+/* cp.async.commit_group: the copies since the last commit are a group, even if there are none. */
+INLINE void commit_copies(machine *m)
 {
-    for (int i = 0; i < m->copies; i++)
-        chunks[m->to[i]] = m->copied[i];
-    m->copies = 0;
+    m->groups++;
+}
+
+/* cp.async.wait_group: for all but the last `pending` groups, which is at most 6. It covers this
+ * lane's copies only. Other lanes' need a barrier too. */
+INLINE void wait_for_copies(machine *m, local uint4 *chunks, int pending)
+{
+    for (; m->done < m->started && m->group[m->done % MAX_COPIES] < m->groups - pending;
+         m->done++) {
+        const int slot = m->done % MAX_COPIES;
+        ushort elements[MMA_CHUNK];
+        for (int i = 0; i < MMA_CHUNK; i++)
+            elements[i] = i < m->count[slot] ? m->from[slot][i] : 0;
+        chunks[m->to[slot]] = as_uint4(vload8(0, elements));
+    }
 }
 
 /* The 32 banks of local memory are eight chunks wide, so a matrix is read in one go only if its
@@ -110,6 +129,28 @@ INLINE float4 multiply_add(machine *m, uint4 a, uint2 b, float4 c, int dtype)
     }
     barrier(CLK_GLOBAL_MEM_FENCE);
     return c;
+}
+
+/* shfl.bfly: the v of the lane whose number differs in these bits. */
+INLINE float2 exchange(machine *m, float2 v, int bits)
+{
+    vstore2(as_uint2(v), 0, shown_by(m, local_id() % 32));
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    v = as_float2(vload2(0, shown_by(m, local_id() % 32 ^ bits)));
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    return v;
+}
+
+/* cvt.rn: two values in one word, the first in its low half. */
+INLINE uint narrow_pair(float2 v, int dtype)
+{
+    return as_uint2(narrow16(v.xyxy, dtype)).x;
+}
+
+/* ex2.approx: to about 2^-22, and zero for a subnormal result. */
+INLINE float quick_exp2(float x)
+{
+    return x < -126.0f ? 0.0f : exp2(x);
 }
 
 #endif

@@ -16,9 +16,14 @@ struct matrices {
 INLINE int matrix_offset(const struct matrices *layout, int batch)
 {
     int offset = 0;
-    for (int axis = 0; batch > 0 && axis < MATRICES_BATCH_RANK; axis++) {
-        offset += batch % layout->batch_size[axis] * layout->batch_stride[axis];
-        batch /= layout->batch_size[axis];
+#if !FOR_CPU /* an index that varies would move the kernel's whole parameter to the stack */
+#pragma unroll
+#endif
+    for (int axis = 0; axis < MATRICES_BATCH_RANK; axis++) {
+        if (batch > 0) {
+            offset += batch % layout->batch_size[axis] * layout->batch_stride[axis];
+            batch /= layout->batch_size[axis];
+        }
     }
     return offset;
 }

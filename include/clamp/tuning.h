@@ -2,9 +2,9 @@
  *
  * A tuning is a line of NAME=NUMBER words: the parameters of CLBlast's Xgemm kernel, the size
  * of the blocks that it is given, and MMA, which is 1 to multiply 16-bit types on NVIDIA's tensor
- * cores. No built-in tuning or candidate has MMA=1. A context starts with the tuning that was
- * stored for its device and driver, or else with a built-in one. Tunings differ in the order of
- * sums, and so in the last bits of results. */
+ * cores. Built-in tunings and candidates have MMA=1 on a card that has them. A context starts with
+ * the tuning that was stored for its device and driver, or else with a built-in one. Tunings differ
+ * in the order of sums, and so in the last bits of results. */
 #ifndef CLAMP_TUNING_H
 #define CLAMP_TUNING_H
 
@@ -28,7 +28,7 @@ CLAMP_API bool clamp_tuning_set(clamp_context *ctx, const char *text);
 CLAMP_API bool clamp_tuning_allows(clamp_context *ctx, const char *text);
 
 /* Keeps the context's tuning in the cache, for later contexts on the same model of device and
- * driver. MMA=1 is kept only for this very card, and this version of the library. */
+ * driver. MMA is kept only for this very card, and this version of the library. */
 CLAMP_API bool clamp_tuning_store(clamp_context *ctx);
 
 /* What multiplies matrices of this type, such as "CLBlast". It may compile and test kernels. */

@@ -84,31 +84,47 @@ static gemm_fn *run_of(int id, enum readiness form)
     return form == EMULATED ? gemm_backends[id]->run_emulated : gemm_backends[id]->run;
 }
 
+static bool is_asked(const char *name)
+{
+    const char *asked = getenv("CLAMP_MATMUL");
+    return asked && name && strcasecmp(asked, name) == 0;
+}
+
 static bool check_asked(clamp_context *ctx, const char *asked)
 {
     struct text known = {0};
-    bool is_known = strcasecmp(asked, name_of(REFERENCE, READY)) == 0;
+    bool is_known = is_asked(name_of(REFERENCE, READY));
     for (int id = 0; id < BACKEND_COUNT; id++) {
-        const char *name = name_of(id, EMULATED);
-        if (name) {
-            is_known |= strcmp(asked, name) == 0;
-            text_add(&known, ", %s", name);
+        const char *names[] = {gemm_backends[id]->insist ? name_of(id, READY) : NULL,
+                               name_of(id, EMULATED)};
+        for (size_t i = 0; i < COUNT_OF(names); i++) {
+            is_known |= is_asked(names[i]);
+            if (names[i])
+                text_add(&known, ", %s", names[i]);
         }
     }
     return is_known || fail(ctx, CLAMP_ERROR_ARGUMENT,
                             "CLAMP_MATMUL is \"%.40s\"; use one of clblast%s", asked, known.chars);
 }
 
-/* CLAMP_MATMUL leaves only the reference, and the emulation that it names. */
+/* CLAMP_MATMUL leaves only the reference, and what it names. */
 static enum readiness wanted_form(clamp_context *ctx, int id)
 {
-    const char *asked = getenv("CLAMP_MATMUL"), *emulated = name_of(id, EMULATED);
+    const char *asked = getenv("CLAMP_MATMUL");
     if (id == REFERENCE)
         return READY;
     if (!asked || !*asked)
         return gemm_backends[id]->is_available(ctx) ? READY : UNUSABLE;
-    return check_asked(ctx, asked) && emulated && strcmp(asked, emulated) == 0 ? EMULATED
-                                                                               : UNUSABLE;
+    if (!check_asked(ctx, asked))
+        return UNUSABLE;
+    if (is_asked(name_of(id, READY)))
+        return gemm_backends[id]->insist(ctx) ? READY : UNUSABLE;
+    return backend_is_emulated(id) ? EMULATED : UNUSABLE;
+}
+
+bool backend_is_emulated(enum backend_id id)
+{
+    return is_asked(name_of(id, EMULATED));
 }
 
 static bool verify_reference(clamp_context *ctx)
@@ -124,27 +140,57 @@ static bool verify_reference(clamp_context *ctx)
                 backend->name, ctx->device->info->name, tuning.chars);
 }
 
-/* A back end that does not build, or is wrong, is only passed over. */
-static bool verify_optional(clamp_context *ctx, int id, enum readiness form)
+void backend_give_up(clamp_context *ctx, enum backend_id id)
 {
-    ctx->tolerated = CLAMP_ERROR_KERNEL;
-    bool exact = gemm_backends[id]->verify(ctx, run_of(id, form));
-    ctx->tolerated = CLAMP_OK;
+    if (clamp_ok(ctx))
+        opened(ctx)->readiness[id] = UNUSABLE;
+}
+
+/* One test may start another, which has then spoken for both. */
+bool backend_passes(clamp_context *ctx, enum backend_id id, backend_test *test, const void *subject)
+{
+    const char *name = name_of(id, backend_is_emulated(id) ? EMULATED : READY);
+    bool insists = is_asked(name_of(id, READY));
+    bool was_usable = opened(ctx)->readiness[id] != UNUSABLE;
+    clamp_status outer = ctx->tolerated;
+    ctx->tolerated = insists ? outer : CLAMP_ERROR_KERNEL;
+    bool passed = test(ctx, subject);
+    ctx->tolerated = outer;
     bool builds = clamp_error(ctx) != CLAMP_ERROR_KERNEL;
-    if (!builds)
+    if (!builds && !insists)
         clamp_clear_error(ctx);
-    if (!exact && clamp_ok(ctx))
-        log_message(ctx, CLAMP_LOG_WARNING, "the %s matmul %s on this device; using %s",
-                    name_of(id, form), builds ? "fails its test" : "does not build",
-                    name_of(REFERENCE, READY));
-    return exact;
+    if (!clamp_ok(ctx) || (was_usable && opened(ctx)->readiness[id] == UNUSABLE))
+        return false;
+    if (passed)
+        return true;
+    if (insists)
+        return fail(ctx, CLAMP_ERROR_KERNEL,
+                    "the %s matmul fails its test on %s. Unset CLAMP_MATMUL to use %s", name,
+                    ctx->device->info->name, name_of(REFERENCE, READY));
+    log_message(ctx, CLAMP_LOG_WARNING, "the %s matmul %s on this device; using %s", name,
+                builds ? "fails its test" : "does not build", name_of(REFERENCE, READY));
+    backend_give_up(ctx, id);
+    return false;
+}
+
+struct candidate {
+    int id;
+    enum readiness form;
+};
+
+static bool verify_candidate(clamp_context *ctx, const void *subject)
+{
+    const struct candidate *candidate = subject;
+    return gemm_backends[candidate->id]->verify(ctx, run_of(candidate->id, candidate->form));
 }
 
 static enum readiness prepare(clamp_context *ctx, int id)
 {
     enum readiness form = wanted_form(ctx, id);
     bool usable = form != UNUSABLE &&
-                  (id == REFERENCE ? verify_reference(ctx) : verify_optional(ctx, id, form));
+                  (id == REFERENCE
+                       ? verify_reference(ctx)
+                       : backend_passes(ctx, id, verify_candidate, &(struct candidate){id, form}));
     return !clamp_ok(ctx) ? UNTESTED : usable ? form : UNUSABLE;
 }
 

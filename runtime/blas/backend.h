@@ -49,6 +49,10 @@ struct gemm_backend {
     const struct backend_tuning *tuning;
     void (*close)(void *state); /* frees what it has put in backend_state */
 
+    /* Lets CLAMP_MATMUL ask for it by name, which overrules is_available. Fails if it cannot run.
+     */
+    bool (*insist)(clamp_context *ctx);
+
     /* The same kernel with its instruction in plain OpenCL C, so that it can be tested anywhere.
      * CLAMP_MATMUL asks for it by name. */
     const char *emulated_name;
@@ -64,6 +68,18 @@ gemm_fn *backend_choose(const struct gemm *gemm);
 
 /* Makes one back end ready, as choosing it would. False if it cannot be used. */
 bool backend_prepare(clamp_context *ctx, enum backend_id id);
+
+/* Whether CLAMP_MATMUL asks for its emulation. */
+bool backend_is_emulated(enum backend_id id);
+
+/* Runs a first-use test of one of a back end's kernels. If that is wrong or does not build, the
+ * back end is given up, with a warning; or with an error, if CLAMP_MATMUL insists on it. */
+typedef bool backend_test(clamp_context *ctx, const void *subject);
+bool backend_passes(clamp_context *ctx, enum backend_id id, backend_test *test,
+                    const void *subject);
+
+/* Until the tuning changes. */
+void backend_give_up(clamp_context *ctx, enum backend_id id);
 
 /* ---- What a context keeps ---- */
 

@@ -40,12 +40,12 @@ static struct text model_key(const struct device *device)
     return key;
 }
 
-/* CLBlast's parameters serve every card of a model, but the verdict on the tensor cores holds only
- * for the card, the driver and the kernel that earned it. */
+/* CLBlast's parameters serve every card of a model, but a verdict against the tensor cores holds
+ * only for the card, the driver and the kernels that earned it. */
 static struct text card_key(const struct device *device)
 {
     struct text key = model_key(device);
-    text_add(&key, "\ntensor cores\n%s\n", clamp_version());
+    text_add(&key, "\nthis card\n%s\n", clamp_version());
     card_identify(device, &key);
     return key;
 }
@@ -73,6 +73,9 @@ struct tuning tuning_load(const struct device *device)
     tuning_candidate(device, 0, &tuning);
     struct text model = model_key(device), card = card_key(device);
     apply_stored(&tuning, device, model.chars);
+    for (int id = 0; id < BACKEND_COUNT; id++) /* version 0.1 stored MMA=0 for the whole model */
+        if (gemm_backends[id]->tuning && gemm_backends[id]->tuning->per_card)
+            backend_candidate(device, id, 0, &tuning);
     apply_stored(&tuning, device, card.chars);
     return tuning;
 }

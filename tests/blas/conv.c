@@ -48,7 +48,7 @@ static bool supports(const struct gemm_backend *backend, clamp_dtype dtype)
 /* All that can run here. The tensor cores and their emulation need the GPU's shape. */
 static void for_each_form(void (*check)(struct form form))
 {
-    bool has_tensor_cores = clamp_tuning_allows(ctx, "MMA=1") && clamp_tuning_set(ctx, "MMA=1");
+    CHECK(clamp_tuning_get(ctx));
     for (int id = 0; id < BACKEND_COUNT; id++) {
         const struct gemm_backend *backend = gemm_backends[id];
         for (clamp_dtype dtype = CLAMP_F32; dtype <= CLAMP_BF16; dtype++) {
@@ -60,8 +60,6 @@ static void for_each_form(void (*check)(struct form form))
                 check((struct form){id, backend->emulated_name, backend->run_emulated, dtype});
         }
     }
-    if (has_tensor_cores)
-        clamp_tuning_set(ctx, "MMA=0");
 }
 
 /* ---- The reference ---- */
@@ -228,6 +226,9 @@ static void check_geometries(struct form form)
         {2, 1, 16, 16, {6, 6}, {1, 1}, {1, 1}, {0, 0}, {1, 1}}, /* nothing to pad */
         {2, 1, 9, 20, {9, 9}, {1, 1}, {2, 2}, {0, 0}, {1, 1}},
         {1, 1, 3, 8, {15, 21}, {7, 7}, {2, 2}, {3, 3}, {1, 1}},
+        {1, 1, 2, 3, {14, 19}, {4, 3}, {4, 3}, {3, 1}, {2, 2}}, /* phases that no tap touches */
+        {1, 1, 2, 3, {11, 12}, {5, 5}, {5, 5}, {1, 0}, {1, 1}}, /* too many phases */
+        {5, 1, 3, 4, {31, 33}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, /* a long sum, which is split */
         {1, 3, 1, 1, {1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},
     };
     for (size_t i = 0; i < COUNT_OF(convs); i++)

@@ -2,10 +2,9 @@
  * card has them. */
 #include "interop/own.h"
 
-#include "blas/backend.h"
+#include "blas/mma/product.h"
 #include "blas/verify.h"
 #include "device/sources.h"
-#include "gemm/mma_types.h"
 
 /* The back end exists only in this shape. */
 __attribute__((constructor)) static void prefer_the_gpu_shape(void)
@@ -16,7 +15,7 @@ __attribute__((constructor)) static void prefer_the_gpu_shape(void)
 /* In the other shape, all that there is to test is the refusal. */
 static bool is_refused(void)
 {
-    if (ctx->device->shape.local_size == MMA_LOCAL_SIZE)
+    if (ctx->device->shape.local_size >= MMA_LOCAL_SIZE)
         return false;
     gemm_epilogue_is_exact(ctx, mma_backend.run_emulated, CLAMP_F16, (struct gemm_size){1, 1, 1});
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "CLAMP_KERNELS=gpu");
@@ -42,8 +41,9 @@ static const char PROBE[] =
     "    machine m;\n"
     "    machine_start(&m, scratch);\n"
     "    copy_async(&m, chunks, i, source + 8 * i + shift, counts[i]);\n"
-    "    if (waits)\n"
-    "        wait_for_copies(&m, chunks);\n"
+    "    commit_copies(&m);\n"
+    "    commit_copies(&m);\n"
+    "    wait_for_copies(&m, chunks, waits ? 1 : 2);\n"
     "    barrier(CLK_LOCAL_MEM_FENCE);\n"
     "    out[i] = chunks[i];\n"
     "    out[MMA_LOCAL_SIZE + i] = load_matrices(&m, chunks, rows[i], false);\n"
@@ -96,7 +96,9 @@ static void run_probe(struct probe *probe, bool real, clamp_dtype dtype)
     char *prelude = malloc(size);
     snprintf(prelude, size, "%s%s", headers, PROBE);
     clamp_tensor *out = tensor_new(ctx, CLAMP_U8, SHAPE(sizeof probe->out));
-    LAUNCH(ctx, ((struct kernel_id){"gemm/mma_types.h", "probe", prelude_copy(ctx, prelude)}),
+    LAUNCH(ctx,
+           ((struct kernel_id){"gemm/mma_types.h", "probe", prelude_copy(ctx, prelude),
+                               .local_size = MMA_LOCAL_SIZE}),
            grid_groups(1), BYTES(probe->source), BYTES(probe->counts), BYTES(probe->rows),
            BYTES(probe->a), BYTES(probe->b), arg_int(probe->shift), arg_int(!probe->skips_the_wait),
            arg_int(dtype), arg_whole(out),
@@ -262,8 +264,13 @@ static struct matrix integers(clamp_dtype dtype, struct shape shape, enum lie li
     return (struct matrix){view, values_of(view)};
 }
 
-/* The variant chooses the types, how each tensor lies, the bias and whether to accumulate. */
-static void check_product(bool real, int64_t batches, struct gemm_size size, int variant)
+enum { LARGE = 0, MEDIUM = MMA_HALF_M, SMALL = MMA_HALF_M | MMA_HALF_N };
+#define PLAN(...) (&(const struct mma_plan){__VA_ARGS__})
+
+/* The variant chooses the types, how each tensor lies, the bias and whether to accumulate. A NULL
+ * plan is the library's own. */
+static void check_product(bool real, int64_t batches, struct gemm_size size, int variant,
+                          const struct mma_plan *plan)
 {
     clamp_scope_begin(ctx, NULL);
     clamp_dtype dtype = variant % 2 ? CLAMP_BF16 : CLAMP_F16,
@@ -276,7 +283,10 @@ static void check_product(bool real, int64_t batches, struct gemm_size size, int
     struct gemm gemm = {out.view, a.view, b.view, .alpha = 0.5};
     gemm.epilogue.bias = variant % 4 == 2 ? NULL : tensor_expand(bias.view, shape);
     gemm.epilogue.accumulate = variant % 7 < 3;
+    mma_state(ctx)->forced = plan;
     (real ? mma_backend.run : mma_backend.run_emulated)(&gemm);
+    mma_state(ctx)->forced = NULL;
+    CHECKF(!strstr(test_log(), "using CLBlast"), "%s", test_log());
 
     double *actual = values_of(out.view);
     int wrong = 0;
@@ -301,25 +311,92 @@ static void check_product(bool real, int64_t batches, struct gemm_size size, int
 TEST(ragged_products_are_exact)
 {
     for (int real = 0; real < forms_here(); real++) {
-        check_product(real, 1, (struct gemm_size){67, 35, 69}, 0); /* a stage is used again */
-        check_product(real, 1, (struct gemm_size){131, 9, 11}, 1 + LIES * BY_COLUMNS);
-        check_product(real, 2, (struct gemm_size){3, 5, 7}, GAPPED + LIES * SHIFTED);
+        /* A stage of a is used again. */
+        check_product(real, 1, (struct gemm_size){67, 35, 69}, 0, PLAN(LARGE, 1));
+        check_product(real, 1, (struct gemm_size){9, 65, 35}, 1 + LIES * BY_COLUMNS,
+                      PLAN(SMALL, 2));
+        check_product(real, 2, (struct gemm_size){3, 5, 7}, GAPPED + LIES * SHIFTED, NULL);
     }
 }
 
 LARGE_TEST(every_layout_is_exact)
 {
+    static const int tiles[] = {LARGE, MEDIUM, SMALL};
     for (int real = 0; real < forms_here(); real++) {
         for (int variant = 0; variant < LIES * LIES; variant++) {
-            check_product(real, 1 + variant % 2, (struct gemm_size){131, 133, 69}, variant);
+            check_product(real, 1 + variant % 2, (struct gemm_size){131, 133, 165}, variant,
+                          PLAN(tiles[variant % 3], 1 + variant % 4 / 3 * 2));
             check_product(
                 real, 3,
                 (struct gemm_size){1 + variant % 3, 1 + variant % 2 * 8, 1 + variant % 4 * 5},
-                variant);
+                variant, NULL);
         }
-        check_product(real, 1, (struct gemm_size){128, 256, 64}, 0);
-        check_product(real, 2, (struct gemm_size){1153, 129, 3},
-                      1); /* past a band of work-groups */
+        check_product(real, 1, (struct gemm_size){128, 256, 64}, 0, NULL);
+        /* Past a band of work-groups. */
+        check_product(real, 2, (struct gemm_size){577, 65, 3}, 1, PLAN(SMALL, 1));
+    }
+}
+
+static uint64_t launches_for(struct gemm_size size)
+{
+    clamp_tensor *out = tensor_new(ctx, CLAMP_F32, SHAPE(size.m, size.n));
+    const struct gemm gemm = {out, tensor_zeros(ctx, CLAMP_F16, SHAPE(size.m, size.k)),
+                              tensor_zeros(ctx, CLAMP_F16, SHAPE(size.k, size.n)), .alpha = 1};
+    uint64_t before = clamp_context_counters(ctx)->launches;
+    mma_backend.run_emulated(&gemm);
+    return clamp_context_counters(ctx)->launches - before;
+}
+
+LARGE_TEST(only_long_sums_on_few_tiles_are_split)
+{
+    if (is_refused())
+        return;
+    const clamp_device_info *real = ctx->device->info;
+    clamp_device_info card = *real;
+    card.compute_units = 132;
+    ctx->device->info = &card;
+    CHECK_EQ(launches_for((struct gemm_size){8, 8, 4096}), 2);
+    CHECK_EQ(launches_for((struct gemm_size){8, 8, 256}), 1);
+    ctx->device->info = real;
+}
+
+/* ---- The first-use tests ---- */
+
+LARGE_TEST(the_emulation_passes_the_first_use_tests)
+{
+    static const int forms[] = {
+        LARGE | MMA_A_TRANSPOSED,
+        MEDIUM | MMA_B_TRANSPOSED | MMA_BF16,
+        SMALL | MMA_B_GATHERED,
+        MEDIUM | MMA_B_GATHERED | MMA_A_TRANSPOSED | MMA_B_TRANSPOSED,
+    };
+    for (size_t i = 0; i < COUNT_OF(forms) && !is_refused(); i++)
+        CHECKF(mma_product_test(ctx, &(struct mma_program){MMA_GEMM, forms[i], true}), "form %d",
+               forms[i]);
+}
+
+static enum { NO_FAULT, FLUSHES, SUMS_IN_HALF, FAULT_COUNT } fault;
+
+static void run_with_fault(const struct gemm *gemm)
+{
+    struct gemm part = *gemm;
+    if (fault == FLUSHES) {
+        clamp_tensor *a = tensor_alias(gemm->a);
+        part.a = clamp_mul(
+            a, clamp_cast(clamp_compare_scalar(clamp_abs(a), CLAMP_GE, 0x1p-14), a->dtype));
+    }
+    if (fault == SUMS_IN_HALF)
+        part.out = tensor_new(ctx, CLAMP_F16, gemm->out->shape);
+    mma_backend.run_emulated(&part);
+    if (fault == SUMS_IN_HALF)
+        tensor_copy(gemm->out, part.out);
+}
+
+LARGE_TEST(the_first_use_test_notices_poor_arithmetic)
+{
+    for (fault = NO_FAULT; fault < FAULT_COUNT && !is_refused(); fault++) {
+        CHECK_EQ(gemm_keeps_subnormals(ctx, run_with_fault), fault == NO_FAULT);
+        CHECK_EQ(gemm_long_sums_are_close(ctx, run_with_fault, CLAMP_F16), fault != SUMS_IN_HALF);
     }
 }
 

@@ -91,10 +91,11 @@ TEST(tensor_cores_must_be_right_and_faster_in_both_types)
         double clblast;
         const char *verdict;
     } cases[] = {
-        {{true, 400, 300}, 100, "on"},        {{false, 400, 300}, 100, "absent"},
-        {{true, 0, 300}, 100, "failed"},      {{true, 400, 0}, 100, "failed"},
-        {{true, 400, NAN}, 100, "failed"},    {{true, 101, 300}, 100, "not faster"},
-        {{true, 400, 90}, 100, "not faster"}, {{true, 400, 300}, 0, "not faster"},
+        {{true, 400, 300}, 100, "on"},           {{false, 400, 300}, 100, "absent"},
+        {{true, 0, 300}, 100, "failed"},         {{true, 400, 0}, 100, "failed"},
+        {{true, 400, NAN}, 100, "failed"},       {{true, 101, 300}, 100, "not faster"},
+        {{true, 400, 90}, 100, "not faster"},    {{true, 400, 300}, 0, "on"},
+        {{true, 0, 0, true}, 100, "no verdict"}, {{true, 400, 0, true}, 100, "no verdict"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         CHECKF(strcmp(verdict_name(verdict_on(cases[i].cores, cases[i].clblast)),

@@ -18,18 +18,15 @@ static const char *setting(char text[static 4096], const char *name, const char 
     return text;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* A matmul engine of our own runs only where it is the chosen path. */
 static bool is_used_here(const char *file)
 {
     if (strcmp(file, "gemm/bf16.cl") == 0)
         return strstr(clamp_matmul_path(ctx, CLAMP_BF16), "dot");
-    if (starts_with(file, "gemm/mma"))
+    if (strstr(file, "mma"))
         return strcmp(clamp_matmul_path(ctx, CLAMP_F16), "CLBlast") != 0;
+    if (strcmp(file, "gemm/splits.cl") == 0)
+        return strcmp(clamp_kernel_shape(ctx), "gpu") == 0;
     bool only_for_cpu = strstr(file, "_strips.cl") || strstr(file, "/fused.cl");
     return !only_for_cpu || strcmp(clamp_kernel_shape(ctx), "cpu") == 0;
 }

@@ -89,6 +89,19 @@ LARGE_TEST(batches_in_pieces_match_the_composition)
     check_against_composition(2, 1, 600);
 }
 
+/* Long heads are cut along their queries. */
+LARGE_TEST(a_head_in_pieces_matches_the_composition)
+{
+    int tile = ctx->device->shape.tile_elements;
+    ctx->device->shape.tile_elements = 1000;
+    check_against_composition(2, 2, 71);
+    const struct attention_args causal = {.causal = true};
+    CHECK_OP(
+        ATTENTION_CASE("attention", causal, VAR(2, 9, 2), VAR(300, 2), VAR(300, 130), VAR(9, 300)),
+        .dtypes = ONLY(CLAMP_F16));
+    ctx->device->shape.tile_elements = tile;
+}
+
 LARGE_TEST(a_fully_masked_row_gives_zeros_and_zero_gradients)
 {
     clamp_tensor *masks[] = {
@@ -142,6 +155,7 @@ LARGE_TEST(keys_that_come_late_outweigh_the_rest)
 static double peak_bytes_for(int64_t length)
 {
     clamp_context *other = clamp_open(NULL);
+    other->device->shape.tile_elements = 1 << 18; /* a CPU's, as a GPU's takes long heads to fill */
     clamp_tensor *x = clamp_set_requires_grad(
         clamp_uniform(other, CLAMP_F16, CLAMP_DIMS(length, 16), -1, 1), true);
     clamp_tensor *out = clamp_attention(x, x, x, CLAMP_ATTENTION_OPTS(.causal = 1));
@@ -160,8 +174,8 @@ LARGE_TEST(long_sequences_keep_their_digits_in_linear_memory)
     CHECK_VALUES(clamp_attention(query, clamp_expand(query, CLAMP_DIMS(keys, 1)),
                                  clamp_expand(value, CLAMP_DIMS(keys, 2)), NULL),
                  5e-4, 1, 0.7);
-    if (is_tiled)
-        CHECK(peak_bytes_for(6000) <= 11 * peak_bytes_for(600));
+    int64_t length = is_tiled ? 600 : 300;
+    CHECK(peak_bytes_for(10 * length) <= 11 * peak_bytes_for(length));
 }
 
 LARGE_TEST(heads_are_joined_without_a_copy)

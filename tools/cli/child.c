@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_WORDS = 16, MAX_OUTPUT = 1 << 16 };
+enum { MAX_WORDS = 16, MAX_OUTPUT = 1 << 16, SECONDS_TO_STOP = 2 };
 
 extern char **environ;
 
@@ -52,11 +52,20 @@ static bool read_last_line(int input, char line[MAX_OUTPUT], double deadline)
     return false;
 }
 
+/* It is asked first, so that the library does not take its end for a crash of the driver. */
+static void stop(pid_t child, int output)
+{
+    char line[MAX_OUTPUT] = "";
+    kill(child, SIGTERM);
+    read_last_line(output, line, seconds_now() + SECONDS_TO_STOP);
+    kill(child, SIGKILL);
+}
+
 static struct child_result result_of(int status, bool in_time, const char *line)
 {
     json_t *json = json_loads(line, 0, NULL);
     const char *error = json_string_value(json_object_get(json, "error"));
-    struct child_result result = {0};
+    struct child_result result = {.timed_out = !in_time};
     if (!in_time)
         snprintf(result.failure, sizeof result.failure, "ran out of time");
     else if (WIFSIGNALED(status))
@@ -87,7 +96,7 @@ struct child_result run_child(const char *const *words, double seconds)
         char line[MAX_OUTPUT] = "";
         bool in_time = read_last_line(ends[0], line, seconds_now() + seconds);
         if (!in_time)
-            kill(child, SIGKILL);
+            stop(child, ends[0]);
         waitpid(child, &status, 0);
         result = result_of(status, in_time, line);
     }

@@ -30,10 +30,11 @@ typedef struct clamp_attention_opts {
  * Scores are fp32 in every precision. A query that may attend to nothing gives zeros and zero
  * gradients.
  *
- * On a CPU, if a key's and a value's sizes add up to at most 1024, memory is linear in the lengths.
- * Only a mask that takes a gradient needs all the scores' gradients at once, during backward.
- * Otherwise backward keeps the weights, [batch..., heads, queries, keys], in the result's type. In
- * fp16, weights below 6e-5 then lose digits, which shows past about 100,000 keys: use bf16 there.
+ * Memory is linear in the lengths. Only a mask that takes a gradient needs the scores' gradients
+ * at once during backward: all of them on a CPU, and a head's on tensor cores. Elsewhere, and for
+ * heads too wide for those (a key and a value of over 1024 together; either of over 128), weights
+ * are rounded to the result's type. In fp16, those below 6e-5 then lose digits, which shows past
+ * about 100,000 keys: use bf16 there.
  *
  * Views cost nothing extra, and the result's axes lie in memory in the order of the query's: heads
  * that were split off with a reshape and a transpose are joined again without a copy. */

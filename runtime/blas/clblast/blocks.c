@@ -51,7 +51,7 @@ static void multiply_panel(const struct gemm *gemm, const struct band *band)
             packed_fill(b, b_source);
         else
             packed_fill_both(a, tensor_slice(gemm->a, rank - 1, start, k, 1), b, b_source);
-        packed_multiply(&(struct gemm){sums, a, b, 1, {.accumulate = start > 0}});
+        packed_multiply_split(&(struct gemm){sums, a, b, 1, {.accumulate = start > 0}});
         scope_unwind(ctx, mark);
     }
     gemm_epilogue_run(gemm, unpadded(sums, gemm->out->shape));

@@ -18,7 +18,7 @@ static void run(const struct gemm *gemm)
         .elements = (ctx->device->shape.for_cpu ? 2 : 1) * of[SIDE] * of[DEPTH],
         .padded_size = packed_size,
         .pack = packed_fill,
-        .multiply = packed_multiply,
+        .multiply = packed_multiply_split,
     };
     im2col_run(gemm, &method);
 }

@@ -4,6 +4,9 @@
 
 #include "gemm/pack_types.h"
 
+/* On a GPU a long k is a multiple of this, so that it can be split evenly. */
+enum { SPLIT_MULTIPLE = 512, LONG_K = 8192 };
+
 static int64_t common_multiple(int64_t a, int64_t b)
 {
     int64_t multiple = a;
@@ -34,6 +37,8 @@ struct gemm_size packed_size(clamp_context *ctx, struct gemm_size size)
 {
     struct gemm_size tile = packed_multiples(ctx);
     bool for_cpu = ctx->device->shape.for_cpu;
+    if (!for_cpu && size.k >= LONG_K)
+        tile.k = common_multiple(SPLIT_MULTIPLE, tile.k);
     return (struct gemm_size){
         .m = padded_width(size.m, tile.m, for_cpu && !packed_a_is_row_major(ctx)),
         .n = padded_width(size.n, tile.n, for_cpu),

@@ -39,6 +39,11 @@ void packed_multiply_thin(const struct gemm *gemm, const int64_t *parameters);
 /* Frees what packed_multiply keeps in backend_state. */
 void clblast_close(void *state);
 
+/* ---- split.c ---- */
+
+/* The same, with k split where that fills a GPU. */
+void packed_multiply_split(const struct gemm *gemm);
+
 /* ---- blocks.c ---- */
 
 /* Any strided product. */

@@ -53,6 +53,7 @@ static const char *broken_rule(const int64_t *of, const struct device *device)
 /* A work-item keeps MWI x NWI sums, and a work-group is MDIMC x NDIMC work-items. */
 struct tile_shape {
     int gemmk, mwi, nwi, mdimc, ndimc, vwm, vwn, kwi;
+    bool deep; /* KWG is 32, not 16 */
 };
 
 /* clang-format off */
@@ -76,7 +77,9 @@ static const struct tile_shape avx512[] = {
 
 /* Tiles pass through local memory. None of these has been timed on a GPU. */
 static const struct tile_shape gpu[] = {
-    {0, 4, 8, 16, 8, 4, 4, 2}, {0, 8, 8, 16, 16, 4, 4, 2}, {0, 8, 8, 16, 8, 4, 4, 2},
+    {0, 4, 8, 16, 8, 4, 4, 2}, {0, 4, 8, 16, 8, 4, 4, 2, true}, {0, 8, 16, 16, 8, 4, 4, 2, true},
+    {0, 8, 8, 8, 16, 2, 2, 2, true}, {0, 4, 4, 8, 16, 4, 4, 2, true},
+    {0, 8, 8, 16, 16, 4, 4, 2}, {0, 8, 8, 16, 8, 4, 4, 2},
     {0, 8, 8, 8, 8, 4, 4, 2}, {0, 8, 4, 16, 16, 4, 4, 2}, {0, 4, 4, 16, 16, 4, 4, 2},
     {0, 8, 4, 8, 16, 4, 4, 2}, {0, 8, 8, 16, 16, 2, 2, 2}, {0, 4, 4, 8, 8, 2, 2, 2},
 };
@@ -87,7 +90,7 @@ static void set_values(int64_t *values, struct tile_shape tile, bool for_cpu)
 {
     /* clang-format off */
     const int64_t of[COUNT_OF(fields)] = {
-        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = 16, [KWI] = tile.kwi,
+        [GEMMK] = tile.gemmk, [KREG] = 1, [KWG] = tile.deep ? 32 : 16, [KWI] = tile.kwi,
         [MWG] = (int64_t)tile.mwi * tile.mdimc, [MDIMA] = tile.mdimc, [MDIMC] = tile.mdimc,
         [NWG] = (int64_t)tile.nwi * tile.ndimc, [NDIMB] = tile.ndimc, [NDIMC] = tile.ndimc,
         [VWM] = tile.vwm, [VWN] = tile.vwn,
@@ -119,6 +122,10 @@ static bool candidate(const struct device *device, int index, int64_t *values)
     bool for_cpu = device->shape.for_cpu, wide = device->native_float_width >= 16;
     const struct tile_shape *tiles = !for_cpu ? gpu : wide ? avx512 : avx2;
     size_t count = !for_cpu ? COUNT_OF(gpu) : wide ? COUNT_OF(avx512) : COUNT_OF(avx2);
+    set_values(values, tiles[0], for_cpu);
+    bool is_known = !for_cpu && clblast_card_values(device, values);
+    if (is_known && index-- == 0)
+        return true;
     if ((size_t)index >= count)
         return false;
     if (tiles == avx2 && index < 2 && prefers_second_tile(device))

@@ -18,6 +18,9 @@ enum {
 
 extern const struct backend_tuning clblast_tuning;
 
+/* cards.c: sets the Xgemm parameters that CLBlast has for this card, if it has any. */
+bool clblast_card_values(const struct device *device, int64_t *values);
+
 static inline const int64_t *clblast_values(clamp_context *ctx)
 {
     return tuning_values(ctx, BACKEND_clblast);

@@ -13,6 +13,7 @@
 #include <string.h>
 
 static const struct method *const methods[] = {
+    &attention_flash.method,
     &attention_fused.method,
     &attention_by_gemm.method,
 };

@@ -138,7 +138,7 @@ static void backward(const struct attention_args *args)
 
 const struct attention_method attention_fused = {
     .method = {CAP_CPU_KERNELS, supports},
-    .reads = READS_INPUT(QUERY) | READS_INPUT(KEY) | READS_INPUT(VALUE) | READS_INPUT(MASK),
+    .reads = READS_INPUTS,
     .any_length = true,
     .forward = forward,
     .backward = backward,

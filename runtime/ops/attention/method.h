@@ -49,7 +49,28 @@ struct attention_method {
     void (*backward)(const struct attention_args *args);
 };
 
-extern const struct attention_method attention_fused, attention_by_gemm;
+extern const struct attention_method attention_flash, attention_fused, attention_by_gemm;
+
+#define READS_INPUTS                                                                               \
+    (READS_INPUT(QUERY) | READS_INPUT(KEY) | READS_INPUT(VALUE) | READS_INPUT(MASK))
+
+/* flash.c: the first-use test of a struct mma_program. */
+bool attention_flash_test(clamp_context *ctx, const void *subject);
+
+/* ---- slices.c: each calls `work` on slices that cover the call, in order ---- */
+
+typedef void attention_work(const struct attention_args *args);
+
+/* Whether there are at most a tile of scores (struct kernel_shape). */
+bool attention_fits_a_tile(const struct attention_args *args);
+
+/* Each slice fits a tile, or is one head. */
+void attention_slice_batch(const struct attention_args *args, attention_work *work);
+
+/* Along a batch axis, or the queries. The axes before it have a size of 1. */
+void attention_slice_along(const struct attention_args *args, int axis, attention_work *work);
+
+/* ---- gemm.c ---- */
 
 /* Sums the scores' gradients over the axes along which the mask broadcasts, into its gradient. */
 void attention_add_mask_gradient(clamp_tensor *total, clamp_tensor *score_grads);

@@ -54,6 +54,13 @@ struct array linear_reference(const struct array *in, const void *args)
     return out;
 }
 
+/* The weight's gradient goes through the view straight into its total. */
+static clamp_tensor *run_by_transposed(clamp_tensor **in, const void *args)
+{
+    (void)args;
+    return clamp_linear(in[0], clamp_transpose(in[1], 0, 1), NULL);
+}
+
 /* args has a bit for each operand that is to be stored transposed. */
 static clamp_tensor *run_transposed(clamp_tensor **in, const void *args)
 {
@@ -98,6 +105,8 @@ static void large(struct visitor visitor)
     MATMUL("matmul no rows", VAR(0, 3), VAR(3, 4));
     MATMUL("matmul no depth", VAR(2, 0), VAR(0, 4));
     LINEAR(VAR(9), VAR(1, 9));
+    CASE("matmul by a transposed weight", run_by_transposed, matmul_reference, NULL,
+         {VAR(2, 3, 7), VAR(7, 5)});
 
     /* The sizes cross every block boundary in m, n, k and the batch, with and without padding. */
     static const int64_t sizes[][4] = {
@@ -124,6 +133,10 @@ static void selftest(struct visitor visitor)
     /* Spans several tiles and blocks. A sum kept in 16 bits would get it wrong. */
     CASE("linear of integers", run_linear, linear_reference, NULL,
          {FIXED_IN(-2, 9, 261, 1043), FIXED_IN(-4, 9, 269, 1043)}, .exact = true);
+
+    /* On a GPU its terms are split among work-groups. */
+    CASE("linear of long sums", run_linear, linear_reference, NULL,
+         {FIXED_IN(-2, 3, 5, 2048), FIXED_IN(-2, 3, 7, 2048)}, .exact = true);
 }
 
 static void bench(struct visitor visitor)

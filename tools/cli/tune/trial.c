@@ -77,7 +77,8 @@ static bool takes_its_path(clamp_context *ctx, clamp_dtype dtype)
     const char *path = clamp_matmul_path(ctx, dtype), *tuning = clamp_tuning_get(ctx);
     return path && tuning &&
            (!strstr(tuning, TENSOR_CORES_ON) || strcmp(path, "mma") == 0 ||
-            complain("the tensor-core kernel does not build or is wrong, or CLAMP_MATMUL is set"));
+            complain("the tensor-core kernel does not build, is wrong or has crashed, or "
+                     "CLAMP_MATMUL is set"));
 }
 
 double try_tuning(clamp_context *ctx, const char *tuning, clamp_dtype dtype)

@@ -23,6 +23,7 @@ enum { MAX_TUNING = 512 };
 struct trial {
     char tuning[MAX_TUNING];
     double gflops; /* 0 if it failed */
+    bool timed_out;
 };
 
 struct search {
@@ -30,6 +31,7 @@ struct search {
     double deadline;
     struct trial built_in, best;
     struct tensor_cores cores;
+    bool had_cores; /* before the search */
     json_t *tried;
 };
 
@@ -42,6 +44,7 @@ static struct trial measure_in(struct search *search, const char *tuning, const 
                            "--device", search->device, "--json", NULL};
     struct child_result child = run_child(words, deadline - seconds_now());
     trial.gflops = json_number_value(json_object_get(child.json, "gflops"));
+    trial.timed_out = child.timed_out;
     json_decref(child.json);
 
     char outcome[sizeof child.failure];
@@ -57,20 +60,23 @@ static struct trial measure_in(struct search *search, const char *tuning, const 
     return trial;
 }
 
+/* Of CLBlast. */
 static struct trial measure(struct search *search, const char *tuning, double deadline)
 {
-    return measure_in(search, tuning, "fp16", deadline);
+    char words[MAX_TUNING];
+    snprintf(words, sizeof words, "%s", tuning);
+    char *cores = strstr(words, TENSOR_CORES_ON);
+    if (cores)
+        memcpy(cores, TENSOR_CORES_OFF, sizeof TENSOR_CORES_OFF - 1);
+    return measure_in(search, words, "fp16", deadline);
 }
 
-static void try_tensor_cores(struct search *search, double seconds)
+static double try_tensor_cores(struct search *search, const char *precision, double seconds)
 {
-    search->cores.fp16 =
-        measure_in(search, TENSOR_CORES_ON, "fp16", fmin(seconds_now() + seconds, search->deadline))
-            .gflops;
-    if (search->cores.fp16 > 0)
-        search->cores.bf16 = measure_in(search, TENSOR_CORES_ON, "bf16",
-                                        fmin(seconds_now() + seconds, search->deadline))
-                                 .gflops;
+    struct trial trial = measure_in(search, TENSOR_CORES_ON, precision,
+                                    fmin(seconds_now() + seconds, search->deadline));
+    search->cores.timed_out = trial.timed_out;
+    return trial.gflops;
 }
 
 static void try_candidate(struct search *search, const char *tuning, double deadline)
@@ -101,7 +107,9 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
         measure(search, clamp_tuning_candidate(ctx, 0), search->deadline);
     search->cores.present = clamp_tuning_allows(ctx, TENSOR_CORES_ON);
     if (search->cores.present)
-        try_tensor_cores(search, TENSOR_CORES_SHARE * seconds);
+        search->cores.fp16 = try_tensor_cores(search, "fp16", TENSOR_CORES_SHARE * seconds);
+    if (search->cores.fp16 > 0)
+        search->cores.bf16 = try_tensor_cores(search, "bf16", TENSOR_CORES_SHARE * seconds);
     const char *candidate;
     for (int i = 1; (candidate = clamp_tuning_candidate(ctx, i)); i++)
         try_candidate(search, candidate, start + SHAPES_SHARE * seconds);
@@ -118,9 +126,9 @@ static void run_search(struct search *search, clamp_context *ctx, double seconds
 
 static void store(const struct search *search, clamp_context *ctx, enum verdict verdict)
 {
+    bool on = verdict == CORES_UNDECIDED ? search->had_cores : verdict == CORES_ON;
     if (!clamp_tuning_set(ctx, search->best.tuning) ||
-        !clamp_tuning_set(ctx, verdict == CORES_ON ? TENSOR_CORES_ON : "MMA=0") ||
-        !clamp_tuning_store(ctx))
+        !clamp_tuning_set(ctx, on ? TENSOR_CORES_ON : TENSOR_CORES_OFF) || !clamp_tuning_store(ctx))
         return;
     printf("stored a tuning of %.1f GFLOP/s; the built-in one gave %.1f\n%s\n", search->best.gflops,
            search->built_in.gflops, clamp_tuning_get(ctx));
@@ -131,7 +139,9 @@ static void store(const struct search *search, clamp_context *ctx, enum verdict 
 
 static json_t *tune(clamp_context *ctx, double seconds)
 {
-    struct search search = {.tried = json_array()};
+    const char *before = clamp_tuning_get(ctx);
+    struct search search = {.had_cores = before && strstr(before, TENSOR_CORES_ON),
+                            .tried = json_array()};
     snprintf(search.device, sizeof search.device, "%d", clamp_context_device(ctx)->index);
     say("tuning matmul on %s for at most %.0f s. Keep the machine quiet",
         clamp_context_device(ctx)->name, seconds);
