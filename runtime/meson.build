@@ -7,6 +7,7 @@ runtime_sources = files(
   'audit/json.c',
   'audit/measurement.c',
   'audit/plan.c',
+  'audit/pytorch.c',
   'audit/sites.c',
   'audit/text.c',
   'autograd/backward.c',
@@ -222,11 +223,13 @@ runtime_sources = files(
 )
 
 private_dependencies = [clblast, jansson, zlib, libm, threads]
+generated_headers = []
 if with_onnx
   runtime_sources += files('io/npz.c')
+  subdir('onnx')
   private_dependencies += [protobuf_c, libzip]
 else
-  runtime_sources += files('io/npz_disabled.c')
+  runtime_sources += files('io/npz_disabled.c', 'onnx/disabled.c')
 endif
 
 runtime_dependencies = [opencl] + private_dependencies
@@ -246,6 +249,7 @@ runtime = static_library(
 # Programs see the public headers and symbols. Only tests see the rest.
 clamp_internals = declare_dependency(
   link_with: runtime,
+  sources: generated_headers,
   dependencies: runtime_dependencies,
   include_directories: runtime_includes,
 )

@@ -139,7 +139,11 @@ test_files = {
 }
 
 if with_onnx
-  test_files += {'io/npz': 'host'}
+  test_files += {
+    'io/npz': 'host',
+    'onnx/families': 'host',
+    'onnx/files': 'host',
+    'onnx/torch': 'host'}
 endif
 
 subdir('device')
@@ -158,6 +162,11 @@ test_extras += {
     ],
   ),
 }
+
+# .ci/stages/onnx runs this, on cases that the README's tests do not install.
+if with_onnx
+  executable('onnx_nodes', 'onnx/nodes.c', dependencies: clamp_internals)
+endif
 
 foreach path, suite : test_files
   program = executable(

@@ -88,4 +88,6 @@ if mpi.found()
   )
 endif
 
+install_data('python/clamp_torch.py', install_dir: get_option('datadir') / 'clamp' / 'python')
+
 subdir('examples')

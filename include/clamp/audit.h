@@ -34,6 +34,7 @@ typedef struct clamp_audit_site {
     const char *name, *op;
     const clamp_audit_values *result;
     const clamp_audit_values *gradient; /* NULL if none reaches it */
+    const char *source;                 /* in an exported model, such as "model.py:12"; else "" */
 } clamp_audit_site;
 
 /* A gradient in mixed precision, taken at the audit's scale and then unscaled. NaN and infinity
@@ -57,7 +58,7 @@ typedef enum clamp_finding_kind {
     CLAMP_FINDING_FLUSHED,        /* 16 bits turn small values that matter into zero */
     CLAMP_FINDING_INACCURATE,     /* gradients are finite, but far from fp32's */
     CLAMP_FINDING_LOW_HEADROOM,   /* a 16-bit result is within a factor of 4 of overflowing */
-    CLAMP_FINDING_NAN_IN_PYTORCH, /* a line is wholly masked, which only libclamp's rules survive */
+    CLAMP_FINDING_NAN_IN_PYTORCH, /* only libclamp's rules survive this, not PyTorch's autocast */
 } clamp_finding_kind;
 
 /* Such as "low_headroom"; NULL for a number that is no kind. */
@@ -103,6 +104,10 @@ typedef struct clamp_audit {
     const clamp_audit_plan *const *plans; /* indexed by CLAMP_F32, CLAMP_F16 and CLAMP_BF16 */
     const clamp_audit_plan *recommended;  /* one of them; NULL if even fp32 fails */
     const char *advice;                   /* the recommendation in words */
+
+    /* For an ONNX export: Python that keeps in fp32 each module that needs it under PyTorch's
+     * autocast at `precision`. "" if none does, and for any other model. */
+    const char *pytorch_fix;
 } clamp_audit;
 
 typedef struct clamp_audit_opts {

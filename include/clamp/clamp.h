@@ -20,6 +20,7 @@
 #include <clamp/layers/lora.h>
 #include <clamp/layers/norm.h>
 #include <clamp/model.h>
+#include <clamp/onnx.h>
 #include <clamp/ops/attention.h>
 #include <clamp/ops/conv.h>
 #include <clamp/ops/dropout.h>

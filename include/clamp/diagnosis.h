@@ -82,6 +82,8 @@ typedef struct clamp_diagnosis {
     double relative_error; /* of a result or a gradient that is finite, against fp32's */
     double lr, loss,
         loss_before; /* for a divergence: the last update's rate, and the loss's rise */
+
+    const char *source; /* of the site in an exported model, such as "model.py:12" */
 } clamp_diagnosis;
 
 /* The diagnosis lives until the callback returns. It must not call libclamp on the same context. */

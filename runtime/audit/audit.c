@@ -69,6 +69,7 @@ static void examine(struct audit *audit, const struct batch *batch, const clamp_
         audit_list_sites(audit, &reference, &measurement);
         audit_list_findings(audit, &reference, &measurement);
         audit_make_plans(audit, &reference, opts->scale == 0 ? &measurement : NULL);
+        audit_try_pytorch(audit, &reference);
     }
     measurement_free(&measurement);
     reference_free(&reference);

@@ -8,6 +8,10 @@
 
 enum { PLAN_COUNT = 3 }; /* fp32, fp16 and bf16, each at the index of its type */
 
+enum { FINDING_KINDS = CLAMP_FINDING_NAN_IN_PYTORCH + 1 };
+
+#define PYTORCH_FIX_HEADING "In PyTorch, run this once the model is built:"
+
 /* Rounding alone makes fewer new zeros than this, in a difference or before a ReLU. */
 #define NOTABLE_SHARE 0.02
 
@@ -17,6 +21,8 @@ struct audit {
     struct handle handle;
     clamp_context *ctx;
     clamp_audit public;
+    const clamp_audit_finding **findings;
+    int findings_of_kind[FINDING_KINDS];
     void **blocks; /* all that `public` points to */
     size_t block_count, block_capacity;
 };
@@ -81,10 +87,17 @@ bool nearly_overflows(const struct record *record, const struct record *in_fp32)
 void audit_list_findings(struct audit *audit, const struct reference *reference,
                          const struct measurement *measurement);
 
+/* Only the first few of a kind are kept. A site's source is added to the message. */
+void audit_add_finding(struct audit *audit, clamp_finding_kind kind, clamp_cause cause,
+                       const char *where, const struct text *message);
+
 /* `known` is a measurement with no pins at its recommended scale, to save running it again; or
  * NULL. */
 void audit_make_plans(struct audit *audit, const struct reference *reference,
                       const struct measurement *known);
+
+/* Adds findings, and writes the fix. */
+void audit_try_pytorch(struct audit *audit, const struct reference *reference);
 
 void audit_write_advice(struct audit *audit);
 void audit_write_json(struct audit *owner);

@@ -5,36 +5,38 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { MAX_OF_A_KIND = 10, KIND_COUNT = CLAMP_FINDING_NAN_IN_PYTORCH + 1 };
+enum { MAX_OF_A_KIND = 10 };
 
 struct review {
     struct audit *audit;
     const struct reference *reference;
     const struct measurement *measurement;
-    const clamp_audit_finding **list;
-    int counts[KIND_COUNT];
 };
 
 const char *clamp_finding_name(clamp_finding_kind kind)
 {
-    static const char *const names[KIND_COUNT] = {"not_finite", "hidden",       "flushed",
-                                                  "inaccurate", "low_headroom", "nan_in_pytorch"};
+    static const char *const names[FINDING_KINDS] = {
+        "not_finite", "hidden", "flushed", "inaccurate", "low_headroom", "nan_in_pytorch"};
     return (size_t)kind < COUNT_OF(names) ? names[kind] : NULL;
 }
 
-static void add(struct review *review, clamp_finding_kind kind, clamp_cause cause,
-                const char *where, const struct text *message)
+void audit_add_finding(struct audit *audit, clamp_finding_kind kind, clamp_cause cause,
+                       const char *where, const struct text *message)
 {
-    struct audit *audit = review->audit;
-    if (review->counts[kind]++ >= MAX_OF_A_KIND)
+    if (audit->findings_of_kind[kind]++ >= MAX_OF_A_KIND)
         return;
     clamp_audit_finding *finding = AUDIT_NEW(audit, clamp_audit_finding, 1);
     if (!finding)
         return;
-    *finding = (clamp_audit_finding){audit_own(audit, host_string(audit->ctx, message->chars)),
-                                     where, kind, cause};
-    review->list[audit->public.finding_count++] = finding;
+    const char *source = site_source(audit->ctx, name_find(audit->ctx, where));
+    struct text placed = *message;
+    if (!strstr(placed.chars, source))
+        text_add(&placed, " The op is at %s.", source);
+    *finding = (clamp_audit_finding){audit_own(audit, host_string(audit->ctx, placed.chars)), where,
+                                     kind, cause};
+    audit->findings[audit->public.finding_count++] = finding;
 }
 
 static const char *site_of(const struct review *review, const struct record *record)
@@ -81,8 +83,9 @@ static void add_fault(struct review *review, const struct rerun *rerun, struct f
         text_add(&message, " %s hides it, so the step looks healthy.", site_of(review, hider));
     else if (rerun->finite)
         text_add(&message, " The step is finite all the same.");
-    add(review, rerun->finite ? CLAMP_FINDING_HIDDEN : CLAMP_FINDING_NOT_FINITE, finding.cause,
-        site_of(review, finding.record), &message);
+    audit_add_finding(review->audit,
+                      rerun->finite ? CLAMP_FINDING_HIDDEN : CLAMP_FINDING_NOT_FINITE,
+                      finding.cause, site_of(review, finding.record), &message);
 }
 
 /* It overflows on inputs that fit, or that come from outside. */
@@ -159,8 +162,8 @@ static void check_scale(struct review *review)
     struct text message = {0};
     text_add(&message, "The gradients overflow at a loss scale of %s. They are finite up to %s.",
              SCALE_TEXT(measurement->scale), SCALE_TEXT(measurement->max_scale));
-    add(review, CLAMP_FINDING_NOT_FINITE, CLAMP_CAUSE_SCALE_TOO_HIGH,
-        site_of(review, measurement->scaled.blamed), &message);
+    audit_add_finding(review->audit, CLAMP_FINDING_NOT_FINITE, CLAMP_CAUSE_SCALE_TOO_HIGH,
+                      site_of(review, measurement->scaled.blamed), &message);
 }
 
 /* ---- Values that become zero ---- */
@@ -196,8 +199,8 @@ static void find_flushed_results(struct review *review)
                  "them. If they are an epsilon, it guards nothing. Compute them in fp32, or make "
                  "them larger.",
                  site_of(review, record), 100 * share, clamp_dtype_name(record->dtype));
-        add(review, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW, site_of(review, record),
-            &message);
+        audit_add_finding(review->audit, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW,
+                          site_of(review, record), &message);
     }
 }
 
@@ -219,8 +222,8 @@ static void find_flushed_gradient(struct review *review)
                  "%s. Scales up to %s do not overflow.",
                  site_of(review, record), 100 * share, clamp_dtype_name(record->grad.dtype),
                  SCALE_TEXT(measurement->scale), SCALE_TEXT(measurement->max_scale));
-        add(review, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW, site_of(review, record),
-            &message);
+        audit_add_finding(review->audit, CLAMP_FINDING_FLUSHED, CLAMP_CAUSE_UNDERFLOW,
+                          site_of(review, record), &message);
         return;
     }
 }
@@ -247,7 +250,8 @@ static void find_worst_gradient(struct review *review)
              worst->name, worst->norm, worst->fp32_norm, worst->cosine,
              (long long)audit->gradient_count, (long long)count, count == 1 ? "is" : "are",
              100 * review->reference->tolerance);
-    add(review, CLAMP_FINDING_INACCURATE, CLAMP_CAUSE_UNKNOWN, worst->name, &message);
+    audit_add_finding(review->audit, CLAMP_FINDING_INACCURATE, CLAMP_CAUSE_UNKNOWN, worst->name,
+                      &message);
 }
 
 static void find_low_headroom(struct review *review)
@@ -270,7 +274,8 @@ static void find_low_headroom(struct review *review)
              "%s reaches %.0f%% of the largest %s number. Another batch, or larger weights, may "
              "overflow it.",
              site_of(review, worst), 100 / least, clamp_dtype_name(worst->dtype));
-    add(review, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN, site_of(review, worst), &message);
+    audit_add_finding(review->audit, CLAMP_FINDING_LOW_HEADROOM, CLAMP_CAUSE_UNKNOWN,
+                      site_of(review, worst), &message);
 }
 
 /* ---- What only libclamp's rules survive ---- */
@@ -301,7 +306,8 @@ static void find_masked_lines(struct review *review)
                      site, maxima->values.min);
         else
             continue;
-        add(review, CLAMP_FINDING_NAN_IN_PYTORCH, CLAMP_CAUSE_UNKNOWN, site, &message);
+        audit_add_finding(review->audit, CLAMP_FINDING_NAN_IN_PYTORCH, CLAMP_CAUSE_UNKNOWN, site,
+                          &message);
     }
 }
 
@@ -309,8 +315,9 @@ void audit_list_findings(struct audit *audit, const struct reference *reference,
                          const struct measurement *measurement)
 {
     struct review review = {audit, reference, measurement};
-    review.list = AUDIT_NEW(audit, clamp_audit_finding *, (size_t)KIND_COUNT * MAX_OF_A_KIND);
-    audit->public.findings = review.list;
+    audit->findings =
+        AUDIT_NEW(audit, clamp_audit_finding *, (size_t)FINDING_KINDS * MAX_OF_A_KIND);
+    audit->public.findings = audit->findings;
     if (!clamp_ok(audit->ctx))
         return;
     find_faults(&review);

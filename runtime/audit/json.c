@@ -32,9 +32,10 @@ static json_t *values_json(const clamp_audit_values *values)
 
 static json_t *site_json(const clamp_audit_site *site)
 {
-    return json_pack("{so ss so so}",
+    return json_pack("{so ss so so so}",
         "name", json_of_text(site->name),
         "op", site->op,
+        "source", json_of_text(site->source),
         "result", values_json(site->result),
         "gradient", values_json(site->gradient));
 }
@@ -91,7 +92,7 @@ void audit_write_json(struct audit *owner)
         json_object_set_new(plans, clamp_dtype_name(audit->plans[i]->precision),
                             plan_json(audit->plans[i]));
 
-    json_t *whole = json_pack("{ss si so so so so so so so so so so so}",
+    json_t *whole = json_pack("{ss si so so so so so so so so so so so so}",
         "precision", clamp_dtype_name(audit->precision),
         "level", (int)audit->level,
         "loss", json_of_figure(audit->loss),
@@ -101,6 +102,7 @@ void audit_write_json(struct audit *owner)
         "findings", findings,
         "recommended", plan_json(audit->recommended),
         "advice", json_of_text(audit->advice),
+        "pytorch_fix", json_of_text(audit->pytorch_fix),
         "plans", plans,
         "total", gradient_json(audit->total),
         "gradients", gradients,

@@ -96,6 +96,7 @@ static void describe_site(struct site_storage *to, const struct record *record,
     in_fp32 = in_fp32 ? in_fp32 : record;
     to->site.name = name_string(reference->batch.model->ctx, record->site);
     to->site.op = record->op->name;
+    to->site.source = site_source(reference->batch.model->ctx, record->site);
     to->site.result = describe(&to->result, &record->out, &in_fp32->out.values,
                                result_headroom(record, in_fp32), result_flushed(record, in_fp32));
     if (!record->has_grad || !in_fp32->has_grad || !scaled || !scaled->has_grad)

@@ -124,6 +124,8 @@ static void put_verdict(struct writer *out, const clamp_audit *audit)
         put_last(out, ": ", audit->findings[i]->message);
     }
     put_last(out, "", audit->advice);
+    if (*audit->pytorch_fix)
+        put(out, "\n" PYTORCH_FIX_HEADING "\n\n%s", audit->pytorch_fix);
 }
 
 void audit_write_text(struct audit *owner)

@@ -106,7 +106,11 @@ static int next_site(clamp_context *ctx, struct autograd *state, const struct op
 {
     const struct pass *pass = &state->pass;
     bool always_named = pass->trained || state->anomaly_observer.forward;
-    return sites_next(ctx, &state->sites, op->name, always_named, pass->site_log);
+    struct sites *sites = &state->sites;
+    int site = sites_next(ctx, sites, op->name, always_named, pass->site_log);
+    if (pass->source && RESERVE(ctx, sites->sources, sites->source_capacity, (size_t)site + 1))
+        sites->sources[site] = pass->source;
+    return site;
 }
 
 /* Ends the op's scope, and moves its results to the caller's. */

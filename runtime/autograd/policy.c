@@ -1,6 +1,7 @@
 /* The policy table, and the changes that users make to it. */
 #include "autograd/state.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -103,11 +104,14 @@ static bool on_scalars_only(const struct op_request *request)
     return true;
 }
 
-static bool constants_fit(const struct op_request *request, clamp_dtype dtype)
+/* PyTorch widens for no constant. But finfo(x.dtype).min, traced in fp32, would have fitted. */
+static bool constants_fit(const struct pass *pass, const struct op_request *request,
+                          clamp_dtype dtype)
 {
     for (int i = 0; i < MAX_CONSTANTS; i++) {
         double size = fabs(request->constants[i]);
         if (size > 0 && isfinite(size) &&
+            (pass->autocast_of == AUTOCAST_OF_LIBCLAMP || size == FLT_MAX) &&
             (size <= dtype_underflow_limit(dtype) || size >= dtype_overflow_limit(dtype)))
             return false;
     }
@@ -119,6 +123,11 @@ static clamp_rule rule_in_region(clamp_context *ctx, const struct autograd *stat
 {
     if (!region.enabled)
         return table[request->op->policy].outside;
+    /* Of all ops that we widen, PyTorch on a CPU does so only for losses, which have a target. */
+    const struct op *op = request->op;
+    if (state->pass.autocast_of == AUTOCAST_OF_TORCH_CPU && region.level == CLAMP_O1 &&
+        (op->policy == OP_WIDE_RANGE || (op->policy == OP_REDUCTION && !op->inputs[1].name)))
+        return WIDEST;
     /* Arithmetic on losses stays fp32 at O2, or the loss scale itself would overflow it. */
     if (region.level == CLAMP_O2 && on_scalars_only(request))
         return policy_op_rule(ctx, state, request->op, CLAMP_O1);
@@ -174,5 +183,5 @@ clamp_dtype policy_choose(clamp_context *ctx, struct autograd *state,
     clamp_dtype dtype = rule == FLOAT ? CLAMP_F32
                         : rule == LOW ? region.precision
                                       : widest_input(request, region);
-    return constants_fit(request, dtype) ? dtype : CLAMP_F32;
+    return constants_fit(&state->pass, request, dtype) ? dtype : CLAMP_F32;
 }

@@ -10,6 +10,7 @@ void sites_free(struct sites *sites)
 {
     free(sites->by_stem.items);
     free(sites->undo.items);
+    free(sites->sources);
 }
 
 void sites_restart(struct sites *sites)

@@ -21,6 +21,9 @@ struct sites {
     uint64_t epoch, epochs_made;
     struct site_counts undo; /* what the open reruns have overwritten */
     int reruns;
+
+    int *sources; /* by the name id of a site: that of its source, or 0 */
+    size_t source_capacity;
 };
 
 void sites_free(struct sites *sites);

@@ -18,6 +18,13 @@ struct autograd *autograd_state(clamp_context *ctx)
     return state;
 }
 
+const char *site_source(const clamp_context *ctx, int site)
+{
+    const struct autograd *state = ctx->parts[PART_AUTOGRAD].state;
+    bool is_known = state && (size_t)site < state->sites.source_capacity;
+    return name_string(ctx, is_known ? state->sites.sources[site] : 0);
+}
+
 struct pass *pass_push(clamp_context *ctx, struct pass_frame *frame)
 {
     struct pass *pass = &autograd_state(ctx)->pass;

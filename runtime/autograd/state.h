@@ -30,6 +30,9 @@ struct observer {
     void (*before_backward)(void *user, struct node *node);
 };
 
+/* Whose rules autocast follows. The audit tries PyTorch's on a graph that came from there. */
+enum autocast_of { AUTOCAST_OF_LIBCLAMP, AUTOCAST_OF_TORCH_CUDA, AUTOCAST_OF_TORCH_CPU };
+
 /* All that decides what an op does, besides its inputs, its site and the random numbers. Library
  * code changes it only between pass_push and pass_pop. */
 struct pass {
@@ -41,6 +44,9 @@ struct pass {
 
     /* In a managed pass, which is one call of a loss callback: whose leaves take gradients. */
     const void *trained;
+
+    enum autocast_of autocast_of;
+    int source; /* a name id, or 0: the file and line that the ops come from */
 
     bool in_fp32;       /* every site, whatever the policy and casts say */
     const bool *pinned; /* by name id: more sites that run in fp32 */
@@ -66,6 +72,9 @@ struct autograd {
 
 /* NULL if the context is, or if out of memory. */
 struct autograd *autograd_state(clamp_context *ctx);
+
+/* Such as "model.py:12", for a site of a graph; otherwise "". */
+const char *site_source(const clamp_context *ctx, int site);
 
 struct pass_frame {
     struct pass outer;

@@ -59,18 +59,19 @@ static json_t *diagnosis_json(const clamp_diagnosis *diagnosis)
         json_array_append_new(operands, operand_json(diagnosis->operands[i]));
     for (int64_t i = 0; i < diagnosis->pin_count; i++)
         json_array_append_new(pins, json_of_text(diagnosis->pins[i]));
-    return json_pack(
-        "{sI sI ss ss so ss ss so so so so so so so so so so so so}", "step",
-        (json_int_t)diagnosis->step, "rank", (json_int_t)diagnosis->rank, "cause",
-        clamp_cause_name(diagnosis->cause), "action", actions[diagnosis->action], "site",
-        json_of_text(diagnosis->site), "op", diagnosis->op, "pass",
-        diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
-        operand_json(diagnosis->culprit), "origin", json_of_text(diagnosis->origin), "pins", pins,
-        "largest_in_fp32", json_of_figure(diagnosis->largest_in_fp32), "scale",
-        json_of_figure(diagnosis->scale), "next_scale", json_of_figure(diagnosis->next_scale),
-        "relative_error", json_of_figure(diagnosis->relative_error), "lr",
-        json_of_figure(diagnosis->lr), "loss", json_of_figure(diagnosis->loss), "loss_before",
-        json_of_figure(diagnosis->loss_before), "message", json_of_text(diagnosis->message));
+    return json_pack("{sI sI ss ss so ss ss so so so so so so so so so so so so so}", "step",
+                     (json_int_t)diagnosis->step, "rank", (json_int_t)diagnosis->rank, "cause",
+                     clamp_cause_name(diagnosis->cause), "action", actions[diagnosis->action],
+                     "site", json_of_text(diagnosis->site), "op", diagnosis->op, "pass",
+                     diagnosis->backward ? "backward" : "forward", "operands", operands, "culprit",
+                     operand_json(diagnosis->culprit), "origin", json_of_text(diagnosis->origin),
+                     "pins", pins, "largest_in_fp32", json_of_figure(diagnosis->largest_in_fp32),
+                     "scale", json_of_figure(diagnosis->scale), "next_scale",
+                     json_of_figure(diagnosis->next_scale), "relative_error",
+                     json_of_figure(diagnosis->relative_error), "lr", json_of_figure(diagnosis->lr),
+                     "loss", json_of_figure(diagnosis->loss), "loss_before",
+                     json_of_figure(diagnosis->loss_before), "source",
+                     json_of_text(diagnosis->source), "message", json_of_text(diagnosis->message));
 }
 
 static void destroy_diagnosis(void *self)
@@ -142,6 +143,7 @@ static void fill_in(clamp_context *ctx, struct diagnosis *diagnosis,
         .relative_error = unless_zero(finding->relative_error),
         .lr = diverged ? incident->explosion.lr : NAN,
         .loss = diverged ? incident->explosion.loss : NAN,
+        .source = site_source(ctx, record ? record->site : 0),
         .loss_before = unless_zero(incident->explosion.loss_before),
     };
     diagnosis->public.json = diagnosis->json =

@@ -494,6 +494,9 @@ void incident_describe(const clamp_context *ctx, const struct incident *incident
         return;
     }
     append_what_happened(&message);
+    const struct record *record = incident->finding.record;
+    if (record && *site_source(ctx, record->site))
+        text_add(text, " The op is at %s.", site_source(ctx, record->site));
     append_what_was_done(&message);
     append_what_to_change(&message);
 }

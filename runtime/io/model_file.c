@@ -7,7 +7,19 @@
 
 static bool is_chosen(const char *pattern, const struct entry *entry)
 {
-    return !pattern || name_matches(pattern, entry->name);
+    const char *name;
+    for (size_t i = 0; pattern && (name = entry_name_at(entry, i)); i++)
+        if (name_matches(pattern, name))
+            return true;
+    return !pattern;
+}
+
+void bundle_add_entry(struct bundle *bundle, const char *prefix, const struct entry *entry,
+                      clamp_dtype dtype)
+{
+    const char *name;
+    for (size_t i = 0; (name = entry_name_at(entry, i)); i++)
+        bundle_add(bundle, prefix, name, entry->tensor, dtype);
 }
 
 /* Running statistics stay fp32, and change whether or not their layer is frozen. */
@@ -19,8 +31,7 @@ static void add_entries(struct bundle *bundle, const clamp_model *model,
         bool is_buffer = entry->kind == ENTRY_BUFFER;
         if (is_chosen(opts->only, entry) &&
             (!opts->trained_only || is_buffer || entry_is_trained(entry)))
-            bundle_add(bundle, opts->prefix, entry->name, entry->tensor,
-                       is_buffer ? CLAMP_F32 : opts->dtype);
+            bundle_add_entry(bundle, opts->prefix, entry, is_buffer ? CLAMP_F32 : opts->dtype);
     }
     if (bundle->count == 0 && (opts->only || opts->trained_only))
         fail(bundle->ctx, CLAMP_ERROR_ARGUMENT,
@@ -96,11 +107,29 @@ static const char *tensorflow_name(const clamp_model *model, const char *name)
                : name_string(model->ctx, name_intern(model->ctx, other.chars));
 }
 
+/* The first of its names that the file has, or else its own. The others are no extras. */
+static const char *name_in_file(struct staging *staging, const struct entry *entry,
+                                const char *prefix)
+{
+    const char *found = NULL, *name;
+    for (size_t i = 0; entry->tied_count > 0 && (name = entry_name_at(entry, i)); i++) {
+        struct text key = {0};
+        text_add(&key, "%s%s", has_entry(staging->file, prefix, name) ? prefix : "", name);
+        const struct weights_entry *stored = weights_find(staging->file, key.chars);
+        if (stored) {
+            staging->wanted[stored - staging->file->entries] = true;
+            found = found ? found : name;
+        }
+    }
+    return found ? found : entry->name;
+}
+
 static void want_entry(struct staging *staging, const clamp_model *model, const struct entry *entry,
                        const clamp_load_opts *opts)
 {
     const clamp_weights *file = staging->file;
-    const char *name = entry->name, *prefix = opts->prefix ? opts->prefix : "";
+    const char *prefix = opts->prefix ? opts->prefix : "",
+               *name = name_in_file(staging, entry, prefix);
     if (!has_entry(file, prefix, name) && !has_entry(file, "", name)) {
         const char *other = tensorflow_name(model, name);
         name =

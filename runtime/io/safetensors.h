@@ -97,6 +97,12 @@ struct bundle {
 /* The tensor must outlive the bundle. It is stored as `dtype`, and named `prefix` + `name`. */
 void bundle_add(struct bundle *bundle, const char *prefix, const char *name,
                 const clamp_tensor *tensor, clamp_dtype dtype);
+
+/* model_file.c: a model's parameter or buffer, under each of its names. */
+struct entry;
+void bundle_add_entry(struct bundle *bundle, const char *prefix, const struct entry *entry,
+                      clamp_dtype dtype);
+
 void bundle_add_metadata(struct bundle *bundle, const char *key, const char *value);
 void bundle_add_given_metadata(struct bundle *bundle, const clamp_save_opts *opts);
 

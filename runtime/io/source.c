@@ -127,7 +127,8 @@ static bool is_gzip(const struct source *source)
     return source_starts_with(source, "\x1f\x8b\x08", 3) && source->start[8] != '{';
 }
 
-bool source_open(struct source *source, clamp_context *ctx, const char *function, const char *path)
+bool source_open_plain(struct source *source, clamp_context *ctx, const char *function,
+                       const char *path)
 {
     *source = (struct source){.ctx = ctx, .file = -1};
     if (!clamp_ok(ctx) || !path || !path[0])
@@ -144,7 +145,13 @@ bool source_open(struct source *source, clamp_context *ctx, const char *function
         return refuse(source, "is a %s. Name a regular file",
                       S_ISDIR(status.st_mode) ? "directory" : "pipe or device");
     source->file_size = status.st_size;
-    return read_start(source) && (!is_gzip(source) || start_inflating(source));
+    return read_start(source);
+}
+
+bool source_open(struct source *source, clamp_context *ctx, const char *function, const char *path)
+{
+    return source_open_plain(source, ctx, function, path) &&
+           (!is_gzip(source) || start_inflating(source));
 }
 
 void source_close(struct source *source)

@@ -37,6 +37,10 @@ struct source {
 bool source_open(struct source *source, clamp_context *ctx, const char *function, const char *path);
 void source_close(struct source *source);
 
+/* Likewise for raw numbers, which may begin as a gzip file does. */
+bool source_open_plain(struct source *source, clamp_context *ctx, const char *function,
+                       const char *path);
+
 /* Fails if the contents end first. */
 bool source_read(struct source *source, void *data, size_t size);
 

@@ -16,6 +16,7 @@ static void free_entries(struct entry_list *list)
         object_unref(list->items[i].tensor);
         object_unref(list->items[i].master);
         object_unref(list->items[i].compute);
+        free(list->items[i].tied_names);
     }
     free(list->items);
     free(list->positions);
@@ -24,6 +25,7 @@ static void free_entries(struct entry_list *list)
 static void destroy_model(void *self)
 {
     clamp_model *model = self;
+    object_unref(model->graph);
     free_entries(&model->parameters);
     free_entries(&model->buffers);
     model_free_slabs(model);
@@ -130,8 +132,8 @@ struct entry *model_append(clamp_model *model, const char *name, enum entry_kind
     return &list->items[list->count++];
 }
 
-static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_kind kind,
-                               const clamp_tensor *initial)
+clamp_tensor *model_add(clamp_model *model, const char *name, enum entry_kind kind,
+                        const clamp_tensor *initial)
 {
     clamp_context *ctx = model ? model->ctx : clamp_tensor_context(initial);
     if (!model_check_addition(ctx, model, name, false) || !model ||
@@ -151,16 +153,31 @@ static clamp_tensor *add_entry(clamp_model *model, const char *name, enum entry_
     return clamp_ok(ctx) ? tensor : tensor_placeholder(ctx);
 }
 
+void model_tie(clamp_model *model, const char *tied_name, const char *name)
+{
+    clamp_context *ctx = model->ctx;
+    struct entry *entry = model_find(model, name);
+    if (!entry || !clamp_ok(ctx) || !check_new_name(model, tied_name))
+        return;
+    struct entry_list *list = entry->kind == ENTRY_BUFFER ? &model->buffers : &model->parameters;
+    int id = name_intern(ctx, tied_name);
+    if (RESERVE(ctx, entry->tied_names, entry->tied_capacity, entry->tied_count + 1) &&
+        RESERVE(ctx, list->positions, list->position_capacity, (size_t)id + 1)) {
+        entry->tied_names[entry->tied_count++] = name_string(ctx, id);
+        list->positions[id] = (int)(entry - list->items) + 1;
+    }
+}
+
 clamp_tensor *clamp_model_add_parameter(clamp_model *model, const char *name,
                                         const clamp_tensor *initial)
 {
-    return add_entry(model, name, ENTRY_WEIGHT, initial);
+    return model_add(model, name, ENTRY_WEIGHT, initial);
 }
 
 clamp_tensor *clamp_model_add_buffer(clamp_model *model, const char *name,
                                      const clamp_tensor *initial)
 {
-    return add_entry(model, name, ENTRY_BUFFER, initial);
+    return model_add(model, name, ENTRY_BUFFER, initial);
 }
 
 clamp_tensor *clamp_model_get(const clamp_model *model, const char *name)
@@ -226,7 +243,7 @@ clamp_tensor *layer_add(clamp_layer *layer, const char *name, enum entry_kind ki
 {
     clamp_context *ctx = layer->model->ctx;
     int full_name = name_intern_joined(ctx, name_string(ctx, layer->name), ".", name);
-    clamp_tensor *tensor = add_entry(layer->model, name_string(ctx, full_name), kind, initial);
+    clamp_tensor *tensor = model_add(layer->model, name_string(ctx, full_name), kind, initial);
     clamp_release(&initial);
     return tensor;
 }

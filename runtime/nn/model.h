@@ -15,8 +15,10 @@ enum entry_kind {
 
 /* A parameter or a buffer. */
 struct entry {
-    clamp_tensor *tensor; /* the user's handle */
-    const char *name;     /* interned */
+    clamp_tensor *tensor;    /* the user's handle */
+    const char *name;        /* interned */
+    const char **tied_names; /* further ones, in files */
+    size_t tied_count, tied_capacity;
 
     /* A parameter's fp32 values and their 16-bit copy, if it has both. One shares the handle's
      * storage. */
@@ -57,6 +59,8 @@ struct clamp_model {
     int evaluations; /* open ones, which override `training` */
     struct entry_list parameters, buffers;
     clamp_layer *newest_layer;
+    struct graph *graph;     /* counted; NULL unless it was loaded from an ONNX file */
+    const char *untrainable; /* NULL, or why it can have no optimizer */
 
     bool adopts; /* its parameters and their gradients stay where the program has them */
     bool flat;
@@ -118,6 +122,21 @@ const struct entry *model_entry_at(const clamp_model *model, size_t index);
 /* Fails unless the model, which may be NULL, can take an entry of this name and origin. */
 bool model_check_addition(clamp_context *ctx, const clamp_model *model, const char *name,
                           bool adopted);
+
+/* As clamp_model_add_parameter, for any kind. */
+clamp_tensor *model_add(clamp_model *model, const char *name, enum entry_kind kind,
+                        const clamp_tensor *initial);
+
+/* Gives the entry `name` a further one. It is saved under each, and loads from any. */
+void model_tie(clamp_model *model, const char *tied_name, const char *name);
+
+/* Its own name, and then those; NULL past the end. */
+static inline const char *entry_name_at(const struct entry *entry, size_t index)
+{
+    return index == 0                   ? entry->name
+           : index <= entry->tied_count ? entry->tied_names[index - 1]
+                                        : NULL;
+}
 
 /* Makes `tensor`, which has a storage of its own, an entry. NULL on failure. */
 struct entry *model_append(clamp_model *model, const char *name, enum entry_kind kind,

@@ -47,6 +47,8 @@ static clamp_optim *optim_new(clamp_model *model, struct update_rule rule, doubl
     if (!(weight_decay >= 0 && weight_decay <= FLT_MAX))
         fail(ctx, CLAMP_ERROR_ARGUMENT, "weight_decay must not be negative, but is %g",
              weight_decay);
+    if (clamp_ok(ctx) && model->untrainable)
+        fail(ctx, CLAMP_ERROR_FILE, "%s", model->untrainable);
     if (clamp_ok(ctx) && model->parameters.count == 0)
         fail(ctx, CLAMP_ERROR_ORDER,
              "the model has no parameters. Add its layers, then optimize it");

@@ -12,7 +12,7 @@ clamp_tensor *batch_forward(const struct batch *batch)
 
     struct scope_mark mark = scope_mark(ctx);
     struct pass_frame frame;
-    pass_push(ctx, &frame);
+    pass_push(ctx, &frame)->autocast_of = batch->autocast_of;
     clamp_autocast_begin(ctx, batch->precision, batch->level);
     clamp_tensor *loss = batch->loss_fn(batch->user);
     if (tensor_check(ctx, loss, "the result of the loss callback") && tensor_count(loss) != 1)

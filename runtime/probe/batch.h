@@ -13,6 +13,7 @@ struct batch {
     struct random_state random; /* when the batch began */
     bool overrides_parameters;  /* reruns lay them out for this precision, whatever the model's */
     bool grads_are_spare;       /* reruns may overwrite the model's gradients, to save memory */
+    enum autocast_of autocast_of;
 };
 
 /* The forward pass. Call it within a pass that was pushed for it and for its backward, in which

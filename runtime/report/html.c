@@ -53,6 +53,7 @@ const char page_style[] =
     "h1{margin:0;font-size:26px;letter-spacing:-.02em}\n"
     "h2{margin:0;font-size:17px}\n"
     "p{margin:4px 0}\n"
+    "pre{overflow-x:auto}\n"
     "code{font:13px ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace}\n"
     "small,footer,.note,.facts{color:var(--soft);font-size:13px}\n"
     ".facts{display:flex;flex-wrap:wrap;gap:0 20px}\n"

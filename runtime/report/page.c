@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include <math.h>
+#include <string.h>
 
 static void put_head(struct writer *out, const clamp_report *report)
 {
@@ -111,6 +112,16 @@ static void put_findings(struct writer *out, const clamp_audit *audit, bool dive
     put_item(out, audit->recommended && !diverged ? "good" : "bad", "Recommendation", "",
              diverged ? "Lower the learning rate. No precision cures a divergence."
                       : audit->advice);
+    if (*audit->pytorch_fix) {
+        put(out, "<p>" PYTORCH_FIX_HEADING "</p>\n<pre><code>");
+        for (const char *line = audit->pytorch_fix; *line; line += strcspn(line, "\n") + 1) {
+            struct text one = {0};
+            text_add(&one, "%.*s", (int)strcspn(line, "\n"), line);
+            put_html(out, one.chars);
+            put(out, "\n");
+        }
+        put(out, "</code></pre>\n");
+    }
     put(out, "</section>\n");
 }
 

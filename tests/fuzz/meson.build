@@ -8,7 +8,7 @@ fuzz_targets = {
   'tuning': [],
 }
 if with_onnx
-  fuzz_targets += {'npz': ['arrays.c']}
+  fuzz_targets += {'npz': ['arrays.c'], 'onnx': []}
 endif
 
 # Only the build of tools/fuzz has libFuzzer. Any other compiles the targets, so that they keep up.

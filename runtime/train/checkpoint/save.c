@@ -168,8 +168,8 @@ static void add_tensors(struct bundle *bundle, const struct run *run)
             !stored->was_trained)
             checksum_add_omitted(bundle, stored->name, stored->tensor);
         else
-            bundle_add(bundle, "", stored->name, stored->tensor,
-                       stored->is_fixed ? stored->tensor->dtype : CLAMP_F32);
+            bundle_add_entry(bundle, "", stored,
+                             stored->is_fixed ? stored->tensor->dtype : CLAMP_F32);
     }
     for (size_t i = 0; i < model->parameters.count; i++) {
         const struct entry *entry = &model->parameters.items[i];

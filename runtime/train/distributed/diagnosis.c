@@ -24,6 +24,7 @@ static void transfer_diagnosis(struct serializer *serializer, void *user)
     serialize_name(serializer, &facts->site);
     serialize_name(serializer, &facts->op);
     serialize_name(serializer, &facts->origin);
+    serialize_name(serializer, &facts->source);
     for (int64_t i = 0; i < facts->pin_count; i++)
         serialize_name(serializer, &diagnosis->pins[i]);
     for (int i = 0; i < facts->operand_count; i++) {

@@ -1,0 +1,43 @@
+onnx_schema = custom_target(
+  input: 'onnx.proto',
+  output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
+  command: [protoc_c, '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', 'onnx.proto'],
+)
+generated_headers += onnx_schema[1]
+
+runtime_sources += onnx_schema
+runtime_sources += files(
+  'file.c',
+  'fuse.c',
+  'fuse_attention.c',
+  'graph.c',
+  'host.c',
+  'index.c',
+  'match.c',
+  'model.c',
+  'move.c',
+  'ops/activation.c',
+  'ops/attention.c',
+  'ops/constant.c',
+  'ops/einsum.c',
+  'ops/elementwise.c',
+  'ops/index.c',
+  'ops/loss.c',
+  'ops/norm.c',
+  'ops/product.c',
+  'ops/recurrent.c',
+  'ops/reduce.c',
+  'ops/resize.c',
+  'ops/shape.c',
+  'ops/step.c',
+  'ops/window.c',
+  'parameters.c',
+  'run.c',
+  'schedule.c',
+  'stored.c',
+  'support.c',
+  'torch.c',
+  'trainable.c',
+  'types.c',
+  'value.c',
+)

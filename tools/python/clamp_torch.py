@@ -1,0 +1,165 @@
+"""Takes a PyTorch model to libclamp, and the trained weights back. Needs torch, onnx, onnxscript
+and safetensors.
+
+    clamp_torch.export(model, {"x": x, "target": y}, "net.onnx", data="batch.npz")
+    clamp_torch.load(model, "net.safetensors")
+"""
+
+import inspect
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import safetensors.torch
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+
+Path = str | os.PathLike[str]
+
+
+def save_data(arrays: Mapping[str, Any], path: Path) -> None:
+    """Writes the tensors among `arrays`, examples first, as a .npz file for `--data`."""
+    tensors = {
+        name: x.detach().cpu() for name, x in arrays.items() if torch.is_tensor(x)
+    }
+    kept: dict[str, Any] = {
+        name: (x.float() if x.dtype == torch.bfloat16 else x).numpy()
+        for name, x in tensors.items()
+    }
+    with open(path, "wb") as file:
+        np.savez(file, **kept)
+
+
+def export(
+    model: torch.nn.Module,
+    batch: Mapping[str, Any],
+    path: Path,
+    data: Path | None = None,
+    training: bool = True,
+) -> None:
+    """Writes `model` as an ONNX file that libclamp can train, and `batch` to `data` if given.
+
+    `batch` has the arguments of `forward` by name, and may have a `target` for `--loss`. Those
+    that are not tensors, such as `use_cache=False`, are fixed. Every size may vary later unless the
+    model fixes it or it is 1 here, so take two examples or more.
+
+    The model is traced as in `model.train()`, which keeps its dropout, unless `training` is false.
+    It is left as it was.
+    """
+    state = model.state_dict(keep_vars=True)
+    narrow = [
+        name for name, x in state.items() if x.is_floating_point() and x.itemsize < 4
+    ]
+    if narrow:
+        raise ValueError(
+            f"{narrow[0]} is not fp32. Export model.float(): libclamp does the rounding"
+        )
+    takes_target = "target" in inspect.signature(model.forward).parameters
+    arguments = {
+        name: x for name, x in batch.items() if name != "target" or takes_target
+    }
+    # One tensor under two names, such as input_ids and labels, would become one input.
+    arguments = pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    sizes = pytree.tree_map(_any_sizes, arguments)
+
+    modes = {module: module.training for module in model.modules()}
+    try:
+        # Otherwise the exporter's passes can disagree on the strides of attention's result.
+        with sdpa_kernel(SDPBackend.MATH):
+            program = torch.onnx.export(
+                model.train(training),
+                kwargs=arguments,
+                dynamic_shapes=sizes,
+                optimize=False,
+                verbose=False,
+            )
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    assert program and program.exported_program
+
+    _name_outputs(program.model.graph, program.exported_program.call_spec.out_spec)
+    _describe_state(program.model, state)
+    program.save(path, external_data=True)
+    if data is not None:
+        save_data(batch, data)
+
+
+def load(model: torch.nn.Module, path: Path) -> None:
+    """Loads what `clamp train --save` wrote, without the optimizer's state."""
+    tensors = safetensors.torch.load_file(path)
+    kept = {
+        name: x for name, x in model.state_dict().items() if not x.is_floating_point()
+    }
+    model.load_state_dict(
+        kept | {k: x for k, x in tensors.items() if not k.startswith("clamp.")}
+    )
+
+
+def _any_sizes(x: Any) -> dict[int, Any] | None:
+    return (
+        dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)
+        if torch.is_tensor(x)
+        else None
+    )
+
+
+def _name_outputs(graph: ir.Graph, structure: pytree.TreeSpec) -> None:
+    """After the keys of a dictionary; else `output`, or `output.0` and so on for a tuple."""
+    places = structure.unflatten(range(structure.num_leaves))
+    paths = [path for path, _ in pytree.tree_flatten_with_path(places)[0]]
+    if len(paths) != len(graph.outputs):
+        return
+    values = [
+        *graph.inputs,
+        *graph.initializers.values(),
+        *(y for n in graph for y in n.outputs),
+    ]
+    for i, path in enumerate(paths):
+        keys = re.findall(r"\w+", pytree.keystr(path))
+        name = ".".join(keys if keys and not keys[0].isdigit() else ["output", *keys])
+        while any(value.name == name for value in values):
+            name += "_"
+        node = ir.node("Identity", [graph.outputs[i]])
+        graph.append(node)
+        result = node.outputs[0]
+        result.name, result.type, result.shape = (
+            name,
+            graph.outputs[i].type,
+            graph.outputs[i].shape,
+        )
+        graph.outputs[i] = result
+
+
+def _describe_state(onnx_model: ir.Model, state: Mapping[str, torch.Tensor]) -> None:
+    """Adds what the exporter leaves out: frozen flags, tied names, and what no op uses."""
+    initializers = onnx_model.graph.initializers
+    names_of: dict[int, list[str]] = {}
+    for name, x in state.items():
+        if x.is_floating_point():
+            names_of.setdefault(id(x), []).append(name)
+
+    frozen, tied = [], {}
+    for names in names_of.values():
+        x = state[names[0]]
+        is_parameter = isinstance(x, torch.nn.Parameter)
+        stored = next((name for name in names if name in initializers), names[0])
+        if stored not in initializers:
+            kind = "PARAMETER" if is_parameter else "BUFFER"
+            unused = ir.val(
+                stored, const_value=ir.tensor(x.detach().cpu(), name=stored)
+            )
+            unused.metadata_props["pkg.torch.export.graph_signature.InputSpec.kind"] = (
+                kind
+            )
+            onnx_model.graph.register_initializer(unused)
+        tied |= {name: stored for name in names if name != stored}
+        if is_parameter and not x.requires_grad:
+            frozen.append(stored)
+    onnx_model.metadata_props["clamp.frozen"] = json.dumps(frozen)
+    onnx_model.metadata_props["clamp.tied"] = json.dumps(tied)
