@@ -140,10 +140,12 @@ test_files = {
 
 if with_onnx
   test_files += {
+    'cli/graphs': 'host',
     'io/npz': 'host',
     'onnx/families': 'host',
     'onnx/files': 'host',
-    'onnx/torch': 'host'}
+    'onnx/torch': 'host',
+  }
 endif
 
 subdir('device')

@@ -9,6 +9,7 @@ int command_audit(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_devices(int argc, char **argv);
 int command_inspect(int argc, char **argv);
+int command_run(int argc, char **argv);
 int command_selftest(int argc, char **argv);
 int command_train(int argc, char **argv);
 int command_tune(int argc, char **argv);

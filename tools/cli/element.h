@@ -45,4 +45,13 @@ static inline double element(const clamp_array *array, int64_t i)
     }
 }
 
+/* As an array of booleans does, which is read as bytes. */
+static inline bool holds_only_bits(const clamp_array *array)
+{
+    for (int64_t i = 0; i < array->count; i++)
+        if (element(array, i) != 0 && element(array, i) != 1)
+            return false;
+    return true;
+}
+
 #endif

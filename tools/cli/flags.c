@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 int wrong_usage(const char *command, const char *format, ...)
 {
@@ -139,4 +140,28 @@ bool parse_flags(const char *command, const struct flag *flags, int argc, char *
     if (*status == EXIT_DONE && word->name && word->value[0] != '[')
         *status = wrong_usage(command, "%s is missing: %s", word->name, word->value);
     return *status == EXIT_DONE;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    if (!a || !b)
+        return false;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+bool check_files_differ(const char *command, const struct flag *output, const struct flag *other,
+                        int *status)
+{
+    char external[4096] = "";
+    if (strcmp(other->name, "--model") == 0 && *other->text)
+        snprintf(external, sizeof external, "%s.data", *other->text);
+    if (!is_same_file(*output->text, *other->text) &&
+        !(*external && is_same_file(*output->text, external)))
+        return true;
+    *status = wrong_usage(command, "%s and %s both name %s, which would be overwritten",
+                          output->name, other->name, *output->text);
+    return false;
 }

@@ -49,6 +49,11 @@ struct choice_name {
 };
 struct choice_name choice_name(const char *choices, int position);
 
+/* Fails as parse_flags does if the file of `output` is that of another flag, or holds the external
+ * data of the graph that it names. */
+bool check_files_differ(const char *command, const struct flag *output, const struct flag *other,
+                        int *status);
+
 /* Reports a mistake in how `command` was called. Returns EXIT_USAGE. */
 int wrong_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);
 

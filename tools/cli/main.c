@@ -15,9 +15,11 @@ static const struct {
 } commands[] = {
     {"devices", command_devices, "list the OpenCL devices"},
     {"selftest", command_selftest, "check that the device gives right results"},
-    {"train", command_train, "train a reference model"},
+    {"train", command_train, "train an ONNX graph or a reference model"},
     {"audit", command_audit, "measure what mixed precision does to one batch"},
-    {"inspect", command_inspect, "list the tensors of a file, with their ranges"},
+    {"run", command_run, "write an ONNX graph's outputs for a data set"},
+    {"inspect", command_inspect,
+     "list the tensors of a file with their ranges, or describe a graph"},
     {"bench", command_bench, "measure speed"},
     {"tune", command_tune, "find and store the fastest matmul for this device"},
 };

@@ -70,12 +70,20 @@ double column_value(const struct column *column, int64_t example, int64_t index)
     return column->divide_by_255 ? (float)value / 255 : value;
 }
 
-bool column_is_finite(const struct column *column, int64_t example)
+static bool column_is_finite(const struct column *column, int64_t example)
 {
     bool finite = true;
     for (int64_t i = 0; i < column->size && is_float(column->values.dtype); i++)
         finite &= isfinite(element(&column->values, example * column->stride + i)) != 0;
     return finite;
+}
+
+bool dataset_is_finite(const struct dataset *data, int64_t example)
+{
+    for (int i = 0; i < data->input_count; i++)
+        if (!column_is_finite(&data->inputs[i], example))
+            return false;
+    return column_is_finite(&data->target, example);
 }
 
 bool column_check_integers(const struct column *column, const char *noun, double least, double most,

@@ -45,6 +45,7 @@ struct dataset {
 bool dataset_init(struct dataset *data, clamp_context *ctx, int input_count);
 void dataset_free(struct dataset *data);
 
+bool dataset_is_finite(const struct dataset *data, int64_t example);
 void dataset_add_to_checksum(struct dataset *data, const struct column *column);
 
 /* Takes over the array, and fails if that is NULL. `key` is its name in the file, or NULL. */
@@ -56,7 +57,6 @@ bool column_set_tensor(struct column *column, clamp_dtype dtype, clamp_dims shap
 
 /* An element of an example, as the model gets it. */
 double column_value(const struct column *column, int64_t example, int64_t index);
-bool column_is_finite(const struct column *column, int64_t example);
 
 /* Fails unless each value is a whole number from `least` to `most`, or else `also`, which may be
  * NaN. `noun` is such as "label". */
@@ -90,6 +90,13 @@ bool dataset_load_images(struct dataset *data, clamp_context *ctx, struct image_
 /* Fills in `image` and `classes`. test->count may be 0. */
 bool size_model_for(struct model_spec *spec, const struct dataset *train,
                     const struct dataset *test, bool from_named);
+
+/* ---- graph_inputs.c ---- */
+
+/* An array for each of the graph's inputs, checked against its type and shape. A target still needs
+ * dataset_fit_target. */
+bool dataset_load_for_graph(struct dataset *data, clamp_context *ctx, const char *path,
+                            const struct network *network, bool wants_target);
 
 /* ---- tokens.c: for gpt ---- */
 

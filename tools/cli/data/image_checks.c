@@ -10,15 +10,6 @@ enum { SAMPLED_IMAGES = 512 };
 /* Of the wider range. Standardising images of 0 to 1 moves an end by more. */
 #define SCALE_TOLERANCE 0.3
 
-/* A file of booleans is read as such bytes too. */
-static bool holds_only_bits(const clamp_array *images)
-{
-    for (int64_t i = 0; i < images->count; i++)
-        if (element(images, i) > 1)
-            return false;
-    return true;
-}
-
 bool check_images(const struct column *column)
 {
     const clamp_array *images = &column->values;

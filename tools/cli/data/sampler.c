@@ -135,6 +135,11 @@ bool dataset_copies(struct dataset *data, int64_t example, int64_t rows, struct 
     return dataset_next(data, &sampler, batch);
 }
 
+bool dataset_padding_of(struct dataset *data, const struct batch *batch, struct batch *padding)
+{
+    return dataset_copies(data, batch->first + batch->size - 1, batch->rows, padding);
+}
+
 double mean_without_padding(const struct batch *batch, double mean, double padding)
 {
     return mean + (mean - padding) * (double)(batch->rows - batch->size) / (double)batch->size;

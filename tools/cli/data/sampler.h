@@ -37,6 +37,9 @@ bool dataset_next(struct dataset *data, struct sampler *sampler, struct batch *b
 /* A batch of one example, padded to `rows`. */
 bool dataset_copies(struct dataset *data, int64_t example, int64_t rows, struct batch *batch);
 
+/* A whole batch of what fills up a padded one, which was taken in the file's order. */
+bool dataset_padding_of(struct dataset *data, const struct batch *batch, struct batch *padding);
+
 /* The mean over a padded batch's own examples, from that over its rows and that of its padding. */
 double mean_without_padding(const struct batch *batch, double mean, double padding);
 

@@ -67,14 +67,6 @@ static bool check_probabilities(const struct column *target)
     return true;
 }
 
-static bool holds_only_bits(const clamp_array *values)
-{
-    for (int64_t i = 0; i < values->count; i++)
-        if (element(values, i) != 0 && element(values, i) != 1)
-            return false;
-    return true;
-}
-
 static clamp_dims label_shape(clamp_dims output, int class_axis)
 {
     return (clamp_dims){output.count - 1, output.values + (class_axis == 1)};

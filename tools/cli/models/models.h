@@ -1,4 +1,4 @@
-/* The reference models. */
+/* The reference models. graph.h has the user's own. */
 #ifndef CLI_MODELS_H
 #define CLI_MODELS_H
 
@@ -35,6 +35,7 @@ struct model_spec {
 struct network {
     clamp_model *model;
     int64_t default_batch;
+    int64_t fixed_batch;   /* the only size that a graph takes; 0 if it takes any */
     double training_flops; /* in the products of one example's forward and backward pass */
 
     int64_t input_size; /* an example's pixels or tokens */

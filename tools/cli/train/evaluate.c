@@ -10,6 +10,10 @@ static void evaluate_batch(const struct job *job, struct dataset *data, const st
 {
     clamp_tensor *output = job_output(job, batch);
     double loss = clamp_tensor_item(target_loss(data, job->flags->loss, output, batch->targets));
+    struct batch padding;
+    if (job->flags->loss == LOSS_IS_OUTPUT && batch->rows > batch->size &&
+        dataset_padding_of(data, batch, &padding))
+        loss = mean_without_padding(batch, loss, clamp_tensor_item(job_output(job, &padding)));
     totals[NOT_FINITE] += !isfinite(loss);
     totals[LOSS] += batch->weight * loss;
     totals[WEIGHT] += batch->weight;
@@ -23,7 +27,8 @@ static void evaluate_batch(const struct job *job, struct dataset *data, const st
 struct evaluation job_evaluate(struct job *job, struct dataset *data)
 {
     clamp_context *ctx = job->ctx;
-    struct sampler sampler = {.batch = job->sampler.batch, .ranks = job->ranks};
+    struct sampler sampler = {
+        .batch = job->sampler.batch, .ranks = job->ranks, .pad_to = job->network.fixed_batch};
     double totals[TOTALS] = {0};
     for (bool ok = true; ok && sampler.position.epoch == 0;) {
         clamp_eval_begin(job->network.model);

@@ -1,8 +1,11 @@
 #include "job.h"
 
+#include "models/graph.h"
 #include "outputs.h"
 #include "signals.h"
 #include "world.h"
+
+enum { MOST_AUDITED = 256 };
 
 static bool open_gpt(struct job *job, struct model_spec spec)
 {
@@ -24,6 +27,35 @@ static bool open_classifier(struct job *job, struct model_spec spec)
            dataset_fit_target(&job->train, flags->loss, CLAMP_DIMS(spec.classes)) &&
            (!has_test || dataset_fit_target(&job->test, flags->loss, CLAMP_DIMS(spec.classes))) &&
            network_build(&job->network, job->ctx, spec);
+}
+
+static bool open_model(struct job *job)
+{
+    const struct job_flags *flags = job->flags;
+    if (flags->graph)
+        return job_open_graph(job);
+    const struct model_spec spec = {flags->model, flags->resume ? flags->resume : flags->init,
+                                    .freeze = flags->freeze.values};
+    return (spec.kind == MODEL_GPT ? open_gpt : open_classifier)(job, spec);
+}
+
+/* A small file that is only audited is one batch, to be taken as it is. */
+static void choose_batch(struct job *job)
+{
+    const struct job_flags *flags = job->flags;
+    struct sampler *sampler = &job->sampler;
+    bool only_audits =
+        flags->is_audit && flags->data && flags->steps == 0 && !flags->resume && !flags->save;
+    if (sampler->batch <= 0)
+        sampler->batch = only_audits && job->train.count <= MOST_AUDITED
+                             ? job->train.count
+                             : job->network.default_batch;
+    int64_t audited = job->network.fixed_batch > 0 ? job->network.fixed_batch : sampler->batch;
+    if (only_audits && audited >= job->train.count)
+        sampler->shuffle = false;
+    else if (only_audits)
+        say("the audit takes %lld of the %lld examples in %s", (long long)audited,
+            (long long)job->train.count, flags->data);
 }
 
 static bool check_outputs(const struct job_flags *flags)
@@ -57,18 +89,17 @@ bool job_open(struct job *job, const struct job_flags *flags)
     if (!watching || !check_outputs(flags))
         return false;
     job->report = world_is_root() ? report_for(job) : NULL;
-    const struct model_spec spec = {flags->model, flags->resume ? flags->resume : flags->init,
-                                    .freeze = flags->freeze.values};
-    if (!clamp_ok(job->ctx) || !(spec.kind == MODEL_GPT ? open_gpt : open_classifier)(job, spec))
-        return false;
-    if (flags->init && !flags->resume)
-        clamp_model_load(job->network.model, flags->init, NULL);
     job->sampler = (struct sampler){
-        .batch = flags->batch > 0 ? flags->batch : job->network.default_batch,
+        .batch = flags->batch,
         .shuffle = !flags->no_shuffle,
         .seed = (uint64_t)flags->seed,
         .ranks = job->ranks,
     };
+    if (!clamp_ok(job->ctx) || !open_model(job))
+        return false;
+    if (flags->init && !flags->resume)
+        clamp_model_load(job->network.model, flags->init, NULL);
+    choose_batch(job);
     return check_same_data(job) && clamp_ok(job->ctx);
 }
 
@@ -83,12 +114,20 @@ int job_finish(struct job *job, json_t *result)
 
 clamp_tensor *job_output(const struct job *job, const struct batch *batch)
 {
-    return job->network.forward(&job->network, batch->inputs[0]);
+    if (!job->flags->graph)
+        return job->network.forward(&job->network, batch->inputs[0]);
+    clamp_tensor *output = graph_run(&job->network, batch->inputs, NULL);
+    bool has_padding = batch->rows > batch->size && job->flags->loss != LOSS_IS_OUTPUT;
+    return has_padding ? clamp_slice(output, 0, 0, batch->size, 1) : output;
+}
+
+clamp_tensor *job_batch_loss(const struct job *job, const struct batch *batch)
+{
+    return target_loss(&job->train, job->flags->loss, job_output(job, batch), batch->targets);
 }
 
 clamp_tensor *job_loss(void *user)
 {
     const struct job *job = user;
-    return target_loss(&job->train, job->flags->loss, job_output(job, &job->batch),
-                       job->batch.targets);
+    return job_batch_loss(job, &job->batch);
 }

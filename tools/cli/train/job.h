@@ -1,4 +1,4 @@
-/* A reference model with its data, as the flags describe them. */
+/* A model with its data, as the flags describe them. */
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
@@ -24,11 +24,17 @@ bool job_open(struct job *job, const struct job_flags *flags);
 /* As finish(). */
 int job_finish(struct job *job, json_t *result);
 
-/* The model's first output for a batch, without any padding's. */
+/* The model's first output for a batch. Padding is cut off, unless that output is the loss. */
 clamp_tensor *job_output(const struct job *job, const struct batch *batch);
+
+/* Of a batch of the training data. */
+clamp_tensor *job_batch_loss(const struct job *job, const struct batch *batch);
 
 /* The loss of the current batch: a clamp_loss_fn, for a job. */
 clamp_tensor *job_loss(void *user);
+
+/* graph_job.c: job_open's part for a graph, with the sampler's batch if that is fixed. */
+bool job_open_graph(struct job *job);
 
 struct evaluation {
     double loss, accuracy; /* accuracy is NaN unless the data set has one */

@@ -3,18 +3,34 @@
 #include "data/target.h"
 
 #include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
+
+#define MODELS TRAINABLE_MODELS "|FILE.onnx"
+
+static const char *conflict_in_graph(const struct job_flags *flags)
+{
+    if (!strpbrk(flags->graph, "./") && access(flags->graph, F_OK) != 0)
+        return "--model must be one of " TRAINABLE_MODELS ", or an ONNX file";
+    if (!flags->data || flags->images || flags->labels || flags->test_images ||
+        flags->test_labels || flags->text || flags->tokens)
+        return "a graph takes its examples from --data FILE, and any test set from --test-data";
+    return NULL;
+}
 
 static const char *conflict_in(const struct job_flags *flags)
 {
-    if (flags->model < 0)
-        return "--model is missing: " TRAINABLE_MODELS;
+    if (flags->model < 0 && !flags->graph)
+        return "--model is missing: " MODELS;
     if (flags->epochs >= 0 && flags->steps >= 0)
         return "give --epochs or --steps, not both";
     if (flags->save_every && !flags->save)
         return "--save-every needs --save FILE";
     if (flags->momentum >= 0 && flags->optimizer != OPTIMIZER_SGD)
         return "--momentum is for --optimizer sgd";
+    if (flags->graph)
+        return conflict_in_graph(flags);
+    if (flags->loss != LOSS_CROSS_ENTROPY)
+        return "the reference models take only --loss cross-entropy";
     if ((flags->data && flags->images) || (flags->test_data && flags->test_images))
         return "give --data or --images, and --test-data or --test-images, not both";
     if (!flags->images != !flags->labels)
@@ -30,19 +46,9 @@ static const char *conflict_in(const struct job_flags *flags)
     return NULL;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    if (!a || !b)
-        return false;
-    if (stat(a, &first) != 0 || stat(b, &second) != 0)
-        return strcmp(a, b) == 0;
-    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 /* An output may replace only an input of its own kind. */
-static bool check_files_differ(const char *command, const struct flag *table,
-                               const struct job_flags *to, int *status)
+static bool check_outputs_differ(const char *command, const struct flag *table,
+                                 const struct job_flags *to, int *status)
 {
     for (const struct flag *out = table; out->name; out++) {
         bool saves = out->text == &to->save, saves_policy = out->text == &to->save_policy;
@@ -53,11 +59,8 @@ static bool check_files_differ(const char *command, const struct flag *table,
                 other == out || !other->text || other->text == &to->device ||
                 (saves && (other->text == &to->init || other->text == &to->resume)) ||
                 (saves_policy && other->text == &to->policy);
-            if (may_be_same || !is_same_file(*out->text, *other->text))
-                continue;
-            *status = wrong_usage(command, "%s and %s both name %s, which would be overwritten",
-                                  out->name, other->name, *out->text);
-            return false;
+            if (!may_be_same && !check_files_differ(command, out, other, status))
+                return false;
         }
     }
     return true;
@@ -66,7 +69,6 @@ static bool check_files_differ(const char *command, const struct flag *table,
 bool job_parse(const char *command, struct job_flags *to, int argc, char **argv, int *status)
 {
     *to = (struct job_flags){.is_audit = strcmp(command, "audit") == 0,
-                             .model = -1,
                              .precision = CLAMP_F16,
                              .level = CLAMP_O1,
                              .on_overflow = CLAMP_HEAL,
@@ -77,20 +79,21 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
                              .check_every = -1,
                              .accumulate = 1,
                              .optimizer = OPTIMIZER_ADAMW,
-                             .loss = LOSS_CROSS_ENTROPY,
+                             .loss = LOSS_IS_OUTPUT,
                              .momentum = -1,
                              .weight_decay = -1,
                              .lr = 1e-3};
     /* clang-format off */
     const struct flag flags[] = {
-        {"--model", TRAINABLE_MODELS, "the reference model", .choice = &to->model},
+        {"--model", MODELS, "a reference model, or a graph", .text = &to->graph},
+        {"--loss", LOSSES, "of a graph's first output and the target; bce takes logits (default: that output itself)", .choice = &to->loss},
         {"--precision", PRECISIONS, "default fp16", .choice = &to->precision},
         {"--opt-level", "O0|O1|O2|O3", "default O1; fp32 is always O0", .choice = &to->level},
         {"--on-overflow", OVERFLOW_MODES, "what to do with a batch that is not finite (default heal)", .choice = &to->on_overflow},
         {"--check-every", "N", "heal: compare every Nth batch with fp32; 0 is never (default: ever more rarely)", .count = &to->check_every},
         {"--epochs", "N", to->is_audit ? "passes over the data to train for first (default 0)" : "passes over the data (default 1)", .count = &to->epochs},
         {"--steps", "N", to->is_audit ? "or batches in all, resumed ones too" : "or batches in all, resumed ones too; 0 only evaluates", .count = &to->steps},
-        {"--batch", "N", "examples per batch, over all ranks (default: the model's)", .count = &to->batch, .least = 1},
+        {"--batch", "N", "examples per batch, over all ranks (default: the model's, or 32 for a graph)", .count = &to->batch, .least = 1},
         {"--accumulate", "N", "batches per optimizer step (default 1)", .count = &to->accumulate, .least = 1},
         {"--optimizer", OPTIMIZERS, "default adamw", .choice = &to->optimizer},
         {"--lr", "X", "the learning rate (default 0.001)", .number = &to->lr},
@@ -129,6 +132,11 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         to->precision = CLAMP_F32;
         to->level = CLAMP_O0;
     }
+    to->model = to->graph ? choice_position(TRAINABLE_MODELS, to->graph) : -1;
+    if (to->model >= 0) {
+        to->graph = NULL;
+        to->loss = to->loss == LOSS_IS_OUTPUT ? LOSS_CROSS_ENTROPY : to->loss;
+    }
     to->has_seed = to->seed >= 0;
     to->seed = to->has_seed ? to->seed : 0;
     const char *conflict = conflict_in(to);
@@ -136,5 +144,5 @@ bool job_parse(const char *command, struct job_flags *to, int argc, char **argv,
         to->steps = 0;
     if (conflict)
         *status = wrong_usage(command, "%s", conflict);
-    return !conflict && check_files_differ(command, flags, to, status);
+    return !conflict && check_outputs_differ(command, flags, to, status);
 }

@@ -7,7 +7,8 @@
 #define OPTIMIZERS "sgd|adam|adamw"
 enum { OPTIMIZER_SGD, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
 
-/* A count, choice or number that was not given, and has no default here, is -1. */
+/* `model` is a model_kind, unless `graph` is set. A count, choice or number that was not given, and
+ * has no default here, is -1. */
 struct job_flags {
     int model, precision, level, on_overflow, wire, optimizer, loss;
     int64_t epochs, steps, batch, accumulate, seed, save_every, check_every;
@@ -16,6 +17,7 @@ struct job_flags {
     bool is_audit; /* the command */
     bool has_seed; /* without it, the seed is 0 */
     bool no_shuffle, json, verbose;
+    const char *graph; /* the path of --model, if that is no reference model */
     const char *device, *data, *test_data, *images, *labels, *test_images, *test_labels, *text,
         *tokens;
     const char *init, *save, *resume, *log, *report, *policy, *save_policy;

@@ -68,9 +68,9 @@ clamp_report *report_for(const struct job *job)
     const struct job_flags *flags = job->flags;
     if (!flags->report || !clamp_ok(job->ctx))
         return NULL;
-    char text[64];
+    char text[256];
     snprintf(text, sizeof text, "%s %s", flags->is_audit ? "Audit of" : "Training",
-             choice_name(TRAINABLE_MODELS, flags->model).chars);
+             flags->graph ? flags->graph : choice_name(TRAINABLE_MODELS, flags->model).chars);
     clamp_report *report = clamp_report_new(job->ctx, text);
     snprintf(text, sizeof text, "%s at O%d", clamp_dtype_name(flags->precision), flags->level);
     clamp_report_add_fact(report, "precision", text);
@@ -81,6 +81,8 @@ clamp_report *report_for(const struct job *job)
         snprintf(text, sizeof text, "%g", flags->lr);
         clamp_report_add_fact(report, "learning rate", text);
     }
+    if (flags->graph && flags->loss != LOSS_IS_OUTPUT)
+        clamp_report_add_fact(report, "loss", choice_name(LOSSES, flags->loss).chars);
     add_file(report, "data",
              flags->data     ? flags->data
              : flags->images ? flags->images
@@ -96,6 +98,8 @@ const clamp_audit *audit_next_batch(struct job *job, double scale)
 {
     struct sampler sampler = job->sampler;
     sampler.ranks = NULL;
+    if (job->network.fixed_batch > 0)
+        sampler.batch = job->network.fixed_batch;
     const clamp_audit *audit = NULL;
     clamp_scope_begin(job->ctx, NULL);
     if (dataset_next(&job->train, &sampler, &job->batch))

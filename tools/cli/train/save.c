@@ -3,10 +3,10 @@
 #include "outputs.h"
 #include "resume.h"
 #include "signals.h"
+#include "survey.h"
 #include "world.h"
 
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -42,43 +42,59 @@ struct saver saver_new(struct job *job, clamp_trainer *trainer, const struct pro
 /* True on failure too, which is reported as such. */
 static bool is_finite(const clamp_tensor *tensor)
 {
-    int64_t count = clamp_tensor_count(tensor);
-    float *values = allocate(count, sizeof *values);
-    bool finite = true;
-    if (values && clamp_tensor_read(tensor, CLAMP_F32, values, count))
-        for (int64_t i = 0; i < count; i++)
-            finite &= isfinite(values[i]) != 0;
-    free(values);
-    return finite;
+    struct survey survey = survey_of_tensor(tensor);
+    return survey.nans + survey.infinities == 0;
 }
 
-/* A grey image, or a run of one token, in fp32. */
-static clamp_tensor *logits_of_plain_input(const struct job *job)
+/* A grey image, or a run of one token. */
+static bool plain_input_stays_finite(const struct job *job)
 {
     const struct network *network = &job->network;
     const clamp_dims shape = CLAMP_DIMS(1, network->input_size);
-    clamp_no_grad_begin(job->ctx);
-    clamp_autocast_begin(job->ctx, CLAMP_F32, CLAMP_O0);
-    clamp_tensor *logits = network->forward(
-        network, network->positions > 0 ? clamp_zeros(job->ctx, CLAMP_I32, shape)
-                                        : clamp_full(job->ctx, CLAMP_F32, shape, 0.5));
-    clamp_autocast_end(job->ctx);
-    clamp_no_grad_end(job->ctx);
-    return logits;
+    return is_finite(network->forward(network, network->positions > 0
+                                                   ? clamp_zeros(job->ctx, CLAMP_I32, shape)
+                                                   : clamp_full(job->ctx, CLAMP_F32, shape, 0.5)));
+}
+
+/* No input is plain for every graph, so a few of its own examples stand in. */
+static bool some_example_stays_finite(struct job *job)
+{
+    enum { TRIES = 8 };
+    struct dataset *data = &job->train;
+    int64_t rows = job->network.fixed_batch > 0 ? job->network.fixed_batch : 2;
+    int tried = 0;
+    bool finite = false;
+    for (int64_t example = 0; example < data->count && tried < TRIES && !finite; example++) {
+        if (!dataset_is_finite(data, example))
+            continue;
+        struct batch batch;
+        clamp_scope_begin(job->ctx, NULL);
+        finite = !dataset_copies(data, example, rows, &batch) ||
+                 (batch.weight > 0 && is_finite(job_batch_loss(job, &batch)));
+        clamp_scope_end(job->ctx, NULL);
+        tried += batch.weight > 0;
+        example += data->count / TRIES / 2;
+    }
+    return finite || tried == 0;
 }
 
 /* When steps are being skipped, a plain input tells whether the data or the weights are at fault.
  */
 static bool weights_are_sound(const struct saver *saver)
 {
-    const struct job *job = saver->job;
+    struct job *job = saver->job;
     const clamp_tensor *parameter;
     bool sound = true;
     clamp_scope_begin(job->ctx, NULL);
     for (int i = 0; sound && (parameter = clamp_model_parameter_at(job->network.model, i)); i++)
         sound = is_finite(clamp_master(parameter));
-    if (sound && saver->progress->last_was_skipped)
-        sound = is_finite(logits_of_plain_input(job));
+    if (sound && saver->progress->last_was_skipped) {
+        clamp_eval_begin(job->network.model);
+        clamp_autocast_begin(job->ctx, CLAMP_F32, CLAMP_O0);
+        sound = job->flags->graph ? some_example_stays_finite(job) : plain_input_stays_finite(job);
+        clamp_autocast_end(job->ctx);
+        clamp_eval_end(job->network.model, NULL);
+    }
     clamp_scope_end(job->ctx, NULL);
     return sound;
 }

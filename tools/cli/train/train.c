@@ -201,7 +201,8 @@ static void print_summary(const struct run *run, const clamp_train_stats *stats)
 static json_t *summarise(struct run *run)
 {
     const struct job *job = &run->job;
-    const clamp_train_stats *stats = clamp_trainer_stats(run->trainer);
+    const clamp_train_stats untrained = {.scale = NAN};
+    const clamp_train_stats *stats = run->trainer ? clamp_trainer_stats(run->trainer) : &untrained;
     if (!job->flags->json && !run->failed && clamp_ok(job->ctx))
         print_summary(run, stats);
     /* clang-format off */
@@ -243,11 +244,14 @@ static bool train_and_save(struct run *run)
 }
 
 /* An audit with nothing to train, resume or save needs no trainer, which at O3 would round away the
- * weights that it compares with. */
+ * weights that it compares with. Nor does evaluating a graph, which may not be trainable. */
 static bool prepare(struct run *run)
 {
     const struct job_flags *flags = run->job.flags;
-    bool needs_trainer = !flags->is_audit || flags->steps != 0 || flags->resume || flags->save;
+    bool needs_trainer =
+        !(flags->is_audit || flags->graph) || flags->steps != 0 || flags->resume || flags->save;
+    if (!needs_trainer && !flags->is_audit)
+        clamp_model_set_precision(run->job.network.model, flags->precision, flags->level);
     run->progress.report = run->job.report;
     return check_room_to_save(&run->job) && (!needs_trainer || make_trainer(run)) &&
            (!flags->policy || clamp_policy_load(run->job.ctx, flags->policy)) &&
@@ -273,7 +277,7 @@ static json_t *train_and_audit(struct run *run)
         say("to stop and save, `kill %ld` where rank 0 runs. After Ctrl-C, mpirun by default gives "
             "the ranks only a second",
             (long)getpid());
-    if (run->trainer && train_and_save(run) && !stop_signal() && !flags->is_audit)
+    if ((!run->trainer || train_and_save(run)) && !stop_signal() && !flags->is_audit)
         evaluate(run);
     json_t *result = flags->is_audit ? NULL : summarise(run);
     if (!world_is_root())
