@@ -116,7 +116,7 @@ INLINE void transform_rows(vec half_done[SIDE][SIDE], tensor planes, const struc
 {
     const int size = tile_size(w->kind);
     const ivec astray = (offsets < 0) | (offsets > w->reach - WIDTH - (size - 1) * w->width);
-    const bool within_reach = !any(astray);
+    const bool within_reach = !vec_any(astray);
     int starts[WIDTH];
     vstore8(offsets, 0, starts);
     ivec in_row[SIDE];

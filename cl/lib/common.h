@@ -68,6 +68,18 @@ INLINE ivec non_finite(vec v)
     return (as_uvec(v) & 0x7f800000u) == 0x7f800000u;
 }
 
+/* For the result of a comparison. PoCL's any() branches on each element. */
+INLINE bool vec_any(ivec v)
+{
+#if FOR_CPU && defined(__AVX__) && WIDTH == 16
+    return __builtin_ia32_movmskps256(as_float8(v.lo | v.hi));
+#elif FOR_CPU && defined(__AVX__) && WIDTH == 8
+    return __builtin_ia32_movmskps256(as_float8(v));
+#else
+    return any(v);
+#endif
+}
+
 INLINE float vec_sum(vec v)
 {
     return REDUCE(ADD, v);
@@ -220,7 +232,7 @@ INLINE vec16 narrow16(vec v, int dtype)
 /* For a kernel that rounds the first n elements of v with narrow16 itself, to store them in t. */
 INLINE void note_overflow(tensor t, vec v, int n)
 {
-    if (any(CLAMP_OVERFLOWS_(as_uvec(v), t.dtype) & (IOTA < n)))
+    if (vec_any(CLAMP_OVERFLOWS_(as_uvec(v), t.dtype) & (IOTA < n)))
         clamp_raise_flag(t.flag, t.site);
 }
 
