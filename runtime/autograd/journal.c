@@ -4,11 +4,21 @@
 
 #include <stdlib.h>
 
-static void prepare_write(struct journal *journal, clamp_tensor *tensor)
+static void save(struct journal *journal, const clamp_tensor *tensor)
 {
-    if (journal && RESERVE(tensor->ctx, journal->items, journal->capacity, journal->count + 1))
+    if (RESERVE(tensor->ctx, journal->items, journal->capacity, journal->count + 1))
         journal->items[journal->count++] = (struct saved_state){
             object_ref(tensor_alias(tensor)), object_ref(tensor_clone(tensor, tensor->dtype))};
+}
+
+static void prepare_write(struct journal *journal, clamp_tensor *tensor)
+{
+    if (journal && !tensors_may_overlap(tensor, journal->statistics)) {
+        save(journal, tensor);
+    } else if (journal && !journal->has_statistics) {
+        save(journal, journal->statistics);
+        journal->has_statistics = true;
+    }
     tensor_count_write(tensor);
 }
 
@@ -67,5 +77,5 @@ void journal_forget(struct journal *journal)
         object_unref(journal->items[i].copy);
     }
     free(journal->items);
-    *journal = (struct journal){0};
+    *journal = (struct journal){.statistics = journal->statistics};
 }

@@ -10,6 +10,8 @@ struct journal {
         clamp_tensor *tensor, *copy;
     } * items;
     size_t count, capacity;
+    clamp_tensor *statistics; /* may be NULL: a model's, side by side, which one copy saves */
+    bool has_statistics;
 };
 
 /* Both leave it empty. */

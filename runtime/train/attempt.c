@@ -9,7 +9,8 @@ struct attempt attempt_begin(clamp_trainer *trainer, const struct batch *batch)
 {
     clamp_context *ctx = trainer->ctx;
     const clamp_model *model = batch->model;
-    struct attempt attempt = {trainer, batch, .samples = {{ctx}},
+    struct attempt attempt = {trainer, batch, .journal.statistics = model->statistics,
+                              .samples = {{ctx}},
                               .watches_flags = trainer->opts.on_overflow == CLAMP_HEAL};
     if (trainer->accumulated_batches == 0)
         return attempt;
