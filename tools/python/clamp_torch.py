@@ -46,7 +46,7 @@ def export(
 
     `batch` has the arguments of `forward` by name, and may have a `target` for `--loss`. Those
     that are not tensors, such as `use_cache=False`, are fixed. Every size may vary later unless the
-    model fixes it or it is 1 here, so take two examples or more.
+    model fixes it or, but for the number of examples, it is 1 here.
 
     The model is traced as in `model.train()`, which keeps its dropout, unless `training` is false.
     It is left as it was.
@@ -63,8 +63,18 @@ def export(
     arguments = {
         name: x for name, x in batch.items() if name != "target" or takes_target
     }
-    # One tensor under two names, such as input_ids and labels, would become one input.
-    arguments = pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    # The exporter builds a size of 1 into the graph, so a single example is taken twice. Copies
+    # also keep apart one tensor under two names, such as input_ids and labels.
+    is_single = all(
+        len(x) == 1
+        for x in pytree.tree_leaves(arguments)
+        if torch.is_tensor(x) and x.dim()
+    )
+    arguments = pytree.tree_map_only(
+        torch.Tensor,
+        lambda x: torch.cat([x, x]) if is_single and x.dim() else x.clone(),
+        arguments,
+    )
     sizes = pytree.tree_map(_any_sizes, arguments)
 
     modes = {module: module.training for module in model.modules()}
@@ -102,11 +112,9 @@ def load(model: torch.nn.Module, path: Path) -> None:
 
 
 def _any_sizes(x: Any) -> dict[int, Any] | None:
-    return (
-        dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)
-        if torch.is_tensor(x)
-        else None
-    )
+    if not torch.is_tensor(x):
+        return None
+    return {axis: torch.export.Dim.AUTO for axis, size in enumerate(x.shape) if size > 1}
 
 
 def _name_outputs(graph: ir.Graph, structure: pytree.TreeSpec) -> None:

@@ -3,10 +3,9 @@
 #include "models/graph.h"
 
 /* In a batch of one, an output for each example has a single element too. */
-static bool is_scalar(clamp_dims shape, const struct network *network)
+static bool is_scalar(clamp_dims shape, int64_t rows)
 {
-    return shape.count == 0 ||
-           (network->fixed_batch != 1 && same_when_squeezed(shape, CLAMP_DIMS(1)));
+    return shape.count == 0 || (rows != 1 && same_when_squeezed(shape, CLAMP_DIMS(1)));
 }
 
 static bool fit_output(const struct job *job, struct dataset *data, clamp_dims shape, int64_t rows)
@@ -14,7 +13,7 @@ static bool fit_output(const struct job *job, struct dataset *data, clamp_dims s
     const struct job_flags *flags = job->flags;
     const char *name = clamp_onnx_output_at(job->network.model, 0)->name;
     if (flags->loss == LOSS_IS_OUTPUT)
-        return is_scalar(shape, &job->network) ||
+        return is_scalar(shape, rows) ||
                complain("the first output of %s, %s, is %s for a batch of %lld: not a scalar, and "
                         "so no loss. Give --loss " LOSSES " and an array named " TARGET_NAME
                         ", or export a model that returns its loss first",
@@ -27,7 +26,8 @@ static bool fit_output(const struct job *job, struct dataset *data, clamp_dims s
     return dataset_fit_target(data, flags->loss, example_shape(shape));
 }
 
-/* A file need not declare its output's shape, so a small batch is run to see it. */
+/* A file need not declare its output's shape, so a small batch is run to see it. An export from a
+ * batch of one may claim to take any size and fail at 2. */
 static bool load_data(struct job *job, struct dataset *data, const char *path)
 {
     const struct network *network = &job->network;
@@ -37,7 +37,9 @@ static bool load_data(struct job *job, struct dataset *data, const char *path)
         data->class_axis = job->train.class_axis;
     struct batch batch;
     clamp_eval_begin(network->model);
-    bool ok = dataset_copies(data, 0, network->fixed_batch > 0 ? network->fixed_batch : 2, &batch);
+    const int64_t rows = job->flags->batch == 1 || data->count == 1 ? 1 : 2;
+    bool ok =
+        dataset_copies(data, 0, network->fixed_batch > 0 ? network->fixed_batch : rows, &batch);
     const clamp_tensor *output = ok ? graph_run(network, batch.inputs, NULL) : NULL;
     ok = ok && clamp_ok(job->ctx) && fit_output(job, data, clamp_tensor_shape(output), batch.rows);
     clamp_eval_end(network->model, NULL);
