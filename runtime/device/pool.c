@@ -213,7 +213,8 @@ struct buffer *pool_take(clamp_context *ctx, size_t bytes, enum lifetime lifetim
     }
 
     size_t capacity = size_class(needed);
-    if (lifetime == LIFETIME_MODEL || pool->frugal || capacity > limit)
+    bool saves_much = pool->frugal && capacity - needed >= MIN_BYTES;
+    if (lifetime == LIFETIME_MODEL || saves_much || capacity > limit)
         capacity = needed;
     struct buffer *buffer = reuse(pool, capacity, lifetime);
     if (!buffer) {

@@ -46,7 +46,7 @@ bool pool_trim(clamp_context *ctx);
 void pool_change_pass(clamp_context *ctx);
 
 /* For a pass that will not repeat itself: while this is on, the pool releases its idle buffers
- * before it grows, and rounds no size up. Each switch is a pool_change_pass. */
+ * before it grows, and rounds only small sizes up. Each switch is a pool_change_pass. */
 void pool_set_frugal(clamp_context *ctx, bool frugal);
 
 /* Sets `status` to an OpenCL call's, and makes the call again if memory ran out and the pool could
