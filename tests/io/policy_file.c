@@ -39,6 +39,18 @@ TEST(a_saved_file_reads_as_documented_and_takes_effect)
     clamp_close(&second);
 }
 
+/* Written by the first release, and never made again. */
+TEST(loads_format_1)
+{
+    clamp_context *context = fresh();
+    CHECK(clamp_policy_load(context, FORMAT_FIXTURE("policy_1.txt")));
+    CHECK_EQ(clamp_policy_get_op(context, "softmax", CLAMP_O1), CLAMP_RULE_LOW);
+    CHECK(has_site(context, 0, "conv1/conv3d#0", CLAMP_RULE_FLOAT));
+    CHECK(has_site(context, 1, "my block/*", CLAMP_RULE_WIDEST));
+    CHECK(has_site(context, 2, "größe \"1\"/mul#2", CLAMP_RULE_LOW));
+    clamp_close(&context);
+}
+
 TEST(any_name_comes_back)
 {
     static const char *const odd[] = {
