@@ -184,8 +184,8 @@ foreach path, suite : test_files
   test(path.underscorify(), program, suite: suite, env: env, kwargs: common)
 
   # Whatever checks kernels runs again in the shape that GPUs get.
-  if path in ['blas/flash', 'blas/mma']
-    continue # they choose that shape themselves
+  if path in ['blas/bf16_dot', 'blas/flash', 'blas/mma']
+    continue # they choose their shape themselves
   elif suite == 'kernels' or path.startswith('pytorch/') or path == 'autograd/graphs'
     test(
       path.underscorify() + '_gpu',

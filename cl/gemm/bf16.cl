@@ -1,33 +1,12 @@
 /* bf16 products for CPUs with vdpbf16ps, which adds two products to each of 16 fp32 sums.
  *
- * A 32-bit word holds two consecutive terms of a sum. Operands are packed as
- * [batch][panel][pair of terms][line of the panel], so the inner loop reads both in order. */
-#define WIDTH 16
-#include "gemm/bf16_types.h"
-#include "lib/common.h"
+ * A 32-bit word holds two consecutive terms of a sum. a's words are broadcast from where they lie,
+ * if its rows are contiguous. b is packed a chunk at a time, just before it is used, so that weights
+ * cross from memory once. */
+#include "gemm/bf16_dot.h"
 
 #include "gemm/epilogue.h"
 #include "lib/transpose.h"
-
-#ifdef HAS_INSTRUCTION
-INLINE vec add_dot(vec sums, uvec a, uvec b)
-{
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
-}
-#else
-INLINE vec flushed(vec v)
-{
-    return (as_uvec(v) & 0x7f800000u) == 0 ? (vec)0.0f : v;
-}
-
-/* As the manual has it: the high terms first, with every subnormal taken as zero. */
-INLINE vec add_dot(vec sums, uvec a, uvec b)
-{
-    sums = flushed(fma(flushed(as_vec(a & 0xffff0000u)), flushed(as_vec(b & 0xffff0000u)), sums));
-    return flushed(fma(flushed(as_vec(a << 16)), flushed(as_vec(b << 16)), sums));
-}
-#endif
 
 OUT_OF_LINE void gather_tile(uint *tile, const global ushort *source, int lines, int terms,
                              int line_stride, int term_stride)
@@ -70,68 +49,153 @@ INLINE void load_tile(float8 *tile, const global ushort *source, const struct ma
     }
 }
 
-/* A work-item packs one panel of `width` lines, which are the rows of `from`. */
-kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from, int width,
-                     int batches)
+/* Packs `width` of the rows of `from` as [pair][line], to a multiple of DOT_PACK_K terms. */
+#define PACK_PANEL(panel, width, source, from, line, first, terms)                                 \
+    for (int k = 0; k < (terms); k += DOT_PACK_K) {                                                \
+        for (int part = 0; part < (width) / 8; part++) {                                           \
+            float8 tile[8];                                                                        \
+            load_tile(tile, source, from, (line) + 8 * part, (first) + k);                         \
+            _Pragma("unroll") for (int pair = 0; pair < 8; pair++)                                 \
+                (panel)[(k / 2 + pair) * ((width) / 8) + part] = tile[pair];                       \
+        }                                                                                          \
+    }
+
+/* For an `a` that cannot be read in place. A work-item packs DOT_TILE_N rows. */
+kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from, int batches)
 {
     OPEN(source);
-    const int panel_count = (from.rows + width - 1) / width, pitch = width / 8;
-    const int batch = global_id() / panel_count, first = global_id() % panel_count * width;
-    const int tiles = (from.columns + DOT_PACK_K - 1) / DOT_PACK_K;
+    const int panel_count = (from.rows + DOT_TILE_N - 1) / DOT_TILE_N;
+    const int batch = global_id() / panel_count, line = global_id() % panel_count * DOT_TILE_N;
+    const int terms = (from.columns + DOT_PACK_K - 1) / DOT_PACK_K * DOT_PACK_K;
     if (batch >= batches)
         return;
     const global ushort *matrix = ELEMENTS(source, ushort) + matrix_offset(&from, batch);
-    panels += (size_t)global_id() * tiles * width;
-    for (int t = 0; t < tiles; t++) {
-        for (int part = 0; part < pitch; part++) {
-            float8 tile[8];
-            load_tile(tile, matrix, &from, first + 8 * part, t * DOT_PACK_K);
-#pragma unroll
-            for (int pair = 0; pair < 8; pair++)
-                panels[(t * 8 + pair) * pitch + part] = tile[pair];
-        }
-    }
+    panels += (size_t)global_id() * terms * (DOT_TILE_N / 16);
+    PACK_PANEL(panels, DOT_TILE_N, matrix, &from, line, 0, terms)
 }
 
-INLINE void multiply_tile(vec *result, const global uint *a, const global uvec *b, int pairs)
+/* So many terms of a panel stay in the L1 cache while a block's rows pass. */
+#define CHUNK 384
+
+OUT_OF_LINE void pack_chunk(float8 *panel, const global ushort *b, const struct matrices *from,
+                            int line, int first, int terms)
+{
+    PACK_PANEL(panel, DOT_TILE_N, b, from, line, first, terms)
+}
+
+/* Asks for one of `shares` of the cache lines that pack_chunk will read. */
+INLINE void prefetch_chunk(tensor b, const struct matrices *from, int line, int first, int share,
+                           int shares)
+{
+    enum { PER_LINE = 32 }; /* elements */
+    const int count = min(CHUNK, from->columns - first), each = (count + shares - 1) / shares;
+    const long start = (long)line * from->row_stride + (long)first * from->column_stride;
+    for (int i = share * each; i < min(share * each + each, count); i++)
+        prefetch_element(b, start + (from->column_stride == 1
+                                         ? i % PER_LINE * (long)from->row_stride + i / PER_LINE * PER_LINE
+                                         : i * (long)from->column_stride));
+}
+
+INLINE uint word_at(const global ushort *at)
+{
+    return as_uint(LOAD_VECTOR(ushort, 2, at));
+}
+
+/* A tile's rows start at `rows`, and their words are `step` elements apart. */
+OUT_OF_LINE void multiply_tile(vec *totals, bool adds, const global ushort *const *rows, int step,
+                               const uvec *panel, int pairs)
 {
     vec sums[2 * DOT_TILE_M];
 #pragma unroll
     for (int i = 0; i < 2 * DOT_TILE_M; i++)
         sums[i] = 0.0f;
-    for (int pair = 0; pair < pairs; pair++, a += DOT_TILE_M, b += 2) {
+    long at = 0;
+#pragma unroll 1
+    for (const uvec *end = panel + 2 * pairs; panel < end; panel += 2, at += step) {
 #pragma unroll
         for (int i = 0; i < 2 * DOT_TILE_M; i++)
-            sums[i] = add_dot(sums[i], (uvec)a[i / 2], b[i % 2]);
+            sums[i] = add_dot(sums[i], (uvec)word_at(rows[i / 2] + at), panel[i % 2]);
+    }
+    if (adds) {
+#pragma unroll
+        for (int i = 0; i < 2 * DOT_TILE_M; i++)
+            sums[i] += totals[i];
     }
 #pragma unroll
     for (int i = 0; i < 2 * DOT_TILE_M; i++)
-        result[i] = sums[i];
+        totals[i] = sums[i];
 }
 
-/* A work-item makes one block of the result, from packed a and b. */
-kernel void dot_multiply(OUTPUT_PARAMETERS, const global uint *a, const global uvec *b, int pairs,
-                         int batches)
+/* For a whole tile with contiguous rows, and a bias that is the same in each. */
+INLINE void store_rows(const output_matrix *to, tensor out, int row, int column, const vec *tile)
 {
-    const int m = output.out.rows, n = output.out.columns;
-    const int blocks_m = (m + DOT_BLOCK_M - 1) / DOT_BLOCK_M;
-    const int blocks_n = (n + DOT_BLOCK_N - 1) / DOT_BLOCK_N;
-    const int top = global_id() % blocks_m * DOT_BLOCK_M;
-    const int left = global_id() / blocks_m % blocks_n * DOT_BLOCK_N;
-    const int batch = global_id() / blocks_m / blocks_n;
+    for (int side = 0; side < 2; side++, column += WIDTH) {
+        const vec bias = load_bias(to->bias, column * to->bias_column, to->bias_column, WIDTH);
+#pragma unroll 2
+        for (int i = 0; i < DOT_TILE_M; i++)
+            store_epilogue(to->epilogue, tile[2 * i + side], bias, out,
+                           (row + i) * to->out_row + column, 1, WIDTH);
+    }
+}
+
+INLINE void store_tile(const output_matrix *to, int row, int column, const vec *tile)
+{
+    const bool plain = row + DOT_TILE_M <= to->m && column + DOT_TILE_N <= to->n &&
+                       to->out_column == 1 && to->bias_row == 0;
+    if (plain && to->out.dtype == BF16) {
+        store_rows(to, as_type(to->out, BF16), row, column, tile);
+    } else if (plain && to->out.dtype == F32) {
+        store_rows(to, as_type(to->out, F32), row, column, tile);
+    } else {
+#pragma unroll 1
+        for (int i = 0; i < 2 * min(DOT_TILE_M, to->m - row); i++)
+            store_sums(to, row + i / 2, column + i % 2 * WIDTH, tile[i]);
+    }
+}
+
+/* A work-item makes one block of the result. The rows of `b_lines` are b's columns. */
+kernel void dot_multiply(OUTPUT_PARAMETERS, TENSOR(a), struct matrices a_rows, TENSOR(b),
+                         struct matrices b_lines, struct dot_blocks blocks, int batches)
+{
+    const int m = output.out.rows, n = output.out.columns, k = b_lines.columns;
+    const int blocks_m = (m + blocks.rows - 1) / blocks.rows;
+    const int blocks_n = (n + blocks.columns - 1) / blocks.columns;
+    const int top = global_id() % blocks_m * blocks.rows, height = min(blocks.rows, m - top);
+    const int left = global_id() / blocks_m % blocks_n * blocks.columns;
+    const int right = min(left + blocks.columns, n), batch = global_id() / blocks_m / blocks_n;
     if (batch >= batches)
         return;
+    OPEN(a);
+    OPEN(b);
     OPEN_OUTPUT(to, batch);
-    a += (size_t)batch * ((m + DOT_TILE_M - 1) / DOT_TILE_M) * DOT_TILE_M * pairs;
-    b += (size_t)batch * ((n + DOT_TILE_N - 1) / DOT_TILE_N) * 2 * pairs;
+    const tensor b_matrix = advance(as_type(b, BF16), matrix_offset(&b_lines, batch));
+    const global ushort *a_matrix = ELEMENTS(a, ushort) + matrix_offset(&a_rows, batch);
+    const int tiles = (height + DOT_TILE_M - 1) / DOT_TILE_M;
 
-    for (int x = left; x < min(left + DOT_BLOCK_N, n); x += DOT_TILE_N) {
-        for (int y = top; y < min(top + DOT_BLOCK_M, m); y += DOT_TILE_M) {
-            vec tile[2 * DOT_TILE_M];
-            multiply_tile(tile, a + (size_t)y * pairs, b + (size_t)(x / WIDTH) * pairs, pairs);
-#pragma unroll 1
-            for (int i = 0; i < 2 * min(DOT_TILE_M, m - y); i++)
-                store_sums(&to, y + i / 2, x + i % 2 * WIDTH, tile[i]);
+    vec totals[DOT_BLOCK_M * DOT_BLOCK_N / WIDTH];
+    for (int first = 0; first < k; first += CHUNK) {
+        const int terms = min(CHUNK, k - first);
+        const global ushort *rows[DOT_BLOCK_M];
+        for (int i = 0; i < tiles * DOT_TILE_M; i++) {
+            const int row = min(top + i, m - 1);
+            rows[i] = a_matrix + row / DOT_TILE_N * blocks.a_panel_stride +
+                      row % DOT_TILE_N * blocks.a_row_stride + first / 2 * blocks.a_pair_stride;
+        }
+        vec *tile = totals;
+        for (int x = left; x < right; x += DOT_TILE_N) {
+            uvec panel[CHUNK];
+            pack_chunk((float8 *)panel, ELEMENTS(b_matrix, ushort), &b_lines, x, first, terms);
+            const bool wraps = x + DOT_TILE_N >= right && first + CHUNK < k;
+            const int next_x = wraps ? left : x + DOT_TILE_N;
+            const int next_first = wraps ? first + CHUNK : next_x < right ? first : 0;
+            for (int t = 0; t < tiles; t++) {
+                prefetch_chunk(b_matrix, &b_lines, next_x, next_first, t, tiles);
+                multiply_tile(tile, first > 0, rows + t * DOT_TILE_M, blocks.a_pair_stride, panel,
+                              (terms + 1) / 2);
+                if (first + CHUNK >= k)
+                    store_tile(&to, top + t * DOT_TILE_M, x, tile);
+                tile += k > CHUNK ? 2 * DOT_TILE_M : 0;
+            }
         }
     }
 }

@@ -20,6 +20,11 @@ void gemm_epilogue_run(const struct gemm *gemm, const clamp_tensor *sums)
            arg_tensor(out), arg_tensor(sums), arg_tensor(bias), ARG_STRUCT(epilogue));
 }
 
+void gemm_run_without_terms(const struct gemm *gemm)
+{
+    gemm_epilogue_run(gemm, tensor_zeros(gemm->out->ctx, CLAMP_F32, SCALAR_SHAPE));
+}
+
 bool gemm_epilogue_is_plain(const struct gemm *gemm)
 {
     return gemm->alpha == 1 && !gemm->epilogue.bias;

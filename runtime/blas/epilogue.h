@@ -15,6 +15,9 @@ struct gemm_output gemm_output_of(const struct gemm *gemm);
 /* The epilogue as a pass of its own. `sums` is a @ b in fp32, and broadcasts to out. */
 void gemm_epilogue_run(const struct gemm *gemm, const clamp_tensor *sums);
 
+/* The same for sums that are all zero. */
+void gemm_run_without_terms(const struct gemm *gemm);
+
 /* Whether it does no more than round the sums, or add them to out. */
 bool gemm_epilogue_is_plain(const struct gemm *gemm);
 

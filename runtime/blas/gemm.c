@@ -49,11 +49,6 @@ static clamp_tensor *expand_batches(const clamp_tensor *operand, struct shape sh
     return tensor_expand(operand, shape);
 }
 
-static void run_without_terms(const struct gemm *gemm)
-{
-    gemm_epilogue_run(gemm, tensor_zeros(gemm->out->ctx, CLAMP_F32, SCALAR_SHAPE));
-}
-
 void gemm_run(struct gemm gemm)
 {
     clamp_context *ctx = gemm.out->ctx;
@@ -69,7 +64,7 @@ void gemm_run(struct gemm gemm)
         gemm.b = expand_batches(gemm.b, shape);
         gemm = gemm_with_row_major_out(gemm);
     }
-    gemm_fn *run = gemm_size_of(&gemm).k > 0 ? backend_choose(&gemm) : run_without_terms;
+    gemm_fn *run = gemm_size_of(&gemm).k > 0 ? backend_choose(&gemm) : gemm_run_without_terms;
     if (clamp_ok(ctx))
         run(&gemm);
     scope_unwind(ctx, mark);

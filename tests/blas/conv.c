@@ -210,6 +210,11 @@ static void check_small(struct form form)
     for (int written = 0; written < TENSORS; written++)
         check_pass(form, ctx->device->shape.for_cpu ? &IN_STRIPS : &EVERY_SETTING, written,
                    WHOLE_EPILOGUE);
+    const struct conv gathered = {1, 1, 3, 17, {2, 9}, {3, 3}, {1, 1}, {1, 1}, {1, 1}};
+    if (form.id == BACKEND_x86) {
+        check_pass(form, &gathered, Y, WHOLE_EPILOGUE);
+        check_pass(form, &gathered, W, BARE);
+    }
 }
 
 TEST(small_convolutions_are_exact)
@@ -234,6 +239,29 @@ static void check_geometries(struct form form)
     for (size_t i = 0; i < COUNT_OF(convs); i++)
         for (int written = 0; written < TENSORS; written++)
             check_pass(form, &convs[i], written, (int)(i + written + form.dtype) % EPILOGUES);
+}
+
+/* The x86 back end gathers windows itself from 16 channels on. */
+static void check_many_channels(struct form form)
+{
+    const struct conv convs[] = {
+        {3, 2, 17, 19, {9, 11}, {2, 3}, {2, 1}, {1, 2}, {2, 2}},
+        {1, 1, 70, 67, {5, 19}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, /* past a block and a chunk */
+        {2, 1, 16, 40, {14, 19}, {4, 3}, {4, 3}, {3, 1}, {2, 2}},
+        {5, 1, 18, 16, {12, 12}, {1, 1}, {2, 2}, {0, 0}, {1, 1}},
+        {2, 1, 16, 16, {7, 10}, {2, 2}, {3, 3}, {0, 0}, {1, 1}}, /* rows that no window reads */
+        {2, 1, 16, 16, {6, 6}, {1, 1}, {1, 1}, {2, 1}, {1, 1}},  /* windows all in the padding */
+        {2, 1, 16, 16, {3, 3}, {3, 3}, {1, 1}, {9, 9}, {9, 9}},  /* too much padding */
+    };
+    for (size_t i = 0; i < COUNT_OF(convs) && form.id == BACKEND_x86; i++)
+        for (int written = 0; written < TENSORS; written++)
+            for (int epilogue = 0; epilogue < EPILOGUES; epilogue++)
+                check_pass(form, &convs[i], written, epilogue);
+}
+
+LARGE_TEST(many_channels_are_exact)
+{
+    for_each_form(check_many_channels);
 }
 
 LARGE_TEST(every_geometry_is_exact)

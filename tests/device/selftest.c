@@ -21,7 +21,7 @@ static const char *setting(char text[static 4096], const char *name, const char 
 /* A matmul engine of our own runs only where it is the chosen path. */
 static bool is_used_here(const char *file)
 {
-    if (strcmp(file, "gemm/bf16.cl") == 0)
+    if (strstr(file, "bf16.cl"))
         return strstr(clamp_matmul_path(ctx, CLAMP_BF16), "dot");
     if (strstr(file, "mma"))
         return strcmp(clamp_matmul_path(ctx, CLAMP_F16), "CLBlast") != 0;
@@ -77,6 +77,15 @@ TEST(a_broken_kernel_and_a_crash_each_fail_their_own_row)
     CHECK(strstr(failure_of(run.json, "convolutions"), "crashed"));
     CHECK(json_field(run.json, "passed") > 10);
     CHECK_EXIT(CLAMP("selftest", "--row", "softmax"), 0, "");
+}
+
+TEST(a_wrong_bf16_convolution_gives_way_to_clblast)
+{
+    struct outcome run =
+        WITH_SHIM("CLAMP_KERNELS=cpu", "CLAMP_MATMUL=bf16-dot-emulated",
+                  "SHIM_EDIT=dot_multiply_windows", "SHIM_FROM=] += sums[i]",
+                  "SHIM_TO=] -= sums[i]", "selftest", "--row", "convolutions");
+    CHECK_EXIT(run, 0, "bf16-dot-emulated matmul fails its test");
 }
 
 TEST(mistakes_are_explained)

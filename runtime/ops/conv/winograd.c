@@ -3,6 +3,7 @@
  *
  * Only 16-bit ops come here. Their own rounding is hundreds of times what the transforms add, while
  * fp32 is the reference for diagnosis, and keeps a NaN within its own windows. */
+#include "blas/backend.h"
 #include "blas/clblast/packed.h"
 #include "blas/parts.h"
 #include "ops/conv/method.h"
@@ -273,7 +274,6 @@ static bool saves_time(const struct conv_args *args)
 
 static bool supports(clamp_context *ctx, const void *problem)
 {
-    (void)ctx;
     const struct conv_args *args = problem;
     const struct window *window = &args->window;
     const clamp_tensor *operand = args->pass == CONV_WEIGHT_GRAD ? args->in : args->weight;
@@ -281,7 +281,10 @@ static bool supports(clamp_context *ctx, const void *problem)
     for (int axis = 1; axis < SPATIAL_AXES; axis++)
         fits &= window->kernel[axis] == WINOGRAD_TAPS && window->stride[axis] == 1 &&
                 window->dilation[axis] == 1 && window->padding[axis] < WINOGRAD_TAPS;
-    return fits && operand->dtype != CLAMP_F32 && saves_time(args);
+    if (!fits || operand->dtype == CLAMP_F32 || !saves_time(args))
+        return false;
+    /* The bf16 instruction is quicker still, as it needs no transforms. */
+    return operand->dtype != CLAMP_BF16 || !backend_prepare(ctx, BACKEND_x86);
 }
 
 const struct conv_method conv_winograd = {{CAP_CPU_KERNELS, supports},
