@@ -101,14 +101,18 @@ INLINE uint word_at(const global ushort *at)
     return as_uint(LOAD_VECTOR(ushort, 2, at));
 }
 
-/* A tile's rows start at `rows`, and their words are `step` elements apart. */
-OUT_OF_LINE void multiply_tile(vec *totals, bool adds, const global ushort *const *rows, int step,
+/* A tile's rows begin at `starts`, and their words are `step` elements apart. */
+OUT_OF_LINE void multiply_tile(vec *totals, bool adds, const global ushort *const *starts, int step,
                                const uvec *panel, int pairs)
 {
     vec sums[2 * DOT_TILE_M];
 #pragma unroll
     for (int i = 0; i < 2 * DOT_TILE_M; i++)
         sums[i] = 0.0f;
+    const global ushort *rows[DOT_TILE_M]; /* in registers */
+#pragma unroll
+    for (int i = 0; i < DOT_TILE_M; i++)
+        rows[i] = starts[i];
     long at = 0;
 #pragma unroll 1
     for (const uvec *end = panel + 2 * pairs; panel < end; panel += 2, at += step) {

@@ -135,18 +135,24 @@ INLINE void find_terms(int *offsets, const struct dot_windows *windows, int firs
 }
 
 /* Adds to the sums of DOT_TILE_M points and one panel. */
-OUT_OF_LINE void add_tile(vec *totals, const global uint *const *points, const int *terms,
+OUT_OF_LINE void add_tile(vec *totals, const global uint *const *starts, const int *terms,
                           const global uvec *panel, int pairs)
 {
     vec sums[2 * DOT_TILE_M];
 #pragma unroll
     for (int i = 0; i < 2 * DOT_TILE_M; i++)
         sums[i] = 0.0f;
+    const global uint *points[DOT_TILE_M]; /* in registers */
+#pragma unroll
+    for (int i = 0; i < DOT_TILE_M; i++)
+        points[i] = starts[i];
 #pragma unroll 1
     for (int pair = 0; pair < pairs; pair++, panel += 2) {
+        const int term = terms[pair];
+        const uvec low = panel[0], high = panel[1];
 #pragma unroll
         for (int i = 0; i < 2 * DOT_TILE_M; i++)
-            sums[i] = add_dot(sums[i], (uvec)points[i / 2][terms[pair]], panel[i % 2]);
+            sums[i] = add_dot(sums[i], (uvec)points[i / 2][term], i % 2 ? high : low);
     }
 #pragma unroll
     for (int i = 0; i < 2 * DOT_TILE_M; i++)
