@@ -1,5 +1,5 @@
 /* im2col.cl's kernels for the usual case on a CPU: a stride of 1 along rows that are a vector long
- * or more. A work-item takes one channel of `span` images. */
+ * or more, and for im2col also a stride of 2. A work-item takes one channel of `span` images. */
 #include "conv/strips.h"
 
 /* Declares the work-item's `channel` and `images`. */
@@ -32,6 +32,25 @@ INLINE void copy_strip16(global ushort *to, int to_step, int rows, range touched
     }
 }
 
+/* strip[r] = every second element from x on of the row at `row + r * step`, and zeros beyond its
+ * ends. */
+INLINE void load_even(vec *strip, tensor t, const struct side *side, long row, long step, int count,
+                      int x)
+{
+    const ivec inside = inside_row(side, x, 2);
+    long at = row + x;
+    for (int r = 0; r < count; r++, at += step) {
+        if (at >= 0 && at + 2 * WIDTH <= side->reach) {
+            strip[r] = inside ? (vec)(load(t, at, WIDTH).even, load(t, at + WIDTH, WIDTH).even) : 0.0f;
+            continue;
+        }
+#pragma unroll 1
+        for (int k = 0; k < WIDTH; k++)
+            ((float *)&strip[r])[k] =
+                (uint)x + 2 * k < (uint)side->size[3] ? load1(t, at + 2 * k) : 0.0f;
+    }
+}
+
 kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int tap_stride)
 {
     OPEN(image);
@@ -50,7 +69,7 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                 const long step = touched_row_step(&w);
                 const int count = touched.end - touched.first;
                 FOR_ROW_VECTORS (x, w.positions.size[3]) {
-                    const bool whole = within_reach(&w.image, source + x + dx, step, count);
+                    const bool whole = w.stride[3] == 1 && within_reach(&w.image, source + x + dx, step, count);
                     if (whole && to.dtype == F32) {
                         WITH_FLOAT_TYPE(type, from.dtype,
                                         copy_strip(ELEMENTS(to, float) + row + x,
@@ -66,8 +85,13 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                         continue;
                     }
                     vec strip[STRIP_ROWS];
-                    load_strip(strip + touched.first, from.data, from.dtype, &w.image, source, step,
-                               count, x + dx);
+                    if (w.stride[3] == 1)
+                        load_strip(strip + touched.first, from.data, from.dtype, &w.image, source,
+                                   step, count, x + dx);
+                    else
+                        WITH_FLOAT_TYPE(type, from.dtype,
+                                        load_even(strip + touched.first, as_type(from, type),
+                                                  &w.image, source, step, count, 2 * x + dx));
                     zero_untouched(strip, touched, rows);
                     store_strip(strip, PARTS(to), row + x, w.positions.stride[2], rows, INT_MAX);
                 }

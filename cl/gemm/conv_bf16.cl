@@ -183,12 +183,25 @@ INLINE int find_runs(run *runs, const struct column_map *map, const output_matri
     return count;
 }
 
+/* Between two channels' sums. The last run reads a whole vector. */
+#define PITCH (DOT_CONV_POINTS + WIDTH)
+
+INLINE void store_run(const output_matrix *to, tensor out, int channel, int count, const float *sums,
+                      const run *r, int step, int length)
+{
+#pragma unroll 1
+    for (int i = channel; i < channel + count; i++, sums += PITCH) {
+        const vec bias = load_bias(to->bias, i * to->bias_row + r->start.y, r->step.y, length);
+        store_epilogue(to->epilogue, ((const LOOSE(float, WIDTH) *)sums)->vector, bias, out,
+                       i * to->out_row + r->start.x, step, length);
+    }
+}
+
 /* `totals` is [point][channel], from the first of eight channels on. */
 INLINE void store_channels(const output_matrix *to, int channel, const float8 *totals, int points,
                            const run *runs, int run_count)
 {
-    enum { PITCH = DOT_CONV_POINTS / 8 + 2 }; /* the last run reads a whole vector */
-    float8 rows[8 * PITCH];
+    float8 rows[PITCH];
     for (int point = 0; point < points; point += 8) {
         float8 tile[8];
 #pragma unroll
@@ -197,15 +210,16 @@ INLINE void store_channels(const output_matrix *to, int channel, const float8 *t
         transpose_8x8(tile);
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            rows[i * PITCH + point / 8] = tile[i];
+            rows[(i * PITCH + point) / 8] = tile[i];
     }
-    for (int i = 0; i < min(8, to->m - channel); i++) {
-        for (const run *r = runs; r < runs + run_count; r++) {
-            const vec bias = load_bias(to->bias, (channel + i) * to->bias_row + r->start.y,
-                                       r->step.y, r->length);
-            store_epilogue(to->epilogue, vload16(0, (float *)(rows + i * PITCH) + r->first), bias,
-                           to->out, (channel + i) * to->out_row + r->start.x, r->step.x, r->length);
-        }
+    const int count = min(8, to->m - channel);
+    for (const run *r = runs; r < runs + run_count; r++) {
+        const float *sums = (const float *)rows + r->first;
+        const bool plain = r->length == WIDTH && r->step.x == 1;
+        if (plain && to->out.dtype == BF16)
+            store_run(to, as_type(to->out, BF16), channel, count, sums, r, 1, WIDTH);
+        else
+            store_run(to, to->out, channel, count, sums, r, r->step.x, r->length);
     }
 }
 

@@ -34,7 +34,10 @@ static struct plan plan_of(const struct window *window, const clamp_tensor *imag
 {
     struct plan plan = {0};
     plan.grid = window_grid(window, image, positions, direction, &plan.windows);
-    plan.in_strips = window_suits_strips(window, image, positions);
+    struct window along_rows = *window;
+    if (direction == TO_POSITIONS && window->stride[SPATIAL_AXES - 1] == 2)
+        along_rows.stride[SPATIAL_AXES - 1] = 1; /* im2col_strips takes either */
+    plan.in_strips = window_suits_strips(&along_rows, image, positions);
     if (plan.in_strips)
         plan.grid = divide_into_strips(&plan.windows);
     return plan;
