@@ -41,7 +41,8 @@ INLINE void load_even(vec *strip, tensor t, const struct side *side, long row, l
     long at = row + x;
     for (int r = 0; r < count; r++, at += step) {
         if (at >= 0 && at + 2 * WIDTH <= side->reach) {
-            strip[r] = inside ? (vec)(load(t, at, WIDTH).even, load(t, at + WIDTH, WIDTH).even) : 0.0f;
+            strip[r] =
+                inside ? (vec)(load(t, at, WIDTH).even, load(t, at + WIDTH, WIDTH).even) : 0.0f;
             continue;
         }
 #pragma unroll 1
@@ -69,7 +70,8 @@ kernel void im2col_strips(struct windows w, TENSOR(image), TENSOR(columns), int 
                 const long step = touched_row_step(&w);
                 const int count = touched.end - touched.first;
                 FOR_ROW_VECTORS (x, w.positions.size[3]) {
-                    const bool whole = w.stride[3] == 1 && within_reach(&w.image, source + x + dx, step, count);
+                    const bool whole =
+                        w.stride[3] == 1 && within_reach(&w.image, source + x + dx, step, count);
                     if (whole && to.dtype == F32) {
                         WITH_FLOAT_TYPE(type, from.dtype,
                                         copy_strip(ELEMENTS(to, float) + row + x,

@@ -1,8 +1,8 @@
 /* bf16 products for CPUs with vdpbf16ps, which adds two products to each of 16 fp32 sums.
  *
  * A 32-bit word holds two consecutive terms of a sum. a's words are broadcast from where they lie,
- * if its rows are contiguous. b is packed a chunk at a time, just before it is used, so that weights
- * cross from memory once. */
+ * if its rows are contiguous. b is packed a chunk at a time, just before it is used, so that
+ * weights cross from memory once. */
 #include "gemm/bf16_dot.h"
 
 #include "gemm/epilogue.h"
@@ -55,8 +55,8 @@ INLINE void load_tile(float8 *tile, const global ushort *source, const struct ma
         for (int part = 0; part < (width) / 8; part++) {                                           \
             float8 tile[8];                                                                        \
             load_tile(tile, source, from, (line) + 8 * part, (first) + k);                         \
-            _Pragma("unroll") for (int pair = 0; pair < 8; pair++)                                 \
-                (panel)[(k / 2 + pair) * ((width) / 8) + part] = tile[pair];                       \
+            _Pragma("unroll") for (int pair = 0; pair < 8; pair++)(                                \
+                panel)[(k / 2 + pair) * ((width) / 8) + part] = tile[pair];                        \
         }                                                                                          \
     }
 
@@ -78,10 +78,8 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
 #define CHUNK 384
 
 OUT_OF_LINE void pack_chunk(float8 *panel, const global ushort *b, const struct matrices *from,
-                            int line, int first, int terms)
-{
-    PACK_PANEL(panel, DOT_TILE_N, b, from, line, first, terms)
-}
+                            int line, int first,
+                            int terms){PACK_PANEL(panel, DOT_TILE_N, b, from, line, first, terms)}
 
 /* Asks for one of `shares` of the cache lines that pack_chunk will read. */
 INLINE void prefetch_chunk(tensor b, const struct matrices *from, int line, int first, int share,
@@ -91,9 +89,10 @@ INLINE void prefetch_chunk(tensor b, const struct matrices *from, int line, int 
     const int count = min(CHUNK, from->columns - first), each = (count + shares - 1) / shares;
     const long start = (long)line * from->row_stride + (long)first * from->column_stride;
     for (int i = share * each; i < min(share * each + each, count); i++)
-        prefetch_element(b, start + (from->column_stride == 1
-                                         ? i % PER_LINE * (long)from->row_stride + i / PER_LINE * PER_LINE
-                                         : i * (long)from->column_stride));
+        prefetch_element(
+            b, start + (from->column_stride == 1
+                            ? i % PER_LINE * (long)from->row_stride + i / PER_LINE * PER_LINE
+                            : i * (long)from->column_stride));
 }
 
 INLINE uint word_at(const global ushort *at)

@@ -1,8 +1,9 @@
 /* bf16 convolutions for CPUs with vdpbf16ps, with no im2col matrix.
  *
  * A word holds one point of two channels. The image is packed with its padding, as
- * [group][image][pair of channels][point], and its words are broadcast from there through a table of
- * offsets. The filters are packed as [group][panel][pair of channels][tap][filter of the panel]. */
+ * [group][image][pair of channels][point], and its words are broadcast from there through a table
+ * of offsets. The filters are packed as [group][panel][pair of channels][tap][filter of the panel].
+ */
 #include "gemm/bf16_dot.h"
 
 #include "lib/transpose.h"
@@ -186,8 +187,8 @@ INLINE int find_runs(run *runs, const struct column_map *map, const output_matri
 /* Between two channels' sums. The last run reads a whole vector. */
 #define PITCH (DOT_CONV_POINTS + WIDTH)
 
-INLINE void store_run(const output_matrix *to, tensor out, int channel, int count, const float *sums,
-                      const run *r, int step, int length)
+INLINE void store_run(const output_matrix *to, tensor out, int channel, int count,
+                      const float *sums, const run *r, int step, int length)
 {
 #pragma unroll 1
     for (int i = channel; i < channel + count; i++, sums += PITCH) {

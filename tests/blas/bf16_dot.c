@@ -57,7 +57,8 @@ TEST(a_ragged_product_is_exact)
 
 LARGE_TEST(every_layout_gives_clblasts_bits)
 {
-    static const struct gemm_size sizes[] = {{1, 1, 1}, {8, 32, 16}, {67, 131, 37}, {130, 17, 300}, {520, 1030, 402}};
+    static const struct gemm_size sizes[] = {
+        {1, 1, 1}, {8, 32, 16}, {67, 131, 37}, {130, 17, 300}, {520, 1030, 402}};
     CHECK(clamp_matmul_path(ctx, CLAMP_F32));
     bool native = x86_backend.is_available(ctx);
     for (int real = 0; real < 1 + native; real++) {

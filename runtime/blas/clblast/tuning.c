@@ -68,11 +68,11 @@ static const struct tile_shape avx2[] = {
     {0, 16, 6, 1, 16, 16, 1, 1}, {0, 24, 4, 1, 16, 8, 1, 1}, {0, 16, 4, 1, 16, 16, 1, 1},
 };
 
-/* 32 vector registers of 16 floats. */
+/* 32 vector registers of 16 floats. PoCL 3.1 loads GEMMK 1's vectors of 16 in pieces. */
 static const struct tile_shape avx512[] = {
-    {0, 32, 8, 1, 8, 16, 8, 1}, {1, 32, 8, 1, 4, 16, 1, 1}, {1, 32, 8, 2, 8, 16, 1, 1},
-    {1, 48, 8, 1, 6, 16, 1, 1}, {1, 64, 4, 1, 16, 16, 1, 1}, {0, 32, 8, 1, 8, 16, 1, 1},
+    {0, 32, 8, 1, 4, 16, 8, 1}, {0, 32, 8, 1, 8, 16, 8, 1}, {0, 32, 8, 1, 8, 16, 1, 1},
     {0, 48, 8, 1, 8, 16, 1, 1}, {0, 64, 4, 1, 16, 16, 4, 1}, {0, 32, 12, 1, 8, 16, 1, 1},
+    {1, 32, 8, 1, 4, 16, 1, 1}, {1, 48, 8, 1, 6, 16, 1, 1},
 };
 
 /* Tiles pass through local memory. None of these has been timed on a GPU. */
@@ -133,6 +133,8 @@ static bool candidate(const struct device *device, int index, int64_t *values)
     set_values(values, tiles[index], for_cpu);
     if (&tiles[index] == &avx2[1])
         values[DEPTH] = 384;
+    if (tiles == avx512)
+        values[DEPTH] = 512;
     return true;
 }
 

@@ -137,7 +137,8 @@ bool mma_takes_implicitly(const struct gemm *gemm)
     struct shape weights = SHAPE(tensor_dim(other, GROUP_AXIS), tensor_dim(other, CHANNEL_AXIS),
                                  window_taps(gemm->window), padded_channels(gemm->b));
     return (gemm->im2col != IM2COL_OUT || phase_count(gemm) <= MAX_PHASES) &&
-           fits_a_buffer(ctx, CLAMP_F16, packed_shape(gemm->b)) && fits_a_buffer(ctx, CLAMP_F16, weights) &&
+           fits_a_buffer(ctx, CLAMP_F16, packed_shape(gemm->b)) &&
+           fits_a_buffer(ctx, CLAMP_F16, weights) &&
            (!for_weights || fits_a_buffer(ctx, CLAMP_F16, packed_shape(gemm->a)));
 }
 

@@ -56,7 +56,8 @@ static int64_t block_count(struct gemm_size size, struct dot_blocks blocks)
 
 /* Several for each core. Columns are cut first, as each block of rows packs b again. The blocks do
  * not change the order of sums. */
-static struct dot_blocks blocks_for(const clamp_context *ctx, struct gemm_size size, int64_t batches)
+static struct dot_blocks blocks_for(const clamp_context *ctx, struct gemm_size size,
+                                    int64_t batches)
 {
     enum { ITEMS_PER_CORE = 4, FEWEST_ROWS = 32 };
     int64_t wanted = ceil_div((int64_t)ITEMS_PER_CORE * ctx->device->info->compute_units, batches);
@@ -76,7 +77,8 @@ static void multiply(const struct gemm *gemm, struct prelude prelude)
     int64_t batches = gemm_batches(gemm);
     bool in_place = is_read_in_place(gemm->a);
     const clamp_tensor *a = in_place ? gemm->a : pack(gemm->a, batches, prelude);
-    struct matrices a_rows = matrices_of(a), b_lines = matrices_of(tensor_transpose(gemm->b, -1, -2));
+    struct matrices a_rows = matrices_of(a),
+                    b_lines = matrices_of(tensor_transpose(gemm->b, -1, -2));
     struct dot_blocks blocks = blocks_for(ctx, size, batches);
     blocks.a_panel_stride = DOT_TILE_N * a_rows.row_stride;
     blocks.a_row_stride = in_place ? a_rows.row_stride : 2;

@@ -133,7 +133,8 @@ static struct dot_windows windows_of(const struct window *window, struct dot_fra
 static int points_per_item(const clamp_context *ctx, int64_t points, int64_t channel_blocks)
 {
     enum { ITEMS_PER_CORE = 4, VECTOR = 16 };
-    int64_t wanted = ceil_div((int64_t)ITEMS_PER_CORE * ctx->device->info->compute_units, channel_blocks);
+    int64_t wanted =
+        ceil_div((int64_t)ITEMS_PER_CORE * ctx->device->info->compute_units, channel_blocks);
     int64_t shares = max64(wanted, ceil_div(points, DOT_CONV_POINTS));
     return (int)round_up(ceil_div(points, shares), VECTOR);
 }
@@ -172,8 +173,9 @@ static void slide(const struct phase *conv, struct prelude prelude)
 static clamp_tensor *as_result_planes(const clamp_tensor *w, const struct window *window)
 {
     const int64_t *kernel = window->kernel;
-    struct shape shape = SHAPE(tensor_dim(w, 0), tensor_dim(w, 1),
-                               tensor_dim(w, 2) / window_taps(window), kernel[0], kernel[1], kernel[2]);
+    struct shape shape =
+        SHAPE(tensor_dim(w, 0), tensor_dim(w, 1), tensor_dim(w, 2) / window_taps(window), kernel[0],
+              kernel[1], kernel[2]);
     return tensor_permute(tensor_reshape(tensor_alias(w), shape), (int[]){2, 0, 1, 3, 4, 5});
 }
 
@@ -220,7 +222,8 @@ static bool suits(const struct phase *conv)
         return true;
     int64_t points = shape_count(SHAPE(extent(&conv->window, out, 0), extent(&conv->window, out, 1),
                                        extent(&conv->window, out, 2)));
-    return tensor_dim(out, CHANNEL_AXIS) >= DOT_TILE_N / 2 && plane_size(image) >= LINE_WORDS / MOST_GROWTH &&
+    return tensor_dim(out, CHANNEL_AXIS) >= DOT_TILE_N / 2 &&
+           plane_size(image) >= LINE_WORDS / MOST_GROWTH &&
            points <= MOST_GROWTH * plane_size(image) &&
            fits_a_buffer(out->ctx, CLAMP_I32, packed_image_shape(image, pitch_for(points))) &&
            fits_a_buffer(out->ctx, CLAMP_I32, packed_filters_shape(conv->weights));
