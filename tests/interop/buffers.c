@@ -43,8 +43,14 @@ static void check_a_queue_on(cl_device_id device, int index)
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
     check_a_product_on(queue, index);
+
+    /* PoCL's threads release a command's reference some time after they report it done. */
     cl_uint references = 0;
-    clGetCommandQueueInfo(queue, CL_QUEUE_REFERENCE_COUNT, sizeof references, &references, NULL);
+    for (int tries = 0; references != 1 && tries < 10000; tries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        clGetCommandQueueInfo(queue, CL_QUEUE_REFERENCE_COUNT, sizeof references, &references,
+                              NULL);
+    }
     CHECK_EQ(references, 1);
     clReleaseCommandQueue(queue);
     clReleaseContext(context);
@@ -59,14 +65,13 @@ TEST(a_sub_device_serves_too)
 {
     static const cl_device_partition_property one_unit[] = {
         CL_DEVICE_PARTITION_BY_COUNTS, 1, CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
-    cl_device_id part = NULL;
+    static cl_device_id part; /* never released: PoCL's threads use it without a reference */
     if (clCreateSubDevices(shared_device(), one_unit, 1, &part, NULL) != CL_SUCCESS) {
         const clamp_device_info *info = clamp_context_device(ctx);
         CHECK(info->kind != CLAMP_DEVICE_CPU || info->compute_units == 1);
         return;
     }
     check_a_queue_on(part, -1);
-    clReleaseDevice(part);
 }
 
 TEST(queues_that_cannot_serve_are_refused)

@@ -12,14 +12,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import models
 import torch
 import transformers
 
-import models
-
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tools" / "python"))
-import clamp_torch  # noqa: E402
+import clamp_torch
 
 T5 = "google/flan-t5-small"
 PAIRS = [
@@ -106,7 +105,7 @@ def check_t5(folder: Path) -> bool:
     model = t5_model()
     with torch.no_grad(), torch.autocast("cpu", torch.float16):
         before = model(**batches[0]).loss.item()
-        exec(audit["pytorch_fix"], {"model": model})
+        exec(audit["pytorch_fix"], {"model": model})  # noqa: S102
         after = model(**batches[0]).loss.item()
     print(
         f"PyTorch's autocast: {before:.5f}, with the fix {after:.5f}; fp32 {audit['fp32_loss']:.5f}"

@@ -114,7 +114,9 @@ def load(model: torch.nn.Module, path: Path) -> None:
 def _any_sizes(x: Any) -> dict[int, Any] | None:
     if not torch.is_tensor(x):
         return None
-    return {axis: torch.export.Dim.AUTO for axis, size in enumerate(x.shape) if size > 1}
+    return {
+        axis: torch.export.Dim.AUTO for axis, size in enumerate(x.shape) if size > 1
+    }
 
 
 def _name_outputs(graph: ir.Graph, structure: pytree.TreeSpec) -> None:

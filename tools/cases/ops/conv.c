@@ -193,6 +193,8 @@ static void selftest(struct visitor visitor)
     CONV("conv2d grouped", OPTS(.padding = D(1), .groups = 2), x, VAR(4, 2, 3, 3), VAR(4));
     CONV("conv2d depthwise", OPTS(.padding = D(1), .groups = 4), x, VAR(4, 1, 3, 3), VAR(4));
     WINOGRAD(CLAMP_F16, OPTS(.padding = D(1)), VAR(2, 17, 11, 11), VAR(18, 17, 3, 3), VAR(18));
+    CASE("conv2d wide", run_conv, conv_reference, OPTS(.stride = D(2), .padding = D(1)),
+         {VAR(3, 17, 9, 19), VAR(18, 17, 3, 3), VAR(18)}, .dtypes = ONLY(CLAMP_BF16));
 }
 
 static void bench(struct visitor visitor)
