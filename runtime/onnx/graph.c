@@ -28,6 +28,7 @@ static void destroy_graph(void *self)
         free(graph->blocks[i]);
     free(graph->blocks);
     json_decref(graph->slot_numbers);
+    json_decref(graph->conditions);
     onnx_file_close(&graph->file);
     free(graph);
 }
@@ -134,9 +135,8 @@ static void open_port(struct graph *graph, struct port *port, const Onnx__Declar
         source_error(&graph->file.source,
                      "\"%.200s\" has more than %d axes, which is not supported", name,
                      CLAMP_MAX_RANK);
-    for (size_t i = 0; shape && i < shape->n_sizes && clamp_ok(graph->ctx); i++)
-        port->shape.dims[port->shape.rank++] =
-            shape->sizes[i]->has_fixed ? max64(shape->sizes[i]->fixed, -1) : -1;
+    else if (shape)
+        port_read_shape(graph, port, shape);
     port->slot = slot;
     port->public = (clamp_onnx_value){
         name, type->name, {shape ? port->shape.rank : -1, port->shape.dims}, type->dtype};

@@ -64,7 +64,8 @@ struct fusion {
 
 struct port {
     clamp_onnx_value public;
-    struct shape shape; /* declared */
+    struct shape shape;                                  /* declared */
+    int64_t least[CLAMP_MAX_RANK], most[CLAMP_MAX_RANK]; /* the sizes that it was traced for */
     struct slot *slot;
     struct shape last_shape; /* of an input, in the last run */
 };
@@ -83,6 +84,8 @@ struct graph {
     struct graph_node *nodes;
     size_t node_count;
     struct port *inputs, *outputs;
+    json_t *conditions; /* on the inputs' sizes; may be NULL */
+    bool traced_in_training;
     bool has_shapes; /* the PER_SHAPES values are those of the inputs' last shapes */
 
     clamp_onnx_op *op_counts;
@@ -139,6 +142,15 @@ void graph_plan_lifetimes(struct graph *graph);
 
 /* parameters.c: adds the parameters and buffers to the model. */
 void graph_fill_model(struct graph *graph, const char *const *freeze);
+
+/* ---- sizes.c: a traced graph is right only for sizes that would have been traced alike ---- */
+
+/* Sets the port's shape and its range. */
+void port_read_shape(const struct graph *graph, struct port *port, const Onnx__Shape *shape);
+
+/* Each fails if it does not hold. The second needs the inputs' values in their slots. */
+bool port_takes(const struct graph *graph, const struct port *input, struct shape shape);
+bool graph_conditions_hold(const struct graph *graph);
 
 /* ---- run.c ---- */
 

@@ -34,6 +34,7 @@ runtime_sources += files(
   'parameters.c',
   'run.c',
   'schedule.c',
+  'sizes.c',
   'stored.c',
   'support.c',
   'torch.c',

@@ -1,7 +1,6 @@
 /* The public calls: a graph as a model, and its inputs and outputs. */
 #include "nn/model.h"
 #include "onnx/graph.h"
-#include "onnx/torch.h"
 
 #include "core/listing.h"
 #include "io/stored.h"
@@ -52,22 +51,6 @@ clamp_model *clamp_onnx_load(clamp_context *ctx, const char *path, const clamp_o
 }
 
 /* ---- Inputs ---- */
-
-static bool check_shape(const struct graph *graph, const struct port *input, struct shape shape)
-{
-    const clamp_dims wanted = input->public.shape;
-    bool fits = wanted.count < 0 || wanted.count == shape.rank;
-    const bool has_rank = fits;
-    for (int axis = 0; axis < wanted.count && fits; axis++)
-        fits = wanted.values[axis] < 0 || wanted.values[axis] == shape.dims[axis];
-    struct text text = {0};
-    text_add_dims(&text, wanted);
-    return fits ||
-           fail(graph->ctx, CLAMP_ERROR_ARGUMENT,
-                "the input \"%.200s\" is %s, but %s takes %s, where -1 is any size%s",
-                input->public.name, SHAPE_TEXT(shape), graph->file.source.path, text.chars,
-                has_rank ? ". An export fixes sizes unless told not to. " TORCH_EXPORT_ADVICE : "");
-}
 
 static struct value *convert_exactly(const struct port *input, struct value *given)
 {
@@ -123,10 +106,10 @@ static bool bind_inputs(struct graph *graph, const clamp_named_tensor *inputs, i
             return fail(ctx, CLAMP_ERROR_ARGUMENT, "the input \"%.200s\" is given twice",
                         input->public.name);
         if (tensor_check(ctx, inputs[i].tensor, input->public.name) &&
-            check_shape(graph, input, inputs[i].tensor->shape))
+            port_takes(graph, input, inputs[i].tensor->shape))
             slot_set(input->slot, input_value(input, (clamp_tensor *)inputs[i].tensor));
     }
-    return clamp_ok(ctx);
+    return clamp_ok(ctx) && graph_conditions_hold(graph);
 }
 
 /* A handle of the caller's own. What the graph keeps for later runs must not be written to. */

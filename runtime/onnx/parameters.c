@@ -34,8 +34,11 @@ static enum role role_of(const struct graph *graph, const struct slot *slot, boo
 
 void graph_assign_roles(struct graph *graph)
 {
+    graph->traced_in_training =
+        strcmp(or_empty(METADATA(graph->file.model, "clamp.training")), "true") == 0;
     for (const struct graph_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++) {
+        graph->traced_in_training |= torch_call_is(node, "_native_batch_norm_legit_functional");
         for (int i = 0; node->op && i < node->in_count; i++) {
             if (node->in[i]) {
                 node->in[i]->is_statistic |= is_among(node->op->statistics, i);
@@ -179,6 +182,7 @@ static void freeze_matching(const struct graph *graph, const char *pattern)
 
 void graph_fill_model(struct graph *graph, const char *const *freeze)
 {
+    graph->conditions = exported_json(graph, "clamp.conditions", JSON_ARRAY);
     add_entries(graph);
     add_ties(graph);
     json_t *frozen = exported_json(graph, "clamp.frozen", JSON_ARRAY);

@@ -72,7 +72,7 @@ void torch_read_origin(clamp_context *ctx, struct graph_node *node)
         scopes ? module_in_scopes(ctx, scopes) : module_in_name(ctx, or_empty(node->stored->name));
     node->source =
         source_in_trace(ctx, or_empty(METADATA(node->stored, "pkg.torch.onnx.stack_trace")));
-    node->torch_call = METADATA(node->stored, "pkg.torch.onnx.fx_node");
+    node->torch_call = METADATA(node->stored, TORCH_CALL);
 }
 
 /* A call reads: %y : [num_users=1] = call_function[target=torch.ops.aten.OP.default](args = (%x,
@@ -118,6 +118,11 @@ double torch_argument(const struct graph_node *node, int position, const char *k
     return end == text ? otherwise : number;
 }
 
+bool torch_is_given(const struct graph_node *node, int position)
+{
+    return *or_empty(positional(or_empty(node->torch_call), position)) == '%';
+}
+
 enum role torch_role(const struct slot *slot)
 {
 #define INPUT_SPEC "pkg.torch.export.graph_signature.InputSpec."
@@ -133,8 +138,7 @@ enum role torch_role(const struct slot *slot)
 /* Lines read: p_l_weight: PARAMETER target='l.weight' */
 json_t *torch_signature(const struct graph *graph)
 {
-    const char *line =
-        METADATA(graph->file.model->graph, "pkg.torch.export.ExportedProgram.graph_signature");
+    const char *line = METADATA(graph->file.model->graph, TORCH_SIGNATURE);
     json_t *signature = line ? json_object() : NULL;
     for (size_t length; line && *line; line += length + (line[length] != '\0')) {
         length = strcspn(line, "\n");

@@ -8,6 +8,10 @@
     "Export it with clamp_torch.export(model, batch, path), or with torch.onnx.export(model, "     \
     "args, path, dynamo=True, optimize=False, dynamic_shapes=...)"
 
+/* Keys of a node's metadata, and of the graph's. */
+#define TORCH_CALL "pkg.torch.onnx.fx_node"
+#define TORCH_SIGNATURE "pkg.torch.export.ExportedProgram.graph_signature"
+
 /* Sets the node's module, source and call. */
 void torch_read_origin(clamp_context *ctx, struct graph_node *node);
 
@@ -17,6 +21,9 @@ bool torch_call_is(const struct graph_node *node, const char *op);
 /* A number or a truth value among that op's arguments. */
 double torch_argument(const struct graph_node *node, int position, const char *keyword,
                       double otherwise);
+
+/* Whether a tensor is at this position among them. */
+bool torch_is_given(const struct graph_node *node, int position);
 
 /* PARAMETER, BUFFER, or CONSTANT for what is not in the state_dict; COMPUTED if it does not say. */
 enum role torch_role(const struct slot *slot);

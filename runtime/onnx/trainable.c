@@ -2,6 +2,8 @@
  * train their model. */
 #include "onnx/torch.h"
 
+#include "onnx/ops/ops.h"
+
 #include <string.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
@@ -75,13 +77,60 @@ static bool check_buffers(const struct graph *graph, json_t *signature, struct t
     json_t *entry;
     json_object_foreach (signature, key, entry) {
         const struct slot *slot = graph_find(graph, signature_name(entry));
-        if (signature_role(entry) == COMPUTED && slot && slot->uses > 0 && !slot->is_statistic) {
+        const bool only_counts_batches =
+            strstr(signature_name(entry), "num_batches_tracked") && !(slot && slot->uses > 0);
+        if (signature_role(entry) == COMPUTED && !only_counts_batches &&
+            !(slot && slot->is_statistic)) {
             text_add(why, "its forward pass changes the buffer %.200s, and ONNX cannot say how",
-                     slot->name);
+                     signature_name(entry));
             return false;
         }
     }
     return true;
+}
+
+/* Whether a call of arithmetic that `text` names after `mark` has no node. */
+static bool names_lost_arithmetic(const char *text, char mark, const json_t *calls)
+{
+    static const char *const ops[] = {"add", "sub", "mul", "div"};
+    for (const char *at = text; (at = strchr(at, mark)); at++) {
+        const size_t length = strspn(at + 1, NAME_CHARACTERS);
+        for (size_t i = 0; i < COUNT_OF(ops); i++)
+            if (strncmp(at + 1, ops[i], 3) == 0 && 3 + strspn(at + 4, "_0123456789") == length &&
+                !json_object_getn(calls, at + 1, length))
+                return true;
+    }
+    return false;
+}
+
+/* The optimizer drops x * 1 and x + 0, even if that number is a parameter. A parameter may also be
+ * missing because it is tied or unused, so it takes such a gap in the calls as well. */
+static bool check_neutral_parameters(const struct graph *graph, json_t *signature, struct text *why)
+{
+    const char *key, *missing = NULL;
+    json_t *entry;
+    json_object_foreach (signature, key, entry) {
+        if (!missing && signature_role(entry) == PARAMETER &&
+            !graph_find(graph, signature_name(entry)))
+            missing = signature_name(entry);
+    }
+    if (!missing || METADATA(graph->file.model, "clamp.tied"))
+        return true;
+
+    const Onnx__Graph *stored = graph->file.model->graph;
+    json_t *calls = json_object();
+    for (size_t i = 0; i < stored->n_nodes; i++) {
+        const char *call = or_empty(METADATA(stored->nodes[i], TORCH_CALL));
+        if (*call)
+            json_object_setn_new_nocheck(calls, call + 1, strspn(call + 1, NAME_CHARACTERS),
+                                         json_true());
+    }
+    const char *outputs = strstr(METADATA(stored, TORCH_SIGNATURE), "# outputs");
+    bool has_gap = names_lost_arithmetic(or_empty(outputs), '\n', calls);
+    for (size_t i = 0; i < graph->node_count && !has_gap; i++)
+        has_gap = names_lost_arithmetic(or_empty(graph->nodes[i].torch_call), '%', calls);
+    json_decref(calls);
+    return !has_gap || lost(why, "left out", missing);
 }
 
 static bool check_export(const struct graph *graph, json_t *signature, struct text *why)
@@ -96,13 +145,19 @@ static bool check_export(const struct graph *graph, json_t *signature, struct te
             return false;
         }
     }
-    return check_constants(graph, signature, why) && check_buffers(graph, signature, why);
+    return check_constants(graph, signature, why) && check_buffers(graph, signature, why) &&
+           check_neutral_parameters(graph, signature, why);
 }
 
 static bool has_layers_name(const struct slot *slot)
 {
     const char *dot = strrchr(slot->name, '.'), *last = dot ? dot + 1 : slot->name;
     return slot->is_statistic || strstr(last, "weight") || strstr(last, "bias");
+}
+
+static bool is_layer(const struct graph_node *node)
+{
+    return node->op && (node->op->factors || node->op->is_norm);
 }
 
 /* The legacy exporter does not say what is a parameter, nor which row of an embedding is padding.
@@ -120,10 +175,16 @@ static bool check_legacy_export(const struct graph *graph, struct text *why)
                         slot->name);
     }
     for (const struct graph_node *node = graph->nodes; node < graph->nodes + graph->node_count;
-         node++)
-        if (node_is(node, "Gather") && node->in_count > 0 && node->in[0] && node->in[0]->stored &&
-            onnx_is_float(node->in[0]->type))
-            return lost(why, "left out the padding_idx of", node->in[0]->name);
+         node++) {
+        for (int i = 0; i < node->in_count; i++) {
+            const struct slot *in = node->in[i];
+            if (in && in->stored && onnx_is_float(in->type) && !is_layer(node))
+                return lost(why,
+                            node_is(node, "Gather") ? "left out the padding_idx of"
+                                                    : "does not say whether to train",
+                            in->name);
+        }
+    }
     return true;
 }
 

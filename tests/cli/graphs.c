@@ -120,6 +120,28 @@ TEST(a_vector_serves_as_the_target_of_one_output)
     CHECK_EXIT(EVALUATE("one_output", DATA(X, LABELS(1, -1, 1, 1, 1)), "bce"), 1, "from 0 to 1");
 }
 
+#define EXPORT(name) (TESTS_FOLDER "/fixtures/onnx/" name ".onnx")
+
+TEST(a_squeezed_output_serves_in_a_last_batch_of_one)
+{
+    const char *data =
+        DATA({"x", clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(5, 4), 1)}, LABELS(1, 1, 1, 1, 1));
+    CHECK_NEAR(loss_of(evaluate(EXPORT("squeezed"), data, "bce")),
+               loss_of(WITH("train", EXPORT("squeezed"), data, "--steps", "0", "--test-data", data,
+                            "--loss", "bce")),
+               1e-6);
+}
+
+TEST(run_says_when_batches_cut_a_sequence)
+{
+    const char *data = DATA({"x", clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(5, 4), 1)});
+    const char *out = temp_path("out");
+    CHECK_EXIT(WITH("run", EXPORT("time_first"), data, "--output", out, "--batch", "4"), 0,
+               "batch_first");
+    struct outcome run = WITH("run", EXPORT("squeezed"), data, "--output", out, "--batch", "4");
+    CHECK(run.status == 0 && !strstr(run.err, "batch_first"));
+}
+
 TEST(a_graph_trains_saves_and_resumes)
 {
     const char *whole = temp_path("whole"), *parts = temp_path("parts");

@@ -3,6 +3,8 @@
 #include "support/network.h"
 #include "support/program.h"
 
+#include <time.h>
+
 static cl_uint references_to(cl_mem buffer)
 {
     cl_uint count = 0;

@@ -28,6 +28,8 @@ TEST(a_damaged_export_runs_but_is_not_trained)
         {FIXTURE("default_merged"), "merged or folded 1.weight"},
         {FIXTURE("default_detached"), "detach()"},
         {FIXTURE("default_scaled"), "folded scale"},
+        {FIXTURE("default_gated"), "left out gate"},
+        {FIXTURE("legacy_weighted"), "whether to train class_weight"},
         {FIXTURE("legacy_folded"), "folded parameters into onnx::Conv"},
         {FIXTURE("legacy_merged"), "merged 1."},
     };
@@ -40,6 +42,8 @@ TEST(a_damaged_export_runs_but_is_not_trained)
     }
     CHECK(!clamp_sgd_new(clamp_onnx_load(ctx, FIXTURE("spectral"), NULL), NULL));
     CHECK_ERROR(CLAMP_ERROR_FILE, "changes the buffer fc.weight_");
+    CHECK(!clamp_sgd_new(clamp_onnx_load(ctx, FIXTURE("tracking"), NULL), NULL));
+    CHECK_ERROR(CLAMP_ERROR_FILE, "changes the buffer seen");
 }
 
 TEST(an_export_that_kept_its_parameters_is_trained)
@@ -61,6 +65,45 @@ TEST(a_fixed_batch_size_is_named_with_its_cure)
     struct job job = job_of(FIXTURE("default_intact"), 3, 1);
     forward(&job);
     CHECK_ERROR(CLAMP_ERROR_ARGUMENT, "is [3, 4]", "takes [2, 4]", "dynamic_shapes");
+}
+
+TEST(only_sizes_that_would_be_traced_alike_are_taken)
+{
+    const struct {
+        const char *path;
+        int64_t taken, refused;
+        double sum;
+        const char *message;
+    } cases[] = {
+        {FIXTURE("unrolled"), 4, 5, 12, "takes [-1, 4]"},
+        {FIXTURE("clipped"), 6, 7, 18, "at most 6 along axis 1"},
+        {FIXTURE("adaptive"), 4, 8, 6, "input.shape[1]"},
+        {FIXTURE("padded"), 5, 6, 15, "Mod(x.shape[1], 3) != 0, but x is [3, 6]"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct job job = {clamp_onnx_load(ctx, cases[i].path, NULL),
+                          clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(3, cases[i].taken), 1)};
+        CHECK_EQ(clamp_tensor_item(clamp_sum(forward(&job), CLAMP_ALL_AXES, false)), cases[i].sum);
+        job.x = clamp_full(ctx, CLAMP_F32, CLAMP_DIMS(3, cases[i].refused), 1);
+        forward(&job);
+        CHECK_ERROR(CLAMP_ERROR_ARGUMENT, cases[i].message);
+    }
+}
+
+TEST(a_batch_norm_that_was_left_in_eval_keeps_its_statistics)
+{
+    struct job job = job_of(FIXTURE("half_frozen"), 2, 10);
+    forward(&job);
+    CHECK_VALUES(clamp_model_get(job.model, "0.running_mean"), 0, 0, 0, 0, 0);
+    CHECK_VALUES(clamp_model_get(job.model, "1.running_mean"), 1e-4, 1, 1, 1, 1);
+}
+
+TEST(a_setting_that_the_exporter_drops_is_refused)
+{
+    CHECK(!clamp_onnx_load(ctx, FIXTURE("divided"), NULL));
+    CHECK_ERROR(CLAMP_ERROR_FILE, "1/AveragePool", "divisor_override");
+    CHECK(!clamp_onnx_load(ctx, FIXTURE("instance"), NULL));
+    CHECK_ERROR(CLAMP_ERROR_FILE, "1/InstanceNormalization", "track_running_stats");
 }
 
 TEST(an_unsupported_op_is_named_with_its_module_and_line)

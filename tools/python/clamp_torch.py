@@ -5,7 +5,9 @@ and safetensors.
     clamp_torch.load(model, "net.safetensors")
 """
 
+import contextlib
 import inspect
+import itertools
 import json
 import os
 import re
@@ -15,6 +17,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import safetensors.torch
+import sympy
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
@@ -23,14 +26,16 @@ Path = str | os.PathLike[str]
 
 
 def save_data(arrays: Mapping[str, Any], path: Path) -> None:
-    """Writes the tensors among `arrays`, examples first, as a .npz file for `--data`."""
-    tensors = {
-        name: x.detach().cpu() for name, x in arrays.items() if torch.is_tensor(x)
-    }
-    kept: dict[str, Any] = {
-        name: (x.float() if x.dtype == torch.bfloat16 else x).numpy()
-        for name, x in tensors.items()
-    }
+    """Writes the tensors and NumPy arrays among `arrays`, examples first, as a .npz file for
+    `--data`."""
+    kept: dict[str, Any] = {}
+    for name, x in arrays.items():
+        if torch.is_tensor(x):
+            kept[name] = (x.float() if x.dtype == torch.bfloat16 else x).numpy(
+                force=True
+            )
+        elif isinstance(x, np.ndarray):
+            kept[name] = x
     with open(path, "wb") as file:
         np.savez(file, **kept)
 
@@ -49,7 +54,7 @@ def export(
     model fixes it or, but for the number of examples, it is 1 here.
 
     The model is traced as in `model.train()`, which keeps its dropout, unless `training` is false.
-    It is left as it was.
+    If it is in training already, modules that were put in `eval()` stay so. It is left as it was.
     """
     state = model.state_dict(keep_vars=True)
     narrow = [
@@ -59,10 +64,17 @@ def export(
         raise ValueError(
             f"{narrow[0]} is not fp32. Export model.float(): libclamp does the rounding"
         )
-    takes_target = "target" in inspect.signature(model.forward).parameters
+    signature = inspect.signature(model.forward)
+    takes_target = "target" in signature.parameters
     arguments = {
         name: x for name, x in batch.items() if name != "target" or takes_target
     }
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ValueError(
+            f"the batch's keys {list(arguments)} do not fit forward{signature}: {error}"
+        ) from None
     # The exporter builds a size of 1 into the graph, so a single example is taken twice. Copies
     # also keep apart one tensor under two names, such as input_ids and labels.
     is_single = all(
@@ -79,10 +91,12 @@ def export(
 
     modes = {module: module.training for module in model.modules()}
     try:
+        if not (training and model.training):
+            model.train(training)
         # Otherwise the exporter's passes can disagree on the strides of attention's result.
         with sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
-                model.train(training),
+                model,
                 kwargs=arguments,
                 dynamic_shapes=sizes,
                 optimize=False,
@@ -95,6 +109,9 @@ def export(
 
     _name_outputs(program.model.graph, program.exported_program.call_spec.out_spec)
     _describe_state(program.model, state)
+    conditions = _size_conditions(program.exported_program, program.model.graph)
+    program.model.metadata_props["clamp.conditions"] = json.dumps(conditions)
+    program.model.metadata_props["clamp.training"] = json.dumps(training)
     program.save(path, external_data=True)
     if data is not None:
         save_data(batch, data)
@@ -117,6 +134,60 @@ def _any_sizes(x: Any) -> dict[int, Any] | None:
     return {
         axis: torch.export.Dim.AUTO for axis, size in enumerate(x.shape) if size > 1
     }
+
+
+# What runtime/onnx/sizes.c works out, by SymPy's and PyTorch's names.
+_OPERATIONS = {
+    "Equality": "==", "Unequality": "!=", "Add": "+", "Mul": "*", "Max": "max", "Min": "min",
+    "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%", "ToFloat": "+",
+    "IntTrueDiv": "/", "FloatTrueDiv": "/", "Pow": "**", "PowByNatural": "**",
+    "TruncToInt": "floor", "FloorToInt": "floor", "CeilToInt": "ceil",
+}  # fmt: skip
+
+
+def _as_tree(expression: Any, axes: Mapping[Any, tuple[int, int]]) -> Any:
+    """A number, ["size", input, axis], or [operation, operands...]. Raises KeyError for more."""
+    if expression.is_Number:
+        return float(expression)
+    if expression.is_Symbol:
+        return ["size", *axes[expression]]
+    operands = [_as_tree(operand, axes) for operand in expression.args]
+    return [_OPERATIONS[type(expression).__name__], *operands]
+
+
+def _size_conditions(program: Any, graph: ir.Graph) -> list[tuple[str, Any]]:
+    """The equations of sizes that tracing took for granted, which the exporter leaves out. The
+    other conditions are ranges, which it keeps, or only say that a size is not 1."""
+    names = [value.name for value in graph.inputs]
+    axes: dict[Any, tuple[int, int]] = {}
+    env = None
+    for node in program.graph.find_nodes(op="placeholder"):
+        for axis, size in enumerate(
+            node.meta["val"].shape if node.name in names else ()
+        ):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                axes.setdefault(size.node.expr, (names.index(node.name), axis))
+                env = size.node.shape_env
+    if env is None:
+        return []
+
+    labels = {str(s): f"{names[i]}.shape[{axis}]" for s, (i, axis) in axes.items()}
+    conditions = {}
+    for check in itertools.chain(env.guards, *env.deferred_runtime_asserts.values()):
+        condition = env.replace(check.expr)
+        is_equation = isinstance(condition, sympy.Eq)
+        if is_equation or (
+            isinstance(condition, sympy.Ne) and "Mod(" in str(condition)
+        ):
+            sides = [
+                re.sub(r"\bs\d+", lambda s: labels.get(s[0], s[0]), str(side))
+                for side in condition.args
+            ]
+            with contextlib.suppress(KeyError):
+                conditions[(" == " if is_equation else " != ").join(sides)] = _as_tree(
+                    condition, axes
+                )
+    return sorted(conditions.items())
 
 
 def _name_outputs(graph: ir.Graph, structure: pytree.TreeSpec) -> None:
@@ -154,7 +225,8 @@ def _describe_state(onnx_model: ir.Model, state: Mapping[str, torch.Tensor]) -> 
         if x.is_floating_point():
             names_of.setdefault(id(x), []).append(name)
 
-    frozen, tied = [], {}
+    frozen = []
+    tied: dict[str, str] = {}
     for names in names_of.values():
         x = state[names[0]]
         is_parameter = isinstance(x, torch.nn.Parameter)

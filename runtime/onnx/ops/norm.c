@@ -1,5 +1,6 @@
 /* Normalisation. */
 #include "onnx/ops/ops.h"
+#include "onnx/torch.h"
 
 static double eps_of(const struct step *step)
 {
@@ -55,6 +56,15 @@ static struct value *group_norm(const struct step *step)
                                               step_tensor(step, 2), eps_of(step)));
 }
 
+/* The exporter leaves the running statistics out. */
+static bool supports_instance_norm(const struct graph_node *node, struct text *why)
+{
+    const bool tracks = torch_call_is(node, "instance_norm") && torch_is_given(node, 3);
+    if (tracks)
+        text_add(why, " with track_running_stats");
+    return !tracks;
+}
+
 /* A vector as it broadcasts over [batch, channels, ...]. */
 static clamp_tensor *per_channel(const struct step *step, struct value *vector)
 {
@@ -85,19 +95,22 @@ static struct value *batch_norm_of_given(const struct step *step)
     return step_result(step, clamp_add(clamp_mul(centred, scale), per_channel(step, step->in[2])));
 }
 
-/* A file does not say which mode it is for, so the model's decides. */
+/* The model's mode decides, unless this one was in eval() while the rest was traced in training. */
 static struct value *batch_norm(const struct step *step)
 {
     struct slot *const *in = step->node->in;
     if (in[3]->role != BUFFER || in[4]->role != BUFFER || step->node->out_count > 1)
         return batch_norm_of_given(step);
+    const bool is_frozen = step->graph->traced_in_training &&
+                           torch_call_is(step->node, "_native_batch_norm_legit_no_training");
     return step_result(
-        step, clamp_batch_norm(
-                  step_tensor(step, 0), step_tensor(step, 3), step_tensor(step, 4),
-                  step_tensor(step, 1), step_tensor(step, 2),
-                  CLAMP_BATCH_NORM_OPTS(.training = clamp_model_is_training(step->graph->model),
-                                        .momentum = 1 - step_float(step, "momentum", 0.9),
-                                        .eps = eps_of(step))));
+        step,
+        clamp_batch_norm(step_tensor(step, 0), step_tensor(step, 3), step_tensor(step, 4),
+                         step_tensor(step, 1), step_tensor(step, 2),
+                         CLAMP_BATCH_NORM_OPTS(.training = !is_frozen && clamp_model_is_training(
+                                                                             step->graph->model),
+                                               .momentum = 1 - step_float(step, "momentum", 0.9),
+                                               .eps = eps_of(step))));
 }
 
 /* ---- Fused. Their attributes are those of the part that does the reducing ---- */
@@ -144,7 +157,8 @@ const struct onnx_op fused_group_norm = {"group_norm", group_norm_of_torch, .is_
 const struct onnx_op onnx_norm_ops[] = {
     {"LayerNormalization", layer_norm, 2, 1, 2, "axis epsilon stash_type", .is_norm = true},
     {"RMSNormalization", rms_norm, 2, .attributes = "axis epsilon stash_type", .is_norm = true},
-    {"InstanceNormalization", group_norm, 3, .attributes = "epsilon", .is_norm = true},
+    {"InstanceNormalization", group_norm, 3, .attributes = "epsilon", .is_norm = true,
+     .supports = supports_instance_norm},
     {"GroupNormalization", group_norm, 3, .attributes = "epsilon num_groups stash_type",
      .since = 21, .is_norm = true},
     {"BatchNormalization", batch_norm, 5, 0, 2, "epsilon momentum training_mode spatial=1",

@@ -1,5 +1,6 @@
 /* Convolution and pooling. Ours pad both ends alike, so any other padding is made beforehand. */
 #include "onnx/ops/ops.h"
+#include "onnx/torch.h"
 
 #include <math.h>
 
@@ -213,6 +214,16 @@ static struct value *average_pool(const struct step *step)
     return opts.ceil_mode ? without_late_windows(step_result(step, y), &g) : step_result(step, y);
 }
 
+/* The exporter leaves the divisor out. */
+static bool supports_average_pool(const struct graph_node *node, struct text *why)
+{
+    const bool divides = (torch_call_is(node, "avg_pool2d") || torch_call_is(node, "avg_pool3d")) &&
+                         torch_argument(node, 6, "divisor_override", 0) != 0;
+    if (divides)
+        text_add(why, " with divisor_override");
+    return !divides;
+}
+
 static struct value *global_pool(const struct step *step)
 {
     static const int64_t spatial[] = {2, 3, 4, 5};
@@ -230,8 +241,8 @@ const struct onnx_op onnx_window_ops[] = {
     {"ConvTranspose", conv_transpose, 2, 1, 0, WINDOW "dilations group output_padding output_shape",
      .factors = INPUT_BIT(1)},
     {"MaxPool", max_pool, 1, .attributes = WINDOW "dilations ceil_mode storage_order"},
-    {"AveragePool", average_pool, 1,
-     .attributes = WINDOW "dilations=1 ceil_mode count_include_pad"},
+    {"AveragePool", average_pool, 1, .attributes = WINDOW "dilations=1 ceil_mode count_include_pad",
+     .supports = supports_average_pool},
     {"GlobalAveragePool", global_pool, 1},
     {"GlobalMaxPool", global_pool, 1},
     {0},

@@ -178,6 +178,11 @@ bool dataset_fit_target(struct dataset *data, enum loss_kind loss, clamp_dims ou
 clamp_tensor *target_loss(const struct dataset *data, enum loss_kind loss, clamp_tensor *output,
                           clamp_tensor *targets)
 {
+    /* A squeeze takes the axis of the examples from a batch of one. */
+    if ((loss == LOSS_MSE || loss == LOSS_BCE) &&
+        clamp_tensor_shape(output).count < clamp_tensor_shape(targets).count &&
+        same_when_squeezed(clamp_tensor_shape(output), clamp_tensor_shape(targets)))
+        output = clamp_reshape(output, clamp_tensor_shape(targets));
     switch (loss) {
     case LOSS_MSE:
         return clamp_mse_loss(output, targets, NULL);

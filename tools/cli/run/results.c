@@ -28,15 +28,32 @@ static bool find_growing_axis(struct result *result, clamp_dims shape, int64_t r
                     (long long)other_rows);
 }
 
+/* Whether the first example's result is far from that of its last copy in `other`. */
+static bool depends_on_its_batch(const struct result *result, clamp_tensor *output,
+                                 clamp_tensor *other)
+{
+    static const double MORE_THAN_ROUNDING = 0.05;
+    clamp_tensor *own = clamp_slice(output, result->axis, 0, result->per_example, 1);
+    clamp_tensor *copy = clamp_slice(other, result->axis, -result->per_example, INT64_MAX, 1);
+    return clamp_tensor_item(clamp_norm(clamp_sub(own, copy), 2, CLAMP_ALL_AXES, false)) >
+           MORE_THAN_ROUNDING * clamp_tensor_item(clamp_norm(own, 2, CLAMP_ALL_AXES, false));
+}
+
 static bool start_result(const struct results *results, struct result *result,
-                         const struct batch *batch, const clamp_tensor *output,
-                         const clamp_tensor *other, int64_t other_rows)
+                         const struct batch *batch, clamp_tensor *output, clamp_tensor *other,
+                         int64_t other_rows)
 {
     clamp_dims shape = clamp_tensor_shape(output);
     clamp_dtype dtype = clamp_tensor_dtype(output);
     if (other &&
         !find_growing_axis(result, shape, batch->rows, clamp_tensor_shape(other), other_rows))
         return false;
+    if (other && result->axis >= 0 && is_float(dtype) &&
+        depends_on_its_batch(result, output, other))
+        say("the output %s is random, or depends on the other examples of its batch. If the data's "
+            "first axis is time, as without batch_first, batches cut the sequences: give a --batch "
+            "that takes all of it",
+            result->name);
     for (int axis = 0; !other && result->axis < 0 && axis < shape.count; axis++)
         if (shape.values[axis] == batch->rows)
             result->axis = axis;
