@@ -536,8 +536,8 @@ kernel void flash_key_grads(TENSOR(key_grad), TENSOR(value_grad), TENSOR(score_g
     for (int first = begin; first < f.rows.queries; first += j.block) {
         const int stage = stage_of(&j, first);
         wait_for_rows(&j);
+        const uint kept = draw_dropout(&j, first); /* any later, and registers spill */
         fetch_queries(&j, &queries, &grads, all_stats, first + j.block);
-        const uint kept = draw_dropout(&j, first);
         find_scores(&j, s, k, first, own_mask);
         dot_second_rows(&j, h, stage + j.tile_chunks);
         FOR_FRAGMENTS (i, j.block / 8) {

@@ -114,9 +114,10 @@ static void put_findings(struct writer *out, const clamp_audit *audit, bool dive
                       : audit->advice);
     if (*audit->pytorch_fix) {
         put(out, "<p>" PYTORCH_FIX_HEADING "</p>\n<pre><code>");
-        for (const char *line = audit->pytorch_fix; *line; line += strcspn(line, "\n") + 1) {
+        for (const char *line = audit->pytorch_fix, *end; (end = strchr(line, '\n'));
+             line = end + 1) {
             struct text one = {0};
-            text_add(&one, "%.*s", (int)strcspn(line, "\n"), line);
+            text_add(&one, "%.*s", (int)(end - line), line);
             put_html(out, one.chars);
             put(out, "\n");
         }

@@ -82,7 +82,7 @@ TEST(a_broken_kernel_and_a_crash_each_fail_their_own_row)
 TEST(a_wrong_bf16_convolution_gives_way_to_clblast)
 {
     struct outcome run = WITH_SHIM("CLAMP_KERNELS=cpu", "CLAMP_MATMUL=bf16-dot-emulated",
-                                   "SHIM_EDIT=dot_multiply_windows", "SHIM_FROM=] += sums[i]",
+                                   "SHIM_EDIT=add_tile", "SHIM_FROM=] += sums[i]",
                                    "SHIM_TO=] -= sums[i]", "selftest", "--row", "convolutions");
     CHECK_EXIT(run, 0, "bf16-dot-emulated matmul fails its test");
 }
