@@ -96,6 +96,7 @@ TEST(a_batch_norm_that_was_left_in_eval_keeps_its_statistics)
     forward(&job);
     CHECK_VALUES(clamp_model_get(job.model, "0.running_mean"), 0, 0, 0, 0, 0);
     CHECK_VALUES(clamp_model_get(job.model, "1.running_mean"), 1e-4, 1, 1, 1, 1);
+    CHECK_VALUES(clamp_model_get(job.model, "2.running_var"), 0, 1, 1, 1, 1);
 }
 
 TEST(a_setting_that_the_exporter_drops_is_refused)

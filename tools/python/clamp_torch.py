@@ -91,8 +91,9 @@ def export(
 
     modes = {module: module.training for module in model.modules()}
     try:
-        if not (training and model.training):
-            model.train(training)
+        model.train(training)
+        for module, mode in modes.items():
+            module.training &= mode or not modes[model]
         # Otherwise the exporter's passes can disagree on the strides of attention's result.
         with sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
