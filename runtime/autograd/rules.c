@@ -68,7 +68,7 @@ struct rules rules_copy(clamp_context *ctx, struct rules *rules)
 
 static int position_of(const struct rule_list *list, int name)
 {
-    return (size_t)name < list->position_capacity ? list->positions[name] : 0;
+    return list->positions && (size_t)name < list->position_capacity ? list->positions[name] : 0;
 }
 
 static void compact(struct rules *rules, struct rule_list *list)

@@ -16,8 +16,9 @@ struct kernels {
 
 static uint32_t *find_slot(const struct kernels *kernels, struct kernel_id id)
 {
-    const uintptr_t key[] = {(uintptr_t)id.file, (uintptr_t)id.name, (uintptr_t)id.prelude.text};
-    size_t at = hash_bytes(key, sizeof key) % kernels->slot_count;
+    const uint64_t key =
+        ((uintptr_t)id.file * 31 + (uintptr_t)id.name) * 31 + (uintptr_t)id.prelude.text;
+    size_t at = (key * 0x9e3779b97f4a7c15u >> 32) % kernels->slot_count;
     for (; kernels->slots[at]; at = (at + 1) % kernels->slot_count) {
         const struct kernel_id *known = &kernels->entries[kernels->slots[at] - 1].id;
         if (known->file == id.file && known->name == id.name &&

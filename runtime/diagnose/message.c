@@ -323,8 +323,9 @@ static void append_what_happened(const struct message *message)
 static void append_pins(const struct message *message)
 {
     const struct pins *pins = &message->incident->pins;
-    bool is_the_fault =
-        pins->sites[0] == message->finding->record->site && !message->finding->zeros;
+    bool is_the_fault = message->finding->record &&
+                        pins->sites[0] == message->finding->record->site &&
+                        !message->finding->zeros;
     APPEND(message, " Pinned %s", is_the_fault ? "it" : NAME(message, pins->sites[0]));
     if (pins->count == 2)
         APPEND(message, " and %s", NAME(message, pins->sites[1]));

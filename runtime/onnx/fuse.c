@@ -68,7 +68,7 @@ static const struct slot *take_affine(struct match *match, const struct slot *sl
                                       const char *type, struct slot **vector)
 {
     const struct graph_node *node = slot ? slot->producer : NULL;
-    for (int i = 0; i < 2 && node_is(node, type); i++) {
+    for (int i = 0; i < 2 && node && node_is(node, type); i++) {
         if (stored_size(input_of(node, i), 1, 0) >= 0) {
             *vector = node->in[i];
             return input_of(take(match, slot, type), 1 - i);

@@ -16,7 +16,7 @@ void *graph_alloc(struct graph *graph, size_t count, size_t size)
 const char *graph_string(struct graph *graph, const char *text)
 {
     char *copy = graph_alloc(graph, strlen(text) + 1, 1);
-    return copy ? memcpy(copy, text, strlen(text)) : NULL;
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
 static void destroy_graph(void *self)
@@ -154,6 +154,8 @@ static bool link_all(struct graph *graph)
     graph->nodes = graph_alloc(graph, stored->n_nodes, sizeof *graph->nodes);
     graph->inputs = graph_alloc(graph, stored->n_inputs, sizeof *graph->inputs);
     graph->outputs = graph_alloc(graph, stored->n_outputs, sizeof *graph->outputs);
+    if (!graph->slots)
+        return false;
 
     for (size_t i = 0; i < stored->n_initializers && clamp_ok(graph->ctx); i++) {
         struct slot *slot = define(graph, stored->initializers[i]->name, CONSTANT);

@@ -78,9 +78,9 @@ double host_get_double(const struct value *value, int64_t at)
 
 struct cursor cursor_start(struct cursor cursor)
 {
+    cursor.left = clamp_ok(cursor.values[0]->ctx) ? shape_count(cursor.values[0]->shape) : 0;
     for (int i = 0; i < MAX_CURSOR_VALUES && cursor.values[i]; i++)
         cursor.at[i] = cursor.values[i]->offset;
-    cursor.left = clamp_ok(cursor.values[0]->ctx) ? shape_count(cursor.values[0]->shape) : 0;
     return cursor;
 }
 

@@ -78,7 +78,7 @@ static void add_entries(struct graph *graph)
         const struct graph_node *node = &graph->nodes[i];
         note_uses(graph, node->fusion ? &node->fusion->whole : node, uses);
     }
-    for (size_t i = 0; i < graph->slot_count && clamp_ok(ctx); i++) {
+    for (size_t i = 0; uses && i < graph->slot_count && clamp_ok(ctx); i++) {
         struct slot *slot = &graph->slots[i];
         if (slot->role != PARAMETER && slot->role != BUFFER)
             continue;

@@ -94,7 +94,7 @@ TEST(the_branch_that_was_not_taken_is_named_and_the_advice_works)
     CHECK_HEARD(&heard, CLAMP_CAUSE_FAILS_IN_FP32, "exp#0", "the branch that where#0 did not take",
                 "second clamp_where");
     variant = 1;
-    CHECK_EQ(diagnose(VECTOR(CLAMP_F32, 100), elu).count, 0);
+    CHECK(diagnose(VECTOR(CLAMP_F32, 100), elu).count == 0);
 }
 
 /* Two residual branches overflow, the later one by more. A norm only receives the first's infinity.
