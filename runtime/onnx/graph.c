@@ -68,7 +68,7 @@ void node_describe(const clamp_context *ctx, const struct graph_node *node, stru
 static struct slot *define(struct graph *graph, const char *name, enum role role)
 {
     name = or_empty(name);
-    if (graph_find(graph, name)) {
+    if (json_object_get(graph->slot_numbers, name)) {
         source_error(&graph->file.source, "is damaged: it defines \"%.200s\" twice", name);
         return NULL;
     }
@@ -154,8 +154,6 @@ static bool link_all(struct graph *graph)
     graph->nodes = graph_alloc(graph, stored->n_nodes, sizeof *graph->nodes);
     graph->inputs = graph_alloc(graph, stored->n_inputs, sizeof *graph->inputs);
     graph->outputs = graph_alloc(graph, stored->n_outputs, sizeof *graph->outputs);
-    if (!graph->slots)
-        return false;
 
     for (size_t i = 0; i < stored->n_initializers && clamp_ok(graph->ctx); i++) {
         struct slot *slot = define(graph, stored->initializers[i]->name, CONSTANT);
