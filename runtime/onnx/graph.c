@@ -154,6 +154,8 @@ static bool link_all(struct graph *graph)
     graph->nodes = graph_alloc(graph, stored->n_nodes, sizeof *graph->nodes);
     graph->inputs = graph_alloc(graph, stored->n_inputs, sizeof *graph->inputs);
     graph->outputs = graph_alloc(graph, stored->n_outputs, sizeof *graph->outputs);
+    if (!graph->slots || !graph->nodes || !graph->inputs || !graph->outputs)
+        return false;
 
     for (size_t i = 0; i < stored->n_initializers && clamp_ok(graph->ctx); i++) {
         struct slot *slot = define(graph, stored->initializers[i]->name, CONSTANT);
