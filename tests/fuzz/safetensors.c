@@ -52,7 +52,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text path = fuzz_path("weights");
     fuzz_write(path.chars, data, size);
     clamp_weights *file = clamp_weights_open(ctx, path.chars);
-    if (fuzz_outcome(ctx, file, path.chars)) {
+    /* The same call opens archives, which are npz.c's. */
+    if (fuzz_outcome(ctx, file, path.chars) && !file->archive) {
         int64_t end = 0;
         for (size_t i = 0; i < file->count; end = file->entries[i++].end) {
             REQUIRE(file->entries[i].begin == end);
