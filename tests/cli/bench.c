@@ -78,5 +78,5 @@ TEST(the_cost_of_checks_is_given_as_ratios)
         only_row(BENCH("checks", "--model", "mlp", "--steps", "3", "--precision", "fp16"));
     CHECK(json_field(row, "time") > 0 && json_field(row, "evaluation") > 0);
     /* It can be under 1, since a check releases the pool's idle buffers. */
-    CHECK(json_field(row, "memory") >= 0.9 && json_field(row, "memory") <= 1.1);
+    CHECK(json_field(row, "memory") >= 0.98 && json_field(row, "memory") <= 1.1);
 }
