@@ -49,14 +49,15 @@ INLINE void load_tile(float8 *tile, const global ushort *source, const struct ma
     }
 }
 
-/* Packs `width` of the rows of `from` as [pair][line], to a multiple of DOT_PACK_K terms. */
-#define PACK_PANEL(panel, width, source, from, line, first, terms)                                 \
+/* Packs DOT_TILE_N rows of `from` as [pair][line], to a multiple of DOT_PACK_K terms. A macro, as
+ * the panel is global or private. */
+#define PACK_PANEL(panel, source, from, line, first, terms)                                        \
     for (int k = 0; k < (terms); k += DOT_PACK_K) {                                                \
-        for (int part = 0; part < (width) / 8; part++) {                                           \
+        for (int part = 0; part < DOT_TILE_N / 8; part++) {                                        \
             float8 tile[8];                                                                        \
             load_tile(tile, source, from, (line) + 8 * part, (first) + k);                         \
-            _Pragma("unroll") for (int pair = 0; pair < 8; pair++)(                                \
-                panel)[(k / 2 + pair) * ((width) / 8) + part] = tile[pair];                        \
+            _Pragma("unroll") for (int pair = 0; pair < 8; pair++)                                 \
+                panel[(k / 2 + pair) * (DOT_TILE_N / 8) + part] = tile[pair];                      \
         }                                                                                          \
     }
 
@@ -71,15 +72,17 @@ kernel void dot_pack(global float8 *panels, TENSOR(source), struct matrices from
         return;
     const global ushort *matrix = ELEMENTS(source, ushort) + matrix_offset(&from, batch);
     panels += (size_t)global_id() * terms * (DOT_TILE_N / 16);
-    PACK_PANEL(panels, DOT_TILE_N, matrix, &from, line, 0, terms)
+    PACK_PANEL(panels, matrix, &from, line, 0, terms);
 }
 
 /* So many terms of a panel stay in the L1 cache while a block's rows pass. */
 #define CHUNK 384
 
 OUT_OF_LINE void pack_chunk(float8 *panel, const global ushort *b, const struct matrices *from,
-                            int line, int first,
-                            int terms){PACK_PANEL(panel, DOT_TILE_N, b, from, line, first, terms)}
+                            int line, int first, int terms)
+{
+    PACK_PANEL(panel, b, from, line, first, terms);
+}
 
 /* Asks for one of `shares` of the cache lines that pack_chunk will read. */
 INLINE void prefetch_chunk(tensor b, const struct matrices *from, int line, int first, int share,

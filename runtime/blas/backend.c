@@ -27,7 +27,7 @@ static void close_backends(void *part)
 {
     struct backends *backends = part;
     for (int id = 0; id < BACKEND_COUNT; id++)
-        if (backends->state[id] && gemm_backends[id]->close)
+        if (backends->state[id])
             gemm_backends[id]->close(backends->state[id]);
 }
 

@@ -54,14 +54,16 @@ static bool has_declared_shape(const struct graph *graph, const struct port *inp
     const bool has_rank = fits;
     for (int axis = 0; axis < wanted.count && fits; axis++)
         fits = wanted.values[axis] < 0 || wanted.values[axis] == shape.dims[axis];
+    if (fits)
+        return true;
     struct text text = {0};
     text_add_dims(&text, wanted);
-    return fits || fail(graph->ctx, CLAMP_ERROR_ARGUMENT,
-                        "the input \"%.200s\" is %s, but %s takes %s, where -1 is any size%s",
-                        input->public.name, SHAPE_TEXT(shape), graph->file.source.path, text.chars,
-                        has_rank ? ". An export fixes sizes unless told not to, and always those "
-                                   "that a loop unrolls. " TORCH_EXPORT_ADVICE
-                                 : "");
+    return fail(graph->ctx, CLAMP_ERROR_ARGUMENT,
+                "the input \"%.200s\" is %s, but %s takes %s, where -1 is any size%s",
+                input->public.name, SHAPE_TEXT(shape), graph->file.source.path, text.chars,
+                has_rank ? ". An export fixes sizes unless told not to, and always those "
+                           "that a loop unrolls. " TORCH_EXPORT_ADVICE
+                         : "");
 }
 
 bool port_takes(const struct graph *graph, const struct port *input, struct shape shape)

@@ -86,11 +86,11 @@ struct grid window_grid(const struct window *window, const clamp_tensor *image,
 }
 
 bool window_suits_strips(const struct window *window, const clamp_tensor *image,
-                         const clamp_tensor *positions)
+                         const clamp_tensor *positions, int max_stride)
 {
     enum { ROW_AXIS = FIRST_SPATIAL_AXIS + SPATIAL_AXES - 1 };
     return clamp_ok(image->ctx) && image->ctx->device->shape.for_cpu && tensor_count(image) > 0 &&
-           window->stride[SPATIAL_AXES - 1] == 1 && image->strides[ROW_AXIS] == 1 &&
+           window->stride[SPATIAL_AXES - 1] <= max_stride && image->strides[ROW_AXIS] == 1 &&
            positions->strides[ROW_AXIS] == 1 &&
            min64(tensor_dim(image, -1), tensor_dim(positions, -1)) >= WINDOW_CPU_WIDTH &&
            tensor_dim(positions, -2) >= MIN_STRIP_ROWS;

@@ -32,10 +32,10 @@ clamp_tensor *as_planes(const clamp_tensor *tensor, int rank, int64_t groups);
 /* With fewer rows in a plane, the kernels that build on cl/conv/strips.h gain nothing. */
 enum { MIN_STRIP_ROWS = 4 };
 
-/* Whether the convolutions among them apply: on a CPU, with a stride of 1 along contiguous rows
- * that are a vector long or more. */
+/* Whether the convolutions among them apply: on a CPU, with at most `max_stride` along contiguous
+ * rows that are a vector long or more. */
 bool window_suits_strips(const struct window *window, const clamp_tensor *image,
-                         const clamp_tensor *positions);
+                         const clamp_tensor *positions, int max_stride);
 
 /* What a kernel writes. */
 enum window_direction {

@@ -34,10 +34,8 @@ static struct plan plan_of(const struct window *window, const clamp_tensor *imag
 {
     struct plan plan = {0};
     plan.grid = window_grid(window, image, positions, direction, &plan.windows);
-    struct window along_rows = *window;
-    if (direction == TO_POSITIONS && window->stride[SPATIAL_AXES - 1] == 2)
-        along_rows.stride[SPATIAL_AXES - 1] = 1; /* im2col_strips takes either */
-    plan.in_strips = window_suits_strips(&along_rows, image, positions);
+    plan.in_strips =
+        window_suits_strips(window, image, positions, direction == TO_POSITIONS ? 2 : 1);
     if (plan.in_strips)
         plan.grid = divide_into_strips(&plan.windows);
     return plan;

@@ -5,10 +5,14 @@ int64_t spatial_dim(const clamp_tensor *planes, int axis)
     return tensor_dim(planes, FIRST_SPATIAL_AXIS + axis);
 }
 
+int64_t plane_size(const clamp_tensor *planes)
+{
+    return shape_product(planes->shape, FIRST_SPATIAL_AXIS, planes->shape.rank);
+}
+
 int64_t point_count(const clamp_tensor *planes)
 {
-    return tensor_dim(planes, IMAGE_AXIS) *
-           shape_product(planes->shape, FIRST_SPATIAL_AXIS, planes->shape.rank);
+    return tensor_dim(planes, IMAGE_AXIS) * plane_size(planes);
 }
 
 struct index_space point_space(const clamp_tensor *planes)
@@ -23,15 +27,23 @@ void point_strides(int strides[4], const clamp_tensor *planes)
         strides[1 + axis] = (int)planes->strides[FIRST_SPATIAL_AXIS + axis];
 }
 
+clamp_tensor *filter_planes(const clamp_tensor *w, const struct window *window,
+                            bool inputs_are_images)
+{
+    const int64_t *kernel = window->kernel;
+    struct shape shape =
+        SHAPE(tensor_dim(w, 0), tensor_dim(w, 1), tensor_dim(w, 2) / window_taps(window), kernel[0],
+              kernel[1], kernel[2]);
+    return tensor_permute(tensor_reshape(tensor_alias(w), shape), inputs_are_images
+                                                                      ? (int[]){2, 0, 1, 3, 4, 5}
+                                                                      : (int[]){1, 0, 2, 3, 4, 5});
+}
+
 clamp_tensor *weight_planes(const struct gemm *gemm)
 {
-    const int64_t *kernel = gemm->window->kernel;
     bool forward = gemm->im2col == IM2COL_B;
-    clamp_tensor *w = forward ? tensor_alias(gemm->a) : tensor_transpose(gemm->a, 1, 2);
-    w = tensor_reshape(w, SHAPE(tensor_dim(w, 0), tensor_dim(w, 1),
-                                tensor_dim(w, 2) / window_taps(gemm->window), kernel[0], kernel[1],
-                                kernel[2]));
-    return tensor_permute(w, forward ? (int[]){1, 0, 2, 3, 4, 5} : (int[]){2, 0, 1, 3, 4, 5});
+    return filter_planes(forward ? gemm->a : tensor_transpose(gemm->a, 1, 2), gemm->window,
+                         !forward);
 }
 
 /* A matrix for each group, with a row for each channel and a column for each point. */

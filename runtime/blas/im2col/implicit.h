@@ -6,11 +6,16 @@
 #include "blas/splits.h"
 
 int64_t spatial_dim(const clamp_tensor *planes, int axis);
+int64_t plane_size(const clamp_tensor *planes);
 int64_t point_count(const clamp_tensor *planes);
 struct index_space point_space(const clamp_tensor *planes);
 
 /* Along the images, z, y and x. */
 void point_strides(int strides[4], const clamp_tensor *planes);
+
+/* From [groups, outputs, inputs * taps], with the taps as points. */
+clamp_tensor *filter_planes(const clamp_tensor *w, const struct window *window,
+                            bool inputs_are_images);
 
 /* The weights of a forward pass or of the input's gradient, with the product's rows as images and
  * the taps as points. */

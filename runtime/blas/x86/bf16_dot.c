@@ -8,6 +8,7 @@
 
 #include "gemm/bf16_types.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define NATIVE PRELUDE("#define HAS_INSTRUCTION\n")
@@ -116,12 +117,14 @@ static bool convolves_exactly(clamp_context *ctx, const void *subject)
 static bool convolution_is_proven(clamp_context *ctx, const struct form *form)
 {
     void **state = backend_state(ctx, BACKEND_x86);
-    if (!*state) {
-        *state = ctx; /* any address, and set already for the test's own launches */
-        if (!backend_passes(ctx, BACKEND_x86, convolves_exactly, form))
-            *state = NULL;
+    if (!*state)
+        *state = host_alloc(ctx, 1, sizeof(bool));
+    bool *proven = *state;
+    if (proven && !*proven) {
+        *proven = true; /* for the test's own launches */
+        *proven = backend_passes(ctx, BACKEND_x86, convolves_exactly, form);
     }
-    return *state;
+    return proven && *proven;
 }
 
 static void run(const struct gemm *gemm, struct form form)
@@ -184,6 +187,7 @@ const struct gemm_backend x86_backend = {
     .supports = supports,
     .run = run_natively,
     .verify = verify,
+    .close = free,
     .emulated_name = "bf16-dot-emulated",
     .run_emulated = run_emulated,
 };

@@ -77,11 +77,6 @@ static clamp_tensor *pack_image(const clamp_tensor *image, struct dot_frame fram
     return words;
 }
 
-static int64_t plane_size(const clamp_tensor *planes)
-{
-    return shape_product(planes->shape, FIRST_SPATIAL_AXIS, planes->shape.rank);
-}
-
 static struct shape packed_filters_shape(const clamp_tensor *filters)
 {
     return SHAPE(tensor_dim(filters, GROUP_AXIS),
@@ -169,23 +164,13 @@ static void slide(const struct phase *conv, struct prelude prelude)
 
 /* ---- The three passes, each as such a convolution ---- */
 
-/* From [groups, outputs, inputs * taps], with the inputs as images. */
-static clamp_tensor *as_result_planes(const clamp_tensor *w, const struct window *window)
-{
-    const int64_t *kernel = window->kernel;
-    struct shape shape =
-        SHAPE(tensor_dim(w, 0), tensor_dim(w, 1), tensor_dim(w, 2) / window_taps(window), kernel[0],
-              kernel[1], kernel[2]);
-    return tensor_permute(tensor_reshape(tensor_alias(w), shape), (int[]){2, 0, 1, 3, 4, 5});
-}
-
 /* The weight's gradient slides the result's gradient over the input. Images and channels swap
  * places, and so do the stride and the dilation. */
 static void as_weight_grad(struct phase *conv, const struct gemm *gemm)
 {
-    conv->gemm.out = as_result_planes(gemm->out, gemm->window);
+    conv->gemm.out = filter_planes(gemm->out, gemm->window, true);
     if (gemm->epilogue.bias)
-        conv->gemm.epilogue.bias = as_result_planes(gemm->epilogue.bias, gemm->window);
+        conv->gemm.epilogue.bias = filter_planes(gemm->epilogue.bias, gemm->window, true);
     conv->gemm.b = tensor_transpose(gemm->b, IMAGE_AXIS, CHANNEL_AXIS);
     conv->weights = tensor_transpose(gemm->a, IMAGE_AXIS, CHANNEL_AXIS);
     for (int axis = 0; axis < SPATIAL_AXES; axis++) {

@@ -4,8 +4,7 @@
 
 #include "blas/gemm.h"
 
-/* Whether the result has the channels for half a panel, and the
- * padding does not dwarf the image. */
+/* Whether the result's channels fill half a panel, and the padding does not dwarf the image. */
 bool x86_takes_implicitly(const struct gemm *gemm);
 
 void x86_convolve(const struct gemm *gemm, struct prelude prelude);

@@ -8,7 +8,7 @@ static bool supports(clamp_context *ctx, const void *problem)
     (void)ctx;
     return args->pass != CONV_INPUT_GRAD && tensor_count(args->out) > 0 &&
            tensor_dim(args->weight, -1) <= SHALLOW_TERMS &&
-           window_suits_strips(&args->window, args->in, args->out);
+           window_suits_strips(&args->window, args->in, args->out, 1);
 }
 
 static int64_t bands_in(const clamp_tensor *out)
